@@ -1,0 +1,1 @@
+"""Runs strangers' programs. Knows nothing of HTTP, money or the database."""

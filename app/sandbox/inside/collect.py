@@ -1,0 +1,105 @@
+"""Runs in the box once the program is dead, and prints the files under out/ as JSON."""
+
+import binascii
+import json
+import os
+import stat
+import sys
+from collections.abc import Iterator
+
+WORK = "/tmp/work"
+MAIN_FILES = {"main.py", "main.js", "main.ts", "main.sh"}
+CACHES = {"__pycache__", ".pytest_cache", ".git", "node_modules"}
+MAX_DEPTH = 30
+MAX_PATH_BYTES = 1024
+
+
+def walk(folder: str, depth: int = 0) -> Iterator[tuple[str, str | None]]:
+    """Each path that is not a folder, with the reason if it cannot be returned."""
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError:
+        yield folder, "not readable"
+        return
+    for name in names:
+        path = f"{folder}/{name}"
+        returned = path.startswith(f"{WORK}/out/")
+        hidden = name in CACHES or (folder == "/tmp/home" and name.startswith("."))
+        if path in (WORK, f"{WORK}/out") and os.path.isdir(path) and not os.path.islink(path):
+            continue
+        if hidden and not returned:
+            continue
+        if os.path.islink(path) or not os.path.isdir(path):
+            yield path, None if returned else "written outside out/"
+        elif depth >= MAX_DEPTH:
+            yield path, f"more than {MAX_DEPTH} folders deep"
+        else:
+            yield from walk(path, depth + 1)
+
+
+def everything() -> Iterator[tuple[str, str | None]]:
+    for folder in (f"{WORK}/out", WORK, "/tmp"):
+        if os.path.isdir(folder) and os.path.realpath(folder) == folder:
+            yield from walk(folder)
+
+
+def describe(name: str, content: bytes) -> str:
+    try:
+        text, encoding = content.decode(), "utf-8"
+    except UnicodeDecodeError:
+        text, encoding = "", "base64"
+    # JSON spends six bytes on a control character.
+    if encoding == "base64" or content.translate(None, bytes([9, 10, 13, *range(32, 256)])):
+        text, encoding = binascii.b2a_base64(content, newline=False).decode(), "base64"
+    return json.dumps({"path": name, "content": text, "encoding": encoding}, ensure_ascii=False)
+
+
+class Collection:
+    def __init__(self, stamp: int, max_files: int, max_bytes: int) -> None:
+        self.stamp, self.max_files, self.max_bytes = stamp, max_files, max_bytes
+        self.count = self.size = 0
+
+    def add(self, path: str, name: str, reason: str | None) -> str | None:
+        """Prints the file, or returns why not. Uploaded files that are unchanged need no reason."""
+        found = os.lstat(path)
+        if name in MAIN_FILES or (reason and found.st_mtime == self.stamp):
+            return None
+        if reason:
+            return reason
+        if not stat.S_ISREG(found.st_mode):
+            return "not a regular file"
+        if path != f"{WORK}/{name}" or len(name.encode()) > MAX_PATH_BYTES:
+            return f"the path is not UTF-8, or is over {MAX_PATH_BYTES} bytes"
+        if self.count >= self.max_files:
+            return f"over the limit of {self.max_files} files"
+        if self.size + found.st_size > self.max_bytes:
+            return f"over the limit of {self.max_bytes >> 20} MiB for all files"
+        with open(path, "rb") as file:
+            entry = describe(name, file.read(found.st_size))
+        print("," if self.count else "", entry)
+        self.count += 1
+        self.size += found.st_size
+        return None
+
+
+def main() -> None:
+    stamp, max_files, max_bytes, max_omitted = map(int, sys.argv[1].split(","))
+    os.set_blocking(1, True)
+    collection = Collection(stamp, max_files, max_bytes)
+    omitted: list[dict[str, str]] = []
+    print('{"files":[')
+    for path, known_reason in everything():
+        name = os.fsencode(path.removeprefix(f"{WORK}/")).decode(errors="replace")
+        try:
+            reason = collection.add(path, name, known_reason)
+        except OSError:
+            reason = "not readable"
+        if reason and len(omitted) == max_omitted:
+            omitted.append({"path": "...", "reason": "more files were left out than are listed"})
+            break
+        if reason:
+            omitted.append({"path": name[:MAX_PATH_BYTES], "reason": reason})
+    print('],"omitted":', json.dumps(omitted), "}")
+
+
+main()

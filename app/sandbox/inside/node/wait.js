@@ -1,0 +1,33 @@
+// Holds `node main.js` still, just before it opens main.js, until the program arrives.
+// sandbox.py describes the job's format.
+"use strict";
+const fs = require("fs");
+
+function read(size) {
+  const data = Buffer.allocUnsafe(size);
+  for (let at = 0; at < size; ) at += fs.readSync(0, data, at, size - at) || process.exit(1);
+  return data;
+}
+
+const main = process.argv[1];
+const { prepare } = require("./modules.js");
+// Worker threads and forked children get our flags too, and find the program already there.
+if (fs.existsSync("/tmp/work/main.js") || fs.existsSync("/tmp/work/main.ts")) {
+  if (fs.existsSync("/tmp/work/main.ts")) require("./typescript.js");
+} else {
+  if (main.endsWith(".ts")) require("./typescript.js");
+  else process.execArgv.length = 0;
+  require("./warm.js");
+  const file = fs.openSync(main, "w");
+
+  fs.writeSync(1, "R");
+  const [size, archive] = read(20).toString().trim().split(/ +/).map(Number);
+  const code = read(size);
+  fs.writeSync(file, code);
+  fs.closeSync(file);
+  if (archive) {
+    const unpack = [`${__dirname}/../unpack.sh`, String(archive)];
+    require("child_process").execFileSync("sh", unpack, { stdio: "inherit" });
+  }
+  prepare(main, code.toString());
+}

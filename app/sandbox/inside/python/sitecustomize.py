@@ -1,0 +1,65 @@
+"""Holds `python main.py` still, just before it opens main.py, until the program arrives.
+
+The interpreter then runs the file itself, so no frame of ours is ever on the program's stack.
+"""
+
+import atexit
+import gc
+import os
+import sys
+
+MOST_CPUS_SHOWN = 8
+
+
+def read(size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        data += os.read(0, size - len(data)) or os._exit(1)
+    return data
+
+
+def thaw_if_needed(collections_at_boot: int) -> None:
+    """Frozen objects make exit quick, but could keep a file of the program's from being closed."""
+    if gc.get_stats()[2]["collections"] == collections_at_boot:
+        made = gc.get_objects()
+        finalized = {kind for kind in set(map(type, made)) if hasattr(kind, "__del__")}
+        if not finalized or all(
+            type(each).__module__ == "_io" and each.closed
+            for each in made
+            if type(each) in finalized
+        ):
+            return
+    gc.unfreeze()
+
+
+def at_exit(collections_at_boot: int) -> None:
+    try:
+        thaw_if_needed(collections_at_boot)
+    except Exception:
+        gc.unfreeze()
+
+
+def wait() -> None:
+    here = os.environ.pop("PYTHONPATH")
+    sys.path.remove(here)
+    if preload := os.environ.pop("BOX_PRELOAD"):
+        __import__(preload)
+    if (os.cpu_count() or 1) > MOST_CPUS_SHOWN:
+        # A pool with a worker for each of a large host's cores would hit the process limit.
+        os.cpu_count = lambda: MOST_CPUS_SHOWN
+    exec(compile("def warm(x): return f'{x}'\nwarm([1])", "<warm>", "exec"), {})
+    main = os.open("main.py", os.O_WRONLY | os.O_CREAT, 0o644)
+    gc.collect(0)
+    gc.freeze()
+    atexit.register(at_exit, gc.get_stats()[2]["collections"])
+
+    os.write(1, b"R")
+    code, archive = map(int, read(20).split())
+    os.write(main, read(code))
+    os.close(main)
+    if archive:
+        os.system(f"sh {here}/../unpack.sh {archive}")
+        sys.path_importer_cache.clear()
+
+
+wait()

@@ -1,0 +1,46 @@
+# The first process of a one-shot box: supervise.sh COLLECT-LIMITS COMMAND...
+# The shell that runs this is executable but not readable, so the kernel hides its memory, and the
+# secret in it, from the program. transcript.py describes what is written here.
+read -r secret || exit
+collecting=$1
+shift
+cd /tmp/work || exit
+unset OLDPWD
+ulimit -c 0
+ulimit -n 1024
+trap : INT
+exec 3>&2 2>/dev/null
+
+(exec "$@" 2>&3 3>&-)
+status=$?
+kill -s KILL -- -1
+
+# Only a container has these. The native backend reads its cgroup from outside.
+peak=- oom=0
+if [ -d /sys/fs/cgroup ]; then
+  for file in memory.peak memory/memory.max_usage_in_bytes; do
+    read -r value <"/sys/fs/cgroup/$file" && peak=$value
+  done
+  for file in memory.events memory/memory.oom_control; do
+    while read -r name value; do
+      [ "$name" = oom_kill ] && oom=$value
+    done <"/sys/fs/cgroup/$file"
+  done
+fi
+
+# Globs cost no process, so a program that wrote nothing is answered at once.
+more=0
+for path in /tmp/* /tmp/home/* /tmp/work/* /tmp/work/.[!.]* /tmp/work/out/* /tmp/work/out/.[!.]*; do
+  case $path in
+    /tmp/home | /tmp/work | /tmp/work/main.py | /tmp/work/main.[jt]s | /tmp/work/main.sh) ;;
+    /tmp/work/out) [ -d "$path" ] && [ -r "$path" ] && [ ! -L "$path" ] || more=1 ;;
+    *) { [ -e "$path" ] || [ -L "$path" ]; } && more=1 && break ;;
+  esac
+done
+
+# A program may leave a pipe non-blocking and full. A write this short is whole or nothing.
+trap 'exit "$status"' PIPE
+until printf '\377%s' "$secret" >&3; do :; done
+until printf '\377%s%s %s %s %s\n' "$secret" "$status" "$peak" "$oom" "$more"; do :; done
+[ "$more" = 0 ] || python -I -S "${0%/*}/collect.py" "$collecting"
+exit "$status"

@@ -1,0 +1,13 @@
+# The last step of building a runtime, for both backends: finish.sh RUNTIME NODE
+set -e
+cd "$1"
+rm -rf bin fonts
+mkdir bin
+case $2 in "$1"/*) ln -s "$2" bin/node ;; *) cp -L "$2" bin/node ;; esac
+ln -s "$1"/node_modules/@esbuild/linux-*/bin/esbuild bin/esbuild
+# The kernel hides the memory of a process whose binary cannot be read.
+install -m 111 /bin/sh bin/init
+cp inside/tollbox_figures.py python/lib/python3.11/site-packages/
+python/bin/python -m compileall -q inside python/lib/python3.11/site-packages/tollbox_figures.py
+mkdir fonts
+MPLCONFIGDIR=fonts MPL_IGNORE_SYSTEM_FONTS=1 python/bin/python -c 'import matplotlib.font_manager'

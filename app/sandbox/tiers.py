@@ -1,0 +1,34 @@
+"""The sizes that a sandbox comes in."""
+
+from msgspec import Struct
+
+MIB = 1024 * 1024
+
+
+class Tier(Struct, frozen=True):
+    name: str
+    memory: int
+    cpu: float
+    seconds: int
+    processes: int
+    disk: int
+    output: int
+
+    @property
+    def shared_memory(self) -> int:
+        return self.disk // 4
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpu))
+
+
+TIERS = {
+    tier.name: tier
+    for tier in (
+        #    name, memory, cpu, seconds, processes, disk, output
+        Tier("basic", 256 * MIB, 0.5, 10, 64, 64 * MIB, 1 * MIB),
+        Tier("standard", 512 * MIB, 1, 60, 128, 256 * MIB, 4 * MIB),
+        Tier("premium", 1024 * MIB, 2, 300, 256, 512 * MIB, 8 * MIB),
+    )
+}

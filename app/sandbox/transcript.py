@@ -1,0 +1,121 @@
+"""Reads what a one-shot box writes, none of which is trusted.
+
+    stdout:  "R" (booted)  program's output  MARK "exit peak oom more\\n"  [files as JSON]
+    stderr:                program's output  MARK
+
+MARK is a secret that only the host and the box's first process know.
+"""
+
+import codecs
+import re
+from collections.abc import Callable
+
+import msgspec
+from msgspec import Struct
+
+from app.sandbox.box import Usage
+from app.sandbox.program import (
+    MAX_BYTES_OUT,
+    MAX_FILES_OUT,
+    MAX_OMITTED,
+    File,
+    Omitted,
+    Stream,
+    path_fault,
+)
+
+Watcher = Callable[[Stream, str], None]
+_MAX_REPORT = 2 * MAX_BYTES_OUT + 2**20
+_TRAILER = re.compile(rb"(\d{1,3}) (\d{1,15}|-) (\d{1,9}) ([01])\n")
+
+
+class Trailer(Struct, frozen=True):
+    exit_code: int
+    usage: Usage
+    has_files: bool
+
+
+class _Report(Struct):
+    files: list[File]
+    omitted: list[Omitted]
+
+
+class Transcript:
+    def __init__(self, mark: bytes, limit: int, watcher: Watcher | None = None) -> None:
+        self._mark = mark
+        self._room = limit
+        self._watcher = watcher
+        streams: tuple[Stream, ...] = ("stdout", "stderr")
+        self._held = dict.fromkeys(streams, b"")
+        self._decoders = {s: codecs.getincrementaldecoder("utf-8")("replace") for s in streams}
+        self._texts = {stream: bytearray() for stream in streams}
+        self._both = bytearray()
+        self._report = bytearray()
+        self._marked: set[Stream] = set()
+        self._closed: set[Stream] = set()
+        self.overflowed = False
+        self.trailer: Trailer | None = None
+
+    @property
+    def closed(self) -> bool:
+        return len(self._closed) == len(self._texts)
+
+    @property
+    def ended(self) -> bool:
+        """The program is over, and all that it printed is here."""
+        return self.closed or (self.trailer is not None and "stderr" in self._marked)
+
+    def feed(self, stream: Stream, data: bytes) -> None:
+        if not data:
+            self._closed.add(stream)
+        elif stream in self._marked:
+            self._after_mark(stream, data)
+        else:
+            printed, mark, rest = (self._held[stream] + data).partition(self._mark)
+            split = len(printed) if mark else self._where_mark_may_start(printed)
+            self._held[stream] = printed[split:]
+            self._print(stream, printed[:split])
+            if mark:
+                self._marked.add(stream)
+                self._after_mark(stream, rest)
+
+    def texts(self) -> tuple[str, str, str]:
+        """Both streams as they arrived, stdout, and stderr."""
+        for stream, held in self._held.items():
+            self._print(stream, held, final=True)
+        self._held = dict.fromkeys(self._held, b"")
+        return self._both.decode(), self._texts["stdout"].decode(), self._texts["stderr"].decode()
+
+    def files(self) -> tuple[list[File], list[Omitted]]:
+        try:
+            report = msgspec.json.decode(self._report, type=_Report)
+        except (ValueError, RecursionError, msgspec.MsgspecError):
+            return [], [Omitted("out/", "the files could not be collected")]
+        files = [f for f in report.files if f.path.startswith("out/") and not path_fault(f.path)]
+        return files[:MAX_FILES_OUT], report.omitted[: MAX_OMITTED + 1]
+
+    def _where_mark_may_start(self, data: bytes) -> int:
+        # The mark's first byte occurs nowhere else in it, nor in any UTF-8 text.
+        start = data.rfind(self._mark[:1], -len(self._mark))
+        return start if start >= 0 and self._mark.startswith(data[start:]) else len(data)
+
+    def _print(self, stream: Stream, data: bytes, *, final: bool = False) -> None:
+        if len(data) > self._room:
+            self.overflowed = True
+            data = data[: self._room]
+        self._room -= len(data)
+        if text := self._decoders[stream].decode(data, final and not self.overflowed):
+            encoded = text.encode()
+            self._texts[stream] += encoded
+            self._both += encoded
+            if self._watcher is not None:
+                self._watcher(stream, text)
+
+    def _after_mark(self, stream: Stream, data: bytes) -> None:
+        if stream == "stderr" or len(self._report) > _MAX_REPORT:
+            return
+        self._report += data
+        if self.trailer is None and (line := _TRAILER.match(bytes(self._report[:64]))):
+            usage = Usage(None if line[2] == b"-" else int(line[2]), int(line[3]) > 0)
+            self.trailer = Trailer(int(line[1]), usage, line[4] == b"1")
+            del self._report[: line.end()]
