@@ -219,9 +219,9 @@ class DockerBox(Box):
             log_config=LogConfig(type="none"),
         )
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-        attached = self._container.attach_socket(params=streams)
+        attached: Any = self._container.attach_socket(params=streams)
         self._socket = socket.socket(fileno=os.dup(attached.fileno()))
-        attached._response.close()  # type: ignore[union-attr]
+        attached._response.close()
         self._socket.setblocking(False)
         self._container.start()
 

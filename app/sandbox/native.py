@@ -1,9 +1,9 @@
 """The native backend: bubblewrap, cgroups and seccomp.
 
-    sh        joins the cgroup and gives up root; then becomes
-    bwrap     which makes the namespaces and mounts, and outside them waits for
-    init      pid 1 inside: a shell that the program can neither read nor kill, and the parent of
-    the interpreter
+sh        joins the cgroup and gives up root; then becomes
+bwrap     which makes the namespaces and mounts, and outside them waits for
+init      pid 1 inside: a shell that the program can neither read nor kill, and the parent of
+the interpreter
 """
 
 import asyncio

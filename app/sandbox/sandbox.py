@@ -14,6 +14,7 @@ from app.sandbox.program import (
     MAX_BYTES_OUT,
     MAX_FILES_OUT,
     MAX_OMITTED,
+    File,
     Omitted,
     Outcome,
     Program,
@@ -89,7 +90,8 @@ class Sandbox:
             exit_code = _KILLED
         usage = await self.box.usage(trailer.usage if trailer else None)
 
-        files, omitted = [], []
+        files: list[File] = []
+        omitted: list[Omitted] = []
         if trailer is None:
             omitted = [Omitted("out/", "the program was stopped, so no files were collected")]
         elif trailer.has_files:

@@ -1,0 +1,162 @@
+"""Every setting, read from TOLLBOX_* variables. docs/settings.md describes each."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+PREFIX = "TOLLBOX_"
+UNITS_PER_DOLLAR = 10**6
+
+Positive = Annotated[float, Meta(gt=0, le=10**6, description="a number above 0")]
+Count = Annotated[int, Meta(ge=1, le=10**8, description="a whole number from 1")]
+Url = Annotated[str, Meta(pattern=r"^https?://[^\s/?#]+\S*$", description="an http(s):// URL")]
+Address = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]{40}$", description="0x and 40 hex digits")]
+Key = Annotated[str, Meta(pattern="^(0x)?[0-9a-fA-F]{64}$", description="64 hex digits")]
+DatabaseUrl = Annotated[
+    str, Meta(pattern=r"^postgres(ql)?(\+psycopg)?://", description="a postgresql:// URL")
+]
+Domain = Annotated[str, Meta(pattern=r"^[a-z0-9.-]+$", description="a domain, such as box.example")]
+
+
+class SettingsError(Exception):
+    """The message names the setting and the fix."""
+
+
+def atomic(amount: object) -> int:
+    """Dollars as USDC's atomic units. Raises ValueError."""
+    try:
+        units = Decimal(str(amount).strip().removeprefix("$")) * UNITS_PER_DOLLAR
+        if 0 < units < 10**15 and units == int(units):
+            return int(units)
+    except (InvalidOperation, ArithmeticError):
+        pass
+    raise ValueError("an amount of dollars above 0, with at most six decimals")
+
+
+def dollars(units: int) -> str:
+    """Exact, with at least two decimals."""
+    return re.sub(r"0{1,4}$", "", f"{Decimal(units) / UNITS_PER_DOLLAR:.6f}")
+
+
+class Prices:
+    """Written `0.02`, `premium=0.05` or `0.01,premium=0.05`."""
+
+    def __init__(self, text: str, default: int) -> None:
+        named = (part.strip().lower().rpartition("=") for part in text.split(",") if part.strip())
+        self.by_tier = {tier.strip(): atomic(price) for tier, _, price in named}
+        self._default = self.by_tier.pop("", default)
+
+    def __getitem__(self, tier: str) -> int:
+        return self.by_tier.get(tier, self._default)
+
+
+_DEFAULT_PRICES = {"prices": 20_000, "workspace_prices": 50_000}
+
+
+def _runtime_dir() -> Path:
+    # Sandboxes run as other users, who cannot see into root's home.
+    return Path("/opt/tollbox") if os.geteuid() == 0 else Path.home() / ".cache/tollbox"
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=1, le=65535, description="a port from 1 to 65535")] = 3000
+    public_url: Url | None = None
+    private_url: Url | None = None
+    behind_fly: bool = False
+    data_dir: Path = Path("data")
+    database_url: DatabaseUrl | None = None
+    metrics_token: str | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    network: Literal["base", "base-sepolia"] = "base-sepolia"
+    pay_to: Address | None = None
+    rpc_url: Url | None = None
+    facilitator_url: Url | None = None
+    cdp_key_id: str | None = None
+    cdp_key_secret: str | None = None
+    relayer_key: Key | None = None
+    relayer_max_gwei: Positive = 0.1
+    relayer_gas_limit: Count = 300_000
+    settle_seconds: Positive = 30
+    prices: Prices = field(default_factory=lambda: Prices("", _DEFAULT_PRICES["prices"]))
+    result_hours: Positive = 24
+
+    backend: Literal["auto", "native", "docker"] = "auto"
+    docker_runtime: str | None = None
+    docker_base_image: str = "node:20-bookworm-slim"
+    runtime_dir: Path = field(default_factory=_runtime_dir)
+    packages_file: Path | None = None
+    slots: Count | None = None
+    queue: Count = 256
+    queue_per_payer: Count = 64
+    queue_seconds: Positive = 30
+    pool_mib: Annotated[int, Meta(ge=0, description="a whole number from 0")] = 512
+
+    feed: bool = True
+    run_days: Positive = 7
+    workspaces: bool = True
+    workspace_prices: Prices = field(
+        default_factory=lambda: Prices("", _DEFAULT_PRICES["workspace_prices"])
+    )
+    workspace_minutes: Positive = 30
+    workspace_idle_minutes: Positive = 15
+    workspace_days: Positive = 7
+    preview_domain: Domain | None = None
+    allowed_hosts: str = ""
+
+    # What `tollbox run` pays with.
+    wallet_key: Key | None = None
+    api_key: str | None = None
+
+    @property
+    def url(self) -> str:
+        return (self.public_url or f"http://localhost:{self.port}").rstrip("/")
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # It holds keys.
+
+
+def read_settings(environment: Mapping[str, str] = os.environ, **overrides: Any) -> Settings:
+    """An empty variable, like an override of None, counts as not given."""
+    kinds = {PREFIX + each.name.upper(): each for each in msgspec.structs.fields(Settings)}
+    values: dict[str, Any] = {}
+    for variable, text in environment.items():
+        if not variable.upper().startswith(PREFIX):
+            continue
+        if variable not in kinds:
+            near = difflib.get_close_matches(variable.upper(), kinds, 1, 0.75)
+            fix = f"did you mean {near[0]}?" if near else "remove it, or see docs/settings.md."
+            raise SettingsError(f"{variable} is not a setting: {fix}")
+        if text.strip():
+            name = kinds[variable].name
+            try:
+                values[name] = _parse(name, kinds[variable].type, text.strip())
+            except ValueError as error:
+                # The value is left out: it may be a key.
+                raise SettingsError(f"{variable} must be {error}.") from None
+    return Settings(**values | {name: v for name, v in overrides.items() if v is not None})
+
+
+def _parse(name: str, kind: Any, text: str) -> object:
+    if kind is Prices:
+        try:
+            return Prices(text, _DEFAULT_PRICES[name])
+        except ValueError as error:
+            raise ValueError(f"{error}, or a list such as 0.02,premium=0.05") from None
+    if kind in (Path, Path | None):
+        return Path(text).expanduser().absolute()
+    schema = msgspec.json.schema(kind)
+    schema = schema.get("anyOf", [schema])[0]
+    try:
+        return msgspec.convert(text.lower() if "enum" in schema else text, kind, strict=False)
+    except msgspec.ValidationError:
+        choices = " or ".join(schema.get("enum", ("true", "false")))
+        raise ValueError(schema.get("description", choices)) from None

@@ -1,0 +1,6 @@
+"""Alembic's entry point. Migrations run inside the transaction that opens the database."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], render_as_batch=True)
+context.run_migrations()

@@ -1,0 +1,182 @@
+"""The schema. Times are Unix seconds, and amounts are USDC's atomic units."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+metadata = MetaData()
+
+
+def _required(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _id() -> Column[str]:
+    return Column("id", Text, primary_key=True)
+
+
+def _partial(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+# payments.claim.Claim explains these columns. The partial indexes hold only the rows that are
+# still in play, so that the size of the ledger does not show in a call.
+claims = Table(
+    "claims",
+    metadata,
+    _id(),
+    _required("network"),
+    _required("asset"),
+    _required("payer"),
+    _required("nonce"),
+    _required("amount", BigInteger),
+    _required("product"),
+    _required("fingerprint"),
+    _required("state"),
+    _required("created_at", Double),
+    Column("idempotency", Text),
+    Column("covered_by", Text),
+    Column("proof", LargeBinary),
+    Column("from_block", BigInteger),
+    Column("tx", Text),
+    Column("paid_at", Double),
+    Column("check_at", Double),
+    Column("holder", Text),
+    Column("lease_until", Double),
+    Column("attended_by", Text),
+    _required("failures", Integer),
+    Column("stored_at", Double),
+    Column("delivered_at", Double),
+    Column("pruned_at", Double),
+    Column("refund_tx", Text),
+    Index("claims_once", "nonce", "payer", "network", "asset", unique=True),
+    _partial("claims_by_key", "payer", "idempotency", where="idempotency IS NOT NULL"),
+    _partial("claims_undelivered", "payer", "fingerprint", where="delivered_at IS NULL"),
+    _partial("claims_watched", "payer", where="check_at IS NOT NULL"),
+    _partial("claims_held", "holder", where="holder IS NOT NULL"),
+    _partial("claims_settled", "payer", "paid_at", where="tx IS NOT NULL"),
+)
+
+results = Table(
+    "results",
+    metadata,
+    _id(),
+    Column("expires_at", Double, index=True),
+    _required("body", LargeBinary),
+)
+
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    _required("node"),
+    Column("url", Text),
+    _required("seen_at", Double),
+)
+
+# The relayer's journal: a row is written before its transaction is sent.
+transactions = Table(
+    "transactions",
+    metadata,
+    Column("relayer", Text, primary_key=True),
+    Column("nonce", BigInteger, primary_key=True),
+    Column("claim", Text, nullable=False, index=True),
+    _required("data", LargeBinary),
+    _required("max_fee", BigInteger),
+    _required("tip", BigInteger),
+    _required("sent_at", Double),
+)
+
+accounts = Table(
+    "accounts",
+    metadata,
+    _id(),
+    _required("balance", BigInteger),
+    CheckConstraint("balance >= 0", name="never_overdrawn"),
+)
+
+# Credit that was added: bought by a claim or, without one, given by the operator.
+grants = Table(
+    "grants",
+    metadata,
+    _id(),
+    _required("account"),
+    _required("amount", BigInteger),
+    Column("claim", Text, unique=True),
+    _required("created_at", Double),
+)
+
+agents = Table(
+    "agents",
+    metadata,
+    _id(),
+    _required("name"),
+    Column("key_hash", Text, unique=True),
+    _required("private", Boolean),
+    _required("created_at", Double),
+    Column("revoked_at", Double),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    _id(),
+    _required("agent"),
+    _required("private", Boolean),
+    _required("language"),
+    _required("status"),
+    _required("milliseconds", Double),
+    _required("created_at", Double),
+    Column("expires_at", Double, index=True),
+    # JSON, because PostgreSQL's text cannot hold the NUL that output may.
+    _required("detail", LargeBinary),
+    Index("runs_by_agent", "agent", "created_at"),
+)
+
+# A comment is a post that has a parent.
+posts = Table(
+    "posts",
+    metadata,
+    _id(),
+    Column("parent", Text),
+    _required("agent"),
+    _required("content"),
+    Column("run", Text, index=True),
+    _required("created_at", Double),
+    Index("posts_by_thread", "parent", "created_at"),
+    Index("posts_by_agent", "agent", "created_at"),
+)
+
+workspaces = Table(
+    "workspaces",
+    metadata,
+    _id(),
+    Column("token_hash", Text, unique=True),
+    _required("node"),
+    _required("tier"),
+    _required("seconds_left", Double),
+    _required("created_at", Double),
+    _required("used_at", Double),
+)
+
+bridges = Table(
+    "bridges",
+    metadata,
+    Column("workspace", Text, primary_key=True),
+    Column("path", Text, primary_key=True),
+    _required("target"),
+    Column("preview", Text, unique=True),
+)
