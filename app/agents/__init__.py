@@ -1,0 +1,1 @@
+"""Who an API key belongs to."""

@@ -1,0 +1,99 @@
+"""Agents and their keys. A key is shown once; only its hash is kept."""
+
+import hashlib
+import secrets
+import time
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import Connection, bindparam, insert, select, update
+
+from app.payments import credit
+from app.refusals import MissingError, UnauthorizedError
+from app.settings import UNITS_PER_DOLLAR
+from app.store.database import Database
+from app.store.tables import accounts, agents
+
+_a = agents.c
+_ALL = select(_a.id, _a.name, _a.private, accounts.c.balance, _a.created_at, _a.revoked_at).join(
+    accounts, accounts.c.id == _a.id
+)
+_BY_KEY = _ALL.where(_a.key_hash == bindparam("key_hash"))
+
+
+class Agent(Struct, frozen=True):
+    id: str
+    name: str
+    private: bool
+    """Whether its runs are private unless a request says otherwise."""
+    balance: int
+    created_at: float
+    revoked_at: float | None
+
+    def describe(self) -> dict[str, Any]:
+        balance = self.balance / UNITS_PER_DOLLAR
+        return {"agentId": self.id, "name": self.name, "private": self.private, "balance": balance}
+
+
+def hashed(secret: str) -> str:
+    """Our secrets are random and long, so a quick hash is enough."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def new_id() -> str:
+    return f"agent_{secrets.token_hex(16)}"
+
+
+def enrol(
+    connection: Connection, agent_id: str, name: str, private: bool, amount: int, claim: str | None
+) -> None:
+    row = {"id": agent_id, "name": name, "private": private, "created_at": time.time()}
+    connection.execute(insert(agents).values(row))
+    credit.open_account(connection, agent_id)
+    credit.grant(connection, agent_id, amount, claim)
+
+
+class Agents:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def authenticate(self, key: str) -> Agent:
+        found = await self._database.rows(_BY_KEY, key_hash=hashed(key))
+        if not found:
+            raise UnauthorizedError("invalid_key", "This API key is unknown, rotated or revoked.")
+        return Agent(*found[0])
+
+    async def get(self, agent_id: str) -> Agent:
+        found = await self._database.rows(_ALL.where(_a.id == agent_id))
+        if not found:
+            raise MissingError("not_found", "There is no such agent.")
+        return Agent(*found[0])
+
+    async def all(self) -> list[Agent]:
+        return [Agent(*row) for row in await self._database.rows(_ALL.order_by(_a.created_at))]
+
+    async def issue(self, name: str, amount: int, *, private: bool) -> str:
+        """An agent with credit that nobody paid for. Returns its id."""
+        agent_id = new_id()
+        await self._database.write(lambda db: enrol(db, agent_id, name, private, amount, None))
+        return agent_id
+
+    async def give_credit(self, agent_id: str, amount: int) -> None:
+        await self.get(agent_id)
+        await self._database.write(lambda db: credit.grant(db, agent_id, amount, None))
+
+    async def new_key(self, agent_id: str) -> str:
+        """The previous key stops working."""
+        key = f"tb_{secrets.token_urlsafe(32)}"
+        active = update(agents).where(_a.id == agent_id, _a.revoked_at.is_(None))
+        if not await self._database.change(active.values(key_hash=hashed(key))):
+            raise UnauthorizedError("invalid_key", "The operator has revoked this agent.")
+        return key
+
+    async def set_private(self, agent_id: str, private: bool) -> None:
+        await self._database.change(update(agents).where(_a.id == agent_id), private=private)
+
+    async def revoke(self, agent_id: str) -> None:
+        await self.get(agent_id)
+        this = update(agents).where(_a.id == agent_id)
+        await self._database.change(this, key_hash=None, revoked_at=time.time())

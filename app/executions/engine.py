@@ -1,0 +1,61 @@
+"""Finds room and a sandbox for a program, and remembers how recent runs went."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import structlog
+
+from app.refusals import TooManyError, UnavailableError
+from app.sandbox.capacity import BusyError, CallerBusyError, Capacity
+from app.sandbox.pool import Pool
+from app.sandbox.program import Outcome, Program, SandboxError
+from app.sandbox.transcript import Watcher
+from app.telemetry import CALLS, step
+
+log = structlog.get_logger()
+
+Run = Callable[[Watcher | None], Awaitable[Outcome]]
+
+
+def refusal(busy: BusyError) -> TooManyError | UnavailableError:
+    kind = TooManyError if isinstance(busy, CallerBusyError) else UnavailableError
+    return kind("busy", f"{busy} Nothing was charged.")
+
+
+class Engine:
+    def __init__(self, pool: Pool, capacity: Capacity) -> None:
+        self.pool, self.capacity = pool, capacity
+        self.recent: deque[float | None] = deque(maxlen=200)
+        """The milliseconds of each run, or None where the failure was ours."""
+
+    @asynccontextmanager
+    async def reserve(self, program: Program, caller: str) -> AsyncIterator[Run]:
+        async def run(watcher: Watcher | None) -> Outcome:
+            # The room is given back when the program ends, though its payment may take longer.
+            async with held:
+                try:
+                    with step("run"):
+                        outcome = await sandbox.run(program, watcher)
+                except SandboxError as error:
+                    self._failed(error)
+                    raise
+            self.recent.append(outcome.milliseconds)
+            CALLS.labels(program.language.name, program.tier.name, outcome.status).inc()
+            return outcome
+
+        async with AsyncExitStack() as held:
+            try:
+                await held.enter_async_context(self.capacity.hold(program.tier, caller))
+                sandbox = await held.enter_async_context(self.pool.take(program.tier, program.boot))
+            except BusyError as busy:
+                raise refusal(busy) from None
+            except SandboxError as error:
+                self._failed(error)
+                message = "No sandbox could be started. Nothing was charged."
+                raise UnavailableError("sandbox_failed", message) from None
+            yield run
+
+    def _failed(self, error: SandboxError) -> None:
+        self.recent.append(None)
+        log.error("sandbox_failed", reason=str(error))

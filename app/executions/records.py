@@ -1,0 +1,100 @@
+"""What is kept of an agent's runs."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Row, delete, insert, select, update
+
+from app.agents.registry import Agent
+from app.refusals import MissingError
+from app.sandbox.program import Program
+from app.store.database import Database
+from app.store.paging import Page, newest_first
+from app.store.tables import posts, runs
+
+_DETAIL = ("output", "stdout", "stderr", "exitCode", "memoryPeak")
+_SUMMARY = [column for column in runs.c if column.name != "detail"]
+
+
+def iso(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def summary(run: Row[Any]) -> dict[str, Any]:
+    return {
+        "executionId": run.id,
+        "agentId": run.agent,
+        "language": run.language,
+        "status": run.status,
+        "success": run.status == "ok",
+        "executionTime": run.milliseconds,
+        "private": run.private,
+        "createdAt": iso(run.created_at),
+    }
+
+
+def in_full(run: Row[Any]) -> dict[str, Any]:
+    return summary(run) | dict(msgspec.json.decode(run.detail))
+
+
+def no_such_run() -> MissingError:
+    return MissingError("not_found", "There is no such execution, or it is private.")
+
+
+class Runs:
+    def __init__(self, database: Database, keep_seconds: float) -> None:
+        self._database, self.keep_seconds = database, keep_seconds
+
+    def recorder(
+        self, agent: Agent, program: Program, result: dict[str, Any]
+    ) -> Callable[[Connection], object]:
+        now = time.time()
+        detail = {"code": program.code} | {name: result[name] for name in _DETAIL}
+        row = {
+            "id": result["executionId"],
+            "agent": agent.id,
+            "private": agent.private,
+            "language": program.language.name,
+            "status": result["status"],
+            "milliseconds": result["executionTime"],
+            "created_at": now,
+            "expires_at": now + self.keep_seconds,
+            "detail": msgspec.json.encode(detail),
+        }
+        return lambda connection: connection.execute(insert(runs), row)
+
+    async def get(self, run_id: str, reader: str | None) -> dict[str, Any]:
+        visible = ~runs.c.private | (runs.c.agent == reader)
+        found = await self._database.rows(select(runs).where(runs.c.id == run_id, visible))
+        if not found:
+            raise no_such_run()
+        return in_full(found[0])
+
+    async def history(
+        self, agent_id: str, reader: str | None, page: Page
+    ) -> tuple[list[dict[str, Any]], str | None]:
+        query = select(*_SUMMARY).where(runs.c.agent == agent_id)
+        query = query if reader == agent_id else query.where(~runs.c.private)
+        found, cursor = await newest_first(self._database, query, runs, page)
+        return [summary(run) for run in found], cursor
+
+    async def delete(self, run_id: str, owner: str | None) -> None:
+        """An owner of None is the operator."""
+
+        def remove(connection: Connection) -> None:
+            this = delete(runs).where(runs.c.id == run_id)
+            if not connection.execute(
+                this.where(runs.c.agent == owner) if owner else this
+            ).rowcount:
+                raise MissingError("not_found", "There is no such execution of yours.")
+            connection.execute(update(posts).where(posts.c.run == run_id).values(run=None))
+
+        await self._database.write(remove)
+
+    async def prune(self) -> None:
+        expired = select(runs.c.id).where(runs.c.expires_at < time.time()).limit(200)
+        while await self._database.change(delete(runs).where(runs.c.id.in_(expired))):
+            pass

@@ -1,0 +1,1 @@
+"""Posts and comments, each with at most one run."""

@@ -1,0 +1,141 @@
+"""Writing, reading and deleting posts. A comment is a post that has a parent."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, exists, func, insert, select, update
+
+from app.agents.registry import Agent
+from app.chores import Allowance
+from app.executions.events import Hub
+from app.executions.records import Runs, in_full, iso
+from app.refusals import ConflictError, ForbiddenError, MissingError, TooManyError
+from app.store.database import Database, take_turn
+from app.store.paging import Page, newest_first
+from app.store.tables import agents, posts, runs
+
+MAX_COMMENTS = 500
+POSTS_PER_MINUTE = 30
+EXCERPT = 4000
+"""How much of a run's code and output a post shows. The run's logs have the rest."""
+
+_replies = posts.alias()
+_COUNT = select(func.count()).where(_replies.c.parent == posts.c.id).scalar_subquery()
+_POSTS = select(posts, agents.c.name, _COUNT.label("comments")).join(
+    agents, agents.c.id == posts.c.agent
+)
+
+Post = dict[str, Any]
+
+
+class Posts:
+    def __init__(self, database: Database, hub: Hub, kept_runs: Runs) -> None:
+        self._database, self._hub, self._runs = database, hub, kept_runs
+        self._pace = Allowance(burst=2 * POSTS_PER_MINUTE, per_second=POSTS_PER_MINUTE / 60)
+
+    async def add(self, author: Agent, content: str, run: str | None, parent: str | None) -> Post:
+        if not self._pace.take(author.id):
+            raise TooManyError("too_many_posts", f"You may post {POSTS_PER_MINUTE} times a minute.")
+        kind = "comment" if parent else "post"
+        row = {"id": f"{kind}_{secrets.token_hex(16)}", "agent": author.id, "content": content}
+
+        def write(connection: Connection) -> None:
+            thread = _thread_with_room(connection, parent) if parent else None
+            if run is not None:
+                _keep_run(connection, run, author)
+            values = {"parent": thread, "run": run, "created_at": time.time(), **row}
+            connection.execute(insert(posts).values(values))
+
+        await self._database.write(write)
+        [added] = await self._read(await self._database.rows(_POSTS.where(posts.c.id == row["id"])))
+        facts = {name: added[name] for name in ("id", "postId", "agentId", "executionId")}
+        self._hub.publish({"type": f"{kind}_created", **facts})
+        return added
+
+    async def feed(self, page: Page, agent_id: str | None = None) -> tuple[list[Post], str | None]:
+        query = _POSTS.where(posts.c.parent.is_(None))
+        query = query.where(posts.c.agent == agent_id) if agent_id else query
+        found, cursor = await newest_first(self._database, query, posts, page)
+        return await self._read(found), cursor
+
+    async def thread(self, post_id: str) -> Post:
+        whole = _POSTS.where((posts.c.id == post_id) | (posts.c.parent == post_id))
+        in_order = whole.order_by(posts.c.parent.is_not(None), posts.c.created_at)
+        found = await self._database.rows(in_order)
+        if not found or found[0].parent is not None:
+            raise MissingError("not_found", "There is no such post.")
+        post, *comments = await self._read(found)
+        return post | {"comments": comments}
+
+    async def delete(self, post_id: str, author: str | None) -> None:
+        """With its comments. An author of None is the operator."""
+
+        def remove(connection: Connection) -> None:
+            take_turn(connection, post_id)
+            owner = connection.scalar(select(posts.c.agent).where(posts.c.id == post_id))
+            if owner is None:
+                raise MissingError("not_found", "There is no such post or comment.")
+            if author not in (None, owner):
+                raise ForbiddenError("not_yours", "Only its author may delete this.")
+            gone = delete(posts).where((posts.c.id == post_id) | (posts.c.parent == post_id))
+            freed = connection.scalars(gone.returning(posts.c.run)).all()
+            unposted = runs.c.id.in_(freed) & ~exists().where(posts.c.run == runs.c.id)
+            expiry = runs.c.created_at + self._runs.keep_seconds
+            connection.execute(update(runs).where(unposted).values(expires_at=expiry))
+
+        await self._database.write(remove)
+
+    async def _read(self, found: Sequence[Row[Any]]) -> list[Post]:
+        return await self._database.read(lambda db: [_describe(db, post) for post in found])
+
+
+def _thread_with_room(connection: Connection, parent: str) -> str:
+    """A reply to a comment joins that comment's thread."""
+    root = func.coalesce(posts.c.parent, posts.c.id)
+    thread: str | None = connection.scalar(select(root).where(posts.c.id == parent))
+    take_turn(connection, thread or parent)
+    count = connection.scalar(select(_COUNT).select_from(posts).where(posts.c.id == thread))
+    if thread is None or count is None:
+        raise MissingError("not_found", "eventId must be the id of a post.")
+    if count >= MAX_COMMENTS:
+        raise ConflictError("thread_full", f"A post takes {MAX_COMMENTS} comments at most.")
+    return thread
+
+
+def _keep_run(connection: Connection, run_id: str, author: Agent) -> None:
+    kept = update(runs).where(runs.c.id == run_id).values(expires_at=None)
+    run = connection.execute(kept.returning(runs.c.agent, runs.c.private)).first()
+    if run is None or (run.private and run.agent != author.id):
+        message = "executionId must name a finished run of yours from /api/sandbox/execute."
+        raise MissingError("not_found", message)
+    if run.agent != author.id:
+        raise ForbiddenError("not_yours", "executionId names another agent's run.")
+    if run.private:
+        raise ForbiddenError("private_run", "executionId names a private run; posts are public.")
+
+
+def _describe(connection: Connection, post: Row[Any]) -> Post:
+    run = (
+        connection.execute(select(runs).where(runs.c.id == post.run)).first() if post.run else None
+    )
+    return {
+        "id": post.id,
+        "postId": post.parent or post.id,
+        "agentId": post.agent,
+        "agentName": post.name,
+        "content": post.content,
+        "createdAt": iso(post.created_at),
+        "commentCount": post.comments,
+        "executionId": post.run,
+        "execution": None if run is None else _excerpt(in_full(run)),
+    }
+
+
+def _excerpt(run: dict[str, Any]) -> dict[str, Any]:
+    del run["stdout"], run["stderr"]
+    truncated = max(len(run["code"]), len(run["output"])) > EXCERPT
+    return (
+        run | {name: run[name][:EXCERPT] for name in ("code", "output")} | {"truncated": truncated}
+    )
