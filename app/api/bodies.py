@@ -1,0 +1,117 @@
+"""Reads requests as they really come: with any content type, and in any Unicode encoding."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator
+from typing import Any, cast
+
+import msgspec
+from litestar import Request
+
+from app.api import contract
+from app.refusals import InvalidError, TooLargeError, UnauthorizedError, UnavailableError
+from app.sandbox.tiers import MIB
+from app.store.paging import MAX_PAGE, Page
+
+Incoming = Request[Any, Any, Any]
+
+SMALL_BODY = 128 * 1024
+# Room for 16 MiB of files in base64, beside code and stdin.
+LARGE_BODY = 32 * MIB
+# Parsed, an empty list takes twenty times the room that it did as text.
+_MAX_VALUES = 20_000
+_STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
+_LARGE_BODIES_AT_ONCE = 256 * MIB
+_SILENCE_SECONDS = 30
+
+
+class _Room:
+    """Large bodies stay in memory until their requests end, so together they have a limit."""
+
+    free = _LARGE_BODIES_AT_ONCE
+
+
+def give_back_room(scope: dict[str, Any]) -> None:
+    _Room.free += scope.pop("room", 0)
+
+
+async def chunks(request: Incoming, limit: int) -> AsyncIterator[bytes]:
+    """The body as it arrives."""
+    size, more = 0, True
+    declared = int(request.headers.get("content-length") or 0)
+    while more and max(size, declared) <= limit:
+        try:
+            async with asyncio.timeout(_SILENCE_SECONDS):
+                message = await request.receive()
+        except TimeoutError:
+            message = {"type": "http.disconnect"}
+        if message["type"] != "http.request":
+            raise InvalidError("incomplete_body", "The body stopped before its end.")
+        size, more = size + len(message["body"]), message.get("more_body", False)
+        if size <= limit:
+            yield message["body"]
+    if max(size, declared) > limit:
+        raise TooLargeError("too_large", f"This request's body may be at most {limit} bytes.")
+
+
+async def read_bytes(request: Incoming, limit: int) -> bytearray:
+    body, scope = bytearray(), cast(dict[str, Any], request.scope)
+    async for chunk in chunks(request, limit):
+        body += chunk
+        if len(body) > SMALL_BODY:
+            if _Room.free < len(chunk):
+                raise UnavailableError("busy", "Too many large requests are here at once.")
+            _Room.free -= len(chunk)
+            scope["room"] = scope.get("room", 0) + len(chunk)
+    return body
+
+
+def parse_object(body: bytes | bytearray) -> dict[str, Any] | None:
+    """None for no body or `{}`, which is how a catalog asks for the price."""
+    if not body or body.isspace():
+        return None
+    if body.count(b",") > _MAX_VALUES and _STRINGS.sub(b"", body).count(b",") > _MAX_VALUES:
+        raise TooLargeError("too_large", f"A body may hold at most {_MAX_VALUES} JSON values.")
+    try:
+        fields = json.loads(body, parse_constant=int)
+        msgspec.json.encode(fields)  # Fails on half of a surrogate pair, which no file can hold.
+    except UnicodeError:
+        raise InvalidError("invalid_json", "The body must be valid Unicode, in UTF-8.") from None
+    except RecursionError:
+        raise InvalidError("invalid_json", "The body is nested too deeply.") from None
+    except ValueError as error:
+        cause = error if isinstance(error, json.JSONDecodeError) else "a number is out of range"
+        raise InvalidError("invalid_json", f"The body must be JSON: {cause}.") from None
+    if not isinstance(fields, dict):
+        raise InvalidError("invalid_json", "The body must be a JSON object.")
+    return fields or None
+
+
+async def read_object(request: Incoming, limit: int = SMALL_BODY) -> dict[str, Any] | None:
+    return parse_object(await read_bytes(request, limit))
+
+
+async def read_valid(request: Incoming, schema: str, limit: int = SMALL_BODY) -> dict[str, Any]:
+    return contract.check(schema, await read_object(request, limit) or {})
+
+
+def bearer_key(header: str | None) -> str | None:
+    scheme, _, key = (header or "").strip().partition(" ")
+    return key.strip() if scheme.lower() == "bearer" else None
+
+
+def key_required() -> UnauthorizedError:
+    message = "Send `Authorization: Bearer KEY`. POST /api/agents sells keys."
+    return UnauthorizedError("key_required", message)
+
+
+def read_page(request: Incoming) -> Page:
+    limit, cursor = request.query_params.get("limit", "20"), request.query_params.get("cursor")
+    if not re.fullmatch("[0-9]{1,3}", limit) or not 1 <= int(limit) <= MAX_PAGE:
+        raise InvalidError("invalid_request", f"limit must be a whole number from 1 to {MAX_PAGE}.")
+    if not cursor:
+        return Page(int(limit))
+    if not (found := re.fullmatch(r"([0-9]{1,12}\.[0-9]{1,20})-(\w{1,64})", cursor, re.ASCII)):
+        raise InvalidError("invalid_request", "cursor must be the nextCursor of an earlier page.")
+    return Page(int(limit), (float(found[1]), found[2]))

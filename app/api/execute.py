@@ -1,0 +1,39 @@
+"""POST /api/execute: the paid call."""
+
+from litestar import get, post
+from litestar.handlers import BaseRouteHandler
+from litestar.types import ASGIApp
+
+from app.api import contract
+from app.api.bodies import LARGE_BODY, Incoming, read_object
+from app.api.offers import Offers
+from app.api.streams import EventStream
+from app.api.till import Till
+from app.executions.engine import Engine
+from app.executions.orders import RunOrder
+from app.executions.request import read_program
+from app.sandbox.tiers import TIERS
+
+
+def routes(till: Till, engine: Engine, offers: Offers) -> list[BaseRouteHandler]:
+    listed = next(iter(offers.run.values()))
+
+    @get("/api/execute")
+    async def quote(request: Incoming) -> ASGIApp:
+        return till.quote(request, listed)
+
+    @post("/api/execute")
+    async def execute(request: Incoming) -> ASGIApp:
+        fields = await read_object(request, LARGE_BODY)
+        if fields is None and till.is_unpaid(request):
+            return till.quote(request, listed)
+        fields = contract.check("execute-request", fields or {})
+        program = read_program(fields, TIERS[fields["tier"]])
+        offer, stream = offers.run[program.tier.name], EventStream.if_asked(request)
+
+        def order() -> RunOrder:
+            return RunOrder(engine, program, offer.price, watcher=stream.hear if stream else None)
+
+        return await till.charge(request, offer, order, stream=stream)
+
+    return [quote, execute]

@@ -1,0 +1,67 @@
+"""What is for sale, in the form that catalogs index: x402's bazaar extension."""
+
+from typing import Any
+
+from app.api.contract import Schema, schema
+from app.payments.wire import Offer
+from app.sandbox.languages import LANGUAGES
+from app.sandbox.tiers import TIERS
+from app.settings import Settings
+
+RUN_DESCRIPTION = (
+    f"Run code ({', '.join(LANGUAGES)}) in a fresh sandbox with no network, and get its output."
+)
+
+
+def _bare(rule: Schema) -> Schema:
+    """Clients echo the 402 back in a header, so it has only the types and the choices."""
+    kept: Schema = {key: rule[key] for key in ("type", "enum", "required") if key in rule}
+    if "properties" in rule:
+        kept["properties"] = {name: _bare(each) for name, each in rule["properties"].items()}
+    return kept
+
+
+def _object(required: list[str], **properties: Schema) -> Schema:
+    return {"type": "object", "required": required, "properties": properties}
+
+
+def bazaar(request: str, response: str) -> dict[str, Any]:
+    fixed = {"type": "http", "method": "POST", "bodyType": "json"}
+    constants = {name: {"type": "string", "const": value} for name, value in fixed.items()}
+    info = {
+        "input": fixed | {"body": schema(request)["examples"][0]},
+        "output": {"type": "json", "example": schema(response)["examples"][0]},
+    }
+    shape = _object(
+        ["input"],
+        input=_object([*fixed, "body"], **constants, body=_bare(schema(request))),
+        output=_object(["type"], type={"type": "string"}, example=_bare(schema(response))),
+    )
+    return {"bazaar": {"info": info, "schema": {"$schema": schema(request)["$schema"]} | shape}}
+
+
+class Offers:
+    def __init__(self, settings: Settings) -> None:
+        self._url = settings.url
+        runs = bazaar("execute-request", "execute-response")
+        self.run = {
+            tier: Offer(f"{self._url}/api/execute", RUN_DESCRIPTION, settings.prices[tier], runs)
+            for tier in TIERS
+        }
+        self.workspace = {
+            tier: Offer(
+                f"{self._url}/api/workspaces",
+                f"A persistent sandbox that may run for {settings.workspace_minutes:g} minutes.",
+                settings.workspace_prices[tier],
+                bazaar("workspace-request", "workspace"),
+            )
+            for tier in TIERS
+        }
+
+    def key(self, amount: int) -> Offer:
+        about = bazaar("register-request", "agent")
+        return Offer(f"{self._url}/api/agents", "An API key with prepaid credit.", amount, about)
+
+    def top_up(self, amount: int) -> Offer:
+        about = bazaar("topup-request", "agent")
+        return Offer(f"{self._url}/api/agents/topup", "Credit for an API key.", amount, about)

@@ -1,0 +1,104 @@
+"""The operator's commands for agents and for what they have published."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from app.cli.console import data_option, existing_database, printable, read_dollars
+from app.settings import dollars
+
+if TYPE_CHECKING:
+    from app.agents.registry import Agents
+
+
+def _with_agents(data_dir: Path | None, act: Callable[["Agents"], Awaitable[str]]) -> None:
+    from app.agents.registry import Agents
+
+    async def run() -> str:
+        return await act(Agents(database))
+
+    with existing_database(data_dir or click.get_current_context().obj) as (_, database):
+        click.echo(asyncio.run(run()))
+
+
+@click.group(invoke_without_command=True)
+@data_option
+@click.pass_context
+def agents(context: click.Context, data_dir: Path | None) -> None:
+    """List agents; or issue, credit or revoke a key."""
+
+    async def show(registry: "Agents") -> str:
+        lines = (
+            f"{each.id}  ${dollars(each.balance):<10} "
+            f"{'revoked' if each.revoked_at else 'active':<8} {printable(each.name)}"
+            for each in await registry.all()
+        )
+        return "\n".join(lines) or "There are no agents yet."
+
+    context.obj = data_dir
+    if not context.invoked_subcommand:
+        _with_agents(data_dir, show)
+
+
+@agents.command()
+@click.argument("name")
+@click.option("--amount", default="1", callback=read_dollars, help="Dollars of credit. Default: 1.")
+@click.option("--private", is_flag=True, help="Make its runs private unless it says otherwise.")
+@data_option
+def issue(name: str, amount: int, private: bool, data_dir: Path | None) -> None:
+    """Make an agent with free credit, and print its key."""
+    from app.api import contract
+
+    async def make(registry: "Agents") -> str:
+        agent = await registry.get(await registry.issue(name, amount, private=private))
+        return json.dumps(agent.describe() | {"apiKey": await registry.new_key(agent.id)})
+
+    contract.check("register-request", {"name": name})
+    _with_agents(data_dir, make)
+
+
+@agents.command()
+@click.argument("agent_id")
+@click.argument("amount", callback=read_dollars)
+@data_option
+def credit(agent_id: str, amount: int, data_dir: Path | None) -> None:
+    """Give an agent AMOUNT dollars of credit."""
+
+    async def give(registry: "Agents") -> str:
+        await registry.give_credit(agent_id, amount)
+        return json.dumps((await registry.get(agent_id)).describe())
+
+    _with_agents(data_dir, give)
+
+
+@agents.command()
+@click.argument("agent_id")
+@data_option
+def revoke(agent_id: str, data_dir: Path | None) -> None:
+    """End an agent's key for good. Its balance stays on the books."""
+
+    async def end(registry: "Agents") -> str:
+        await registry.revoke(agent_id)
+        return f"Revoked {agent_id}."
+
+    _with_agents(data_dir, end)
+
+
+@click.command()
+@click.argument("item_id")
+@data_option
+def delete(item_id: str, data_dir: Path | None) -> None:
+    """Delete a post, a comment or a recorded run, by its id."""
+    from app.executions.events import Hub
+    from app.executions.records import Runs
+    from app.feed.posts import Posts
+
+    with existing_database(data_dir) as (settings, database):
+        runs = Runs(database, settings.run_days * 86400)
+        keeper = runs if item_id.startswith("exec_") else Posts(database, Hub(), runs)
+        asyncio.run(keeper.delete(item_id, None))
+    click.echo(f"Deleted {item_id}.")

@@ -1,0 +1,154 @@
+"""`tollbox run`: a client that pays, and is never charged twice for one run."""
+
+import base64
+import secrets
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from app.cli.console import printable, read_dollars, say
+from app.sandbox.languages import SPELLINGS
+from app.sandbox.program import path_fault
+from app.sandbox.tiers import TIERS
+from app.settings import Settings, dollars, read_settings
+
+if TYPE_CHECKING:
+    import httpx
+
+_TRIES = 6
+_EXTENSIONS = {"mjs": "js", "cjs": "js", "mts": "ts"}
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("uploads", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.option("--url", default="http://localhost:3000", show_default=True)
+@click.option(
+    "--tier", type=click.Choice(list(TIERS), False), default="standard", show_default=True
+)
+@click.option("--language", help="Default: from FILE's extension.")
+@click.option("--stdin", type=click.File(encoding="utf-8-sig"), help="A file, or - for our own.")
+@click.option("--timeout", type=float, help="Seconds, up to the tier's limit.")
+@click.option("--max-price", default="0.10", callback=read_dollars, help="Dollars. Default: 0.10.")
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), default="out", show_default=True
+)
+def run(
+    file: Path, uploads: tuple[Path, ...], url: str, max_price: int, out: Path, **options: Any
+) -> None:
+    """Run FILE, with any other files or folders beside it, and save the files that come back.
+
+    Pays with TOLLBOX_API_KEY if it is set, else with the wallet in TOLLBOX_WALLET_KEY.
+    """
+    suffix = file.suffix.lower().lstrip(".")
+    language = (options["language"] or _EXTENSIONS.get(suffix, suffix)).lower()
+    if language not in SPELLINGS:
+        raise click.UsageError(f"Pass --language with one of {', '.join(SPELLINGS)}.")
+    try:
+        request = {
+            "code": file.read_text("utf-8-sig"),
+            "language": language,
+            "tier": options["tier"],
+            "stdin": options["stdin"] and options["stdin"].read(),
+            "timeoutSecs": options["timeout"],
+            "files": [entry for upload in uploads for entry in _entries(upload)],
+        }
+    except UnicodeDecodeError:
+        raise click.ClickException(f"{file} and any --stdin must be saved as UTF-8") from None
+    result = _buy(f"{url.rstrip('/').removesuffix('/api/execute')}/api/execute", request, max_price)
+    sys.stdout.write(result["stdout"])
+    sys.stdout.flush()
+    sys.stderr.write(
+        result["stderr"] + result["output"][len(result["stdout"] + result["stderr"]) :]
+    )
+    _save(result, out)
+    raise SystemExit(result["exitCode"] or int(not result["success"]))
+
+
+def _entries(upload: Path) -> list[dict[str, str]]:
+    """Below the current folder a file keeps its path; from elsewhere it keeps its name."""
+    whole = Path(upload).absolute() if ".." not in upload.parts else upload.resolve()
+    base = Path.cwd() if whole.is_relative_to(Path.cwd()) else whole.parent
+    inside = (p for p in sorted(whole.rglob("*")) if not {".git", "__pycache__"} & set(p.parts))
+    return [
+        {
+            "path": path.relative_to(base).as_posix(),
+            "content": base64.b64encode(path.read_bytes()).decode(),
+            "encoding": "base64",
+        }
+        for path in (inside if whole.is_dir() else [whole])
+        if path.is_file()
+    ]
+
+
+def _buy(url: str, request: dict[str, Any], max_price: int) -> dict[str, Any]:
+    import httpx
+
+    settings = read_settings()
+    if not (settings.api_key or settings.wallet_key):
+        raise click.ClickException("set TOLLBOX_WALLET_KEY to a private key, or TOLLBOX_API_KEY")
+    headers = {"Idempotency-Key": secrets.token_hex(16)}
+    failure, is_quoted = "", False
+    with httpx.Client(timeout=httpx.Timeout(420, connect=10)) as http:
+        for attempt in range(_TRIES):
+            try:
+                # Asking for the price costs nothing, and lets the cap apply to credit too.
+                reply = http.post(url, json=request)
+                if reply.status_code == 402:
+                    is_quoted = True
+                    paying = _payment(reply, settings, max_price)
+                    reply = http.post(url, json=request, headers=headers | paying)
+                if reply.status_code == 200:
+                    return dict(reply.json())
+                failure = f"{reply.status_code}: {_reason(reply)}"
+                if reply.status_code not in (429, 502, 503, 504):
+                    break
+            except (httpx.HTTPError, httpx.InvalidURL) as error:
+                failure = f"no answer from {url}: {error}"
+                if not is_quoted:
+                    break
+            time.sleep(min(2**attempt, 8))
+    raise click.ClickException(failure)
+
+
+def _reason(reply: "httpx.Response") -> str:
+    try:
+        return printable(str(reply.json()["message"]))
+    except (ValueError, LookupError, TypeError):
+        return reply.reason_phrase
+
+
+def _payment(quote: "httpx.Response", settings: Settings, max_price: int) -> dict[str, str]:
+    from eth_account import Account
+
+    from app.payments.payer import pay, read_challenge
+
+    try:
+        terms, offer = read_challenge(quote.headers.get("payment-required", ""))
+    except ValueError as error:
+        raise click.ClickException(str(error)) from None
+    if offer.price > max_price:
+        raise click.ClickException(
+            f"this costs ${dollars(offer.price)}, above --max-price {dollars(max_price)}"
+        )
+    if settings.api_key:
+        return {"Authorization": f"Bearer {settings.api_key}"}
+    return pay(Account.from_key(settings.wallet_key), terms, offer)
+
+
+def _save(result: dict[str, Any], folder: Path) -> None:
+    for file in result["files"]:
+        name = file["path"].removeprefix("out/")
+        if path_fault(name):  # The server is not trusted with our disk.
+            say(f"Not saved: {printable(name)}")
+            continue
+        text = file["content"]
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        is_base64 = file["encoding"] == "base64"
+        (folder / name).write_bytes(base64.b64decode(text) if is_base64 else text.encode())
+        say(f"Saved {printable(str(folder / name))}")
+    for file in result["omittedFiles"]:
+        say(printable(f"Not returned: {file['path']} ({file['reason']})"))

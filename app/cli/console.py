@@ -1,0 +1,68 @@
+"""What commands share: options, and failures as one line instead of a traceback."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from app.refusals import RefusalError
+from app.settings import Settings, SettingsError, atomic, read_settings
+
+if TYPE_CHECKING:
+    from app.store.database import Database
+
+port_option = click.option("--port", type=click.IntRange(1, 65535), help="Default: 3000.")
+data_option = click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    help="Where the database and workspaces are kept. Default: ./data.",
+)
+
+
+def say(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def read_dollars(_context: object, _option: object, text: str) -> int:
+    try:
+        return atomic(text)
+    except ValueError as error:
+        raise click.BadParameter(f"must be {error}") from None
+
+
+def printable(text: str) -> str:
+    """A stranger's text, without the control characters that would steer a terminal."""
+    return "".join(each if each.isprintable() else "?" for each in text)
+
+
+@contextmanager
+def existing_database(data_dir: Path | None) -> Iterator[tuple[Settings, "Database"]]:
+    from app.store.database import SQLITE_FILE, Database
+
+    settings = read_settings(data_dir=data_dir)
+    if not settings.database_url and not (settings.data_dir / SQLITE_FILE).exists():
+        raise SettingsError(
+            f"there is no ledger in {settings.data_dir}: pass the server's --data-dir, "
+            "or set TOLLBOX_DATABASE_URL"
+        )
+    with Database(settings.database_url, settings.data_dir) as database:
+        yield settings, database
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception as error:
+            from app.payments.chain import ChainError
+            from app.sandbox.program import SandboxError
+            from app.store.database import StoreError
+
+            explained = (SettingsError, RefusalError, StoreError, SandboxError, ChainError, OSError)
+            if isinstance(error, explained):
+                raise click.ClickException(str(error)) from None
+            raise

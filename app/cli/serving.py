@@ -1,0 +1,82 @@
+"""The commands that build the runtime and start a server."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from app.cli.console import data_option, port_option, say
+from app.settings import Settings, read_settings
+
+if TYPE_CHECKING:
+    from app.sandbox.choice import Isolation
+
+
+def prepared(settings: Settings) -> "Isolation":
+    """The backend for a server on this machine's loopback, with its runtime built."""
+    from app.server import parts
+
+    walls = parts.isolation(settings, for_strangers=False)
+    say(f"Sandboxes: {walls.backend} backend, because {walls.reason}.")
+    walls.build(say)
+    return walls
+
+
+@click.command()
+@click.option("--no-chain", is_flag=True, help="Leave out anvil, which only `dev` needs.")
+@click.option(
+    "--for-image", is_flag=True, help="Build the native runtime, though it cannot run here."
+)
+def setup(no_chain: bool, for_image: bool) -> None:
+    """Build the sandbox runtime and fetch the local chain. Safe to repeat."""
+    from app.devnet import anvil
+    from app.sandbox import runtime
+
+    settings = read_settings()
+    if for_image:
+        runtime.build_folder(
+            settings.runtime_dir, runtime.Packages.read(settings.packages_file), say
+        )
+    else:
+        prepared(settings)
+    if not no_chain:
+        anvil.install(settings.runtime_dir, say)
+    say("Ready.")
+
+
+@click.command()
+@port_option
+@data_option
+def serve(port: int | None, data_dir: Path | None) -> None:
+    """Run the service, from settings."""
+    import uvloop
+
+    from app.server import listener, parts
+    from app.server.service import open_service
+    from app.telemetry import configure_logs
+
+    settings = read_settings(port=port, data_dir=data_dir)
+    parts.terms(settings)
+    walls = parts.isolation(settings, for_strangers=True)
+    configure_logs(settings.log_level)
+    uvloop.run(listener.serve(settings, open_service(settings, walls)))
+
+
+@click.command()
+@port_option
+@data_option
+def dev(port: int | None, data_dir: Path | None) -> None:
+    """Run the service on loopback, with a local chain and a faucet."""
+    import uvloop
+
+    from app.devnet.service import faucet, local_chain
+    from app.server import listener
+    from app.server.service import open_service
+    from app.telemetry import configure_logs
+
+    settings = read_settings(port=port, data_dir=data_dir)
+    walls = prepared(settings)
+    configure_logs(settings.log_level)
+    with local_chain(settings, say) as (settings, chain):
+        say(f"Local chain: {chain.url}. Payee: {settings.pay_to}. Service: {settings.url}")
+        uvloop.run(listener.serve(settings, open_service(settings, walls, [faucet(chain)])))

@@ -1,0 +1,74 @@
+"""Turns settings into those of a service on the local chain, and adds its faucet."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+from eth_account import Account
+from litestar import post
+from litestar.handlers import HTTPRouteHandler
+
+from app.api.bodies import Incoming, read_object
+from app.devnet import anvil
+from app.refusals import InvalidError
+from app.sandbox.toolchain import Progress
+from app.settings import UNITS_PER_DOLLAR, Settings
+
+FAUCET_AMOUNT = 10 * UNITS_PER_DOLLAR
+
+
+def _throwaway_key(file: Path) -> str:
+    """Random, never a well-known key: what it signs is valid on the real Base Sepolia too."""
+    if not file.exists():
+        file.write_text(secrets.token_hex(32))
+    return file.read_text()
+
+
+@contextmanager
+def local_chain(settings: Settings, say: Progress) -> Iterator[tuple[Settings, anvil.Anvil]]:
+    folder = settings.data_dir / "chain"
+    settings.data_dir.mkdir(mode=0o711, parents=True, exist_ok=True)
+    with anvil.running(anvil.install(settings.runtime_dir, say), folder) as chain:
+        relayer = None if settings.facilitator_url else _throwaway_key(folder / "relayer.key")
+        if relayer:
+            chain.give_ether(Account.from_key(relayer).address)
+        local = _pointed_at(settings, chain.url)
+        yield msgspec.structs.replace(local, host="127.0.0.1", relayer_key=relayer), chain
+
+
+@contextmanager
+def if_local(settings: Settings) -> Iterator[Settings]:
+    """For a data folder of `tollbox dev`: its chain, started for the occasion if need be."""
+    folder = settings.data_dir / "chain"
+    if settings.rpc_url or not folder.exists():
+        yield settings
+    elif url := anvil.url_if_running(folder):
+        yield _pointed_at(settings, url)
+    else:
+        with local_chain(settings, print) as (local, _):
+            yield local
+
+
+def _pointed_at(settings: Settings, url: str) -> Settings:
+    key_file = settings.data_dir / "chain/payee.key"
+    payee = settings.pay_to or Account.from_key(_throwaway_key(key_file)).address
+    return msgspec.structs.replace(settings, network=anvil.NETWORK.name, rpc_url=url, pay_to=payee)
+
+
+def faucet(chain: anvil.Anvil) -> HTTPRouteHandler:
+    one_at_a_time = asyncio.Lock()
+
+    @post("/dev/faucet", status_code=200)
+    async def give(request: Incoming) -> dict[str, str]:
+        address = str((await read_object(request) or {}).get("address"))
+        if not re.fullmatch("0x[0-9a-fA-F]{40}", address):
+            raise InvalidError("invalid_request", "address must be 0x and 40 hex digits.")
+        async with one_at_a_time:
+            await asyncio.to_thread(chain.mint, address, FAUCET_AMOUNT)
+        return {"rpcUrl": chain.url, "asset": anvil.NETWORK.usdc}
+
+    return give

@@ -1,0 +1,1 @@
+"""Canary runs and checks, and the report that probes read."""

@@ -1,0 +1,51 @@
+"""Finds out whether each part works by using it."""
+
+from sqlalchemy import delete
+from sqlalchemy.exc import DBAPIError
+
+from app.sandbox.languages import LANGUAGES, Language
+from app.sandbox.pool import Pool
+from app.sandbox.program import Outcome, Program, SandboxError
+from app.sandbox.tiers import TIERS
+from app.store.database import Database
+from app.store.tables import replicas
+
+_SMALLEST = next(iter(TIERS.values()))
+
+
+async def _run(pool: Pool, language: Language, code: str) -> Outcome:
+    program = Program(language, _SMALLEST, code, 60)
+    async with pool.take(program.tier, program.boot, demand=False) as sandbox:
+        return await sandbox.run(program)
+
+
+async def canary(pool: Pool, language: Language) -> str:
+    """The language's version, as a real run prints it. Raises SandboxError."""
+    outcome = await _run(pool, language, language.prints_version)
+    if outcome.status != "ok" or not outcome.stdout[:1].isdigit():
+        raise SandboxError(f"a {language.name} program failed: {outcome.output[-300:]}")
+    return outcome.stdout.strip()
+
+
+async def versions(pool: Pool) -> dict[str, str]:
+    return {name: await canary(pool, language) for name, language in LANGUAGES.items()}
+
+
+async def database_fault(database: Database) -> str | None:
+    try:
+        await database.change(delete(replicas).where(replicas.c.seen_at < 0))
+    except DBAPIError:
+        return "the database does not take writes"
+    return None
+
+
+async def walls_hold(pool: Pool) -> None:
+    """Tries, gently, the limits that depend on how this machine is set up."""
+    trials = {
+        "the memory limit": (f"b'x' * {_SMALLEST.memory * 3 // 2}", "memory_limit"),
+        "the read-only root": ("open('/usr/bin/probe', 'w')", "error"),
+        "the ban on a network": ("assert not open('/proc/net/route').readlines()[1:]", "ok"),
+    }
+    for wall, (code, expected) in trials.items():
+        if (await _run(pool, LANGUAGES["python"], code)).status != expected:
+            raise SandboxError(f"{wall} does not hold on this machine")

@@ -1,0 +1,1 @@
+"""Builds the service: the only place that wires parts together."""

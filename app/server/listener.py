@@ -1,0 +1,95 @@
+"""Serves a site with uvicorn, and on a signal finishes paid work before it stops listening."""
+
+import asyncio
+import gc
+import resource
+import signal
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Any
+
+import structlog
+import uvicorn
+from msgspec import Struct
+
+from app.sandbox.tiers import MIB
+from app.settings import Settings, SettingsError
+
+log = structlog.get_logger()
+
+_LAST_WRITES_SECONDS = 5
+
+
+class Site(Struct, frozen=True):
+    application: Any
+    drain: Callable[[], Awaitable[None]]
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> Any:
+        return nullcontext()
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        six = ":" in host
+        family = socket.AF_INET6 if six else socket.AF_INET
+        listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if six:
+            listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        listener.bind((host, port))
+    except OSError as error:
+        raise SettingsError(
+            f"cannot listen on {host}:{port} ({error.strerror}): choose another with --port"
+        ) from None
+    return listener
+
+
+@asynccontextmanager
+async def listening(
+    settings: Settings, opening: AbstractAsyncContextManager[Site]
+) -> AsyncIterator[None]:
+    """Serves for as long as the context lasts, and drains when it ends."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536) if most > 0 else 10240, most))
+    with _bind(settings.host, settings.port) as listener:
+        async with opening as site:
+            config = uvicorn.Config(
+                site.application,
+                interface="asgi3",
+                http="httptools",
+                ws="websockets-sansio",
+                ws_max_size=4 * MIB,
+                ws_per_message_deflate=False,
+                lifespan="on",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=75,
+                timeout_graceful_shutdown=_LAST_WRITES_SECONDS,
+            )
+            server = _Server(config)
+            serving = asyncio.create_task(server.serve([listener]))
+            while not server.started and not serving.done():
+                await asyncio.wait([serving], timeout=0.01)
+            gc.freeze()  # Full collections would otherwise walk every library's objects.
+            try:
+                yield
+            finally:
+                await site.drain()
+                server.should_exit = True
+                await serving
+
+
+async def serve(settings: Settings, opening: AbstractAsyncContextManager[Site]) -> None:
+    """Until SIGTERM or SIGINT."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with listening(settings, opening):
+        log.info("listening", url=f"http://{settings.host}:{settings.port}")
+        await stop.wait()
+        log.info("draining")

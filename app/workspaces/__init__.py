@@ -1,0 +1,1 @@
+"""Persistent sandboxes: exec, files, shell and bridges."""
