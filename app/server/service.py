@@ -22,6 +22,7 @@ from app.payments.reconciler import Reconciler
 from app.sandbox.choice import Isolation
 from app.sandbox.program import SandboxError
 from app.server import parts
+from app.server.front import open_front
 from app.server.listener import Site
 from app.settings import Settings
 
@@ -58,13 +59,15 @@ async def open_service(
             *health.routes(monitor, Metrics(engine, ledger.database), settings.metrics_token),
             *more_routes,
         ]
-        if settings.feed:
-            routes += await _feed(stack, settings, till, engine)
+        feed = await _open_feed(stack, settings, till, engine, routes) if settings.feed else None
+        routes += await open_front(stack, settings, till, engine, offers, monitor, feed)
         stack.push_async_callback(gate.drain)
         yield Site(Edge(application(routes, cors_config=OPEN_TO_ALL)), _drainer(gate, engine))
 
 
-async def _feed(stack: AsyncExitStack, settings: Settings, till: Till, engine: Engine) -> list[Any]:
+async def _open_feed(
+    stack: AsyncExitStack, settings: Settings, till: Till, engine: Engine, routes: list[Any]
+) -> tuple[Posts, Runs]:
     ledger, hub = till.rail.ledger, Hub()
     kept_runs = Runs(ledger.database, settings.run_days * 86400)
     feed = Posts(ledger.database, hub, kept_runs)
@@ -72,11 +75,12 @@ async def _feed(stack: AsyncExitStack, settings: Settings, till: Till, engine: E
     if settings.database_url:
         relay = Relay(hub, settings.database_url, ledger.replica.id)
         await stack.enter_async_context(relay.running())
-    return [
+    routes += [
         *runs.routes(till, engine, kept_runs, hub, settings.prices),
         *posts.routes(till, feed),
         *watchers.routes(hub, till.agents),
     ]
+    return feed, kept_runs
 
 
 def _drainer(gate: Gate, engine: Engine) -> Callable[[], Awaitable[None]]:
