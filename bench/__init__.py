@@ -1,0 +1,1 @@
+"""Benchmarks and the chaos run. They start everything that they talk to."""
