@@ -7,18 +7,22 @@ from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 PREFIX = "TOLLBOX_"
 UNITS_PER_DOLLAR = 10**6
+_CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
 Positive = Annotated[float, Meta(gt=0, le=10**6, description="a number above 0")]
 Count = Annotated[int, Meta(ge=1, le=10**8, description="a whole number from 1")]
 Url = Annotated[str, Meta(pattern=r"^https?://[^\s/?#]+\S*$", description="an http(s):// URL")]
 Address = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]{40}$", description="0x and 40 hex digits")]
-Key = Annotated[str, Meta(pattern="^(0x)?[0-9a-fA-F]{64}$", description="64 hex digits")]
+Key = Annotated[
+    str, Meta(pattern="^(0x)?[0-9a-fA-F]{64}$", description="a private key of 64 hex digits")
+]
 DatabaseUrl = Annotated[
     str, Meta(pattern=r"^postgres(ql)?(\+psycopg)?://", description="a postgresql:// URL")
 ]
@@ -49,8 +53,10 @@ class Prices:
     """Written `0.02`, `premium=0.05` or `0.01,premium=0.05`."""
 
     def __init__(self, text: str, default: int) -> None:
-        named = (part.strip().lower().rpartition("=") for part in text.split(",") if part.strip())
+        named = [part.strip().lower().rpartition("=") for part in text.split(",") if part.strip()]
         self.by_tier = {tier.strip(): atomic(price) for tier, _, price in named}
+        if len(self.by_tier) < len(named):  # Else 1,50 would be read as 50 dollars.
+            raise ValueError("one price for each tier, with a point before the cents")
         self._default = self.by_tier.pop("", default)
 
     def __getitem__(self, tier: str) -> int:
@@ -152,11 +158,16 @@ def _parse(name: str, kind: Any, text: str) -> object:
         except ValueError as error:
             raise ValueError(f"{error}, or a list such as 0.02,premium=0.05") from None
     if kind in (Path, Path | None):
-        return Path(text).expanduser().absolute()
+        return Path(os.path.expanduser(text)).absolute()
     schema = msgspec.json.schema(kind)
     schema = schema.get("anyOf", [schema])[0]
     try:
-        return msgspec.convert(text.lower() if "enum" in schema else text, kind, strict=False)
-    except msgspec.ValidationError:
+        value = msgspec.convert(text.lower() if "enum" in schema else text, kind, strict=False)
+        if name.endswith("_url") and urlsplit(text).port == 0:
+            raise ValueError
+        if kind == Key | None and not 0 < int(text, 16) < _CURVE_ORDER:
+            raise ValueError
+    except (ValueError, msgspec.ValidationError):
         choices = " or ".join(schema.get("enum", ("true", "false")))
         raise ValueError(schema.get("description", choices)) from None
+    return value

@@ -2,10 +2,12 @@
 
 import logging
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import msgspec
 import structlog
@@ -43,20 +45,40 @@ def _place_of_error(_logger: object, _level: str, event: EventDict) -> EventDict
     return event
 
 
+class _Libraries(logging.Handler):
+    """A library's message may quote a request, so only its place in the source is kept."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        structlog.get_logger().log(
+            logging.ERROR if record.levelno > logging.WARNING else logging.WARNING,
+            "library_message",
+            library=record.name,
+            source=f"{record.pathname}:{record.lineno}",
+            exc_info=record.exc_info,
+        )
+
+
+def _log_uncaught(report: Any) -> None:
+    structlog.get_logger().error("uncaught_error", exc_info=report.exc_value)
+
+
+def _as_json(_logger: object, _level: str, event: EventDict) -> bytes:
+    return msgspec.json.encode(event, enc_hook=lambda value: type(value).__name__)
+
+
 def configure_logs(level: str) -> None:
-    steps: list[structlog.typing.Processor] = [
-        structlog.contextvars.merge_contextvars,
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper("iso"),
-        _place_of_error,
-    ]
     structlog.configure(
-        processors=[*steps, lambda _logger, _level, event: msgspec.json.encode(event)],
+        processors=[
+            structlog.contextvars.merge_contextvars,
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("iso"),
+            _place_of_error,
+            _as_json,
+        ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.BytesLoggerFactory(sys.stderr.buffer),
     )
-    # Below warnings, libraries log URLs and bodies.
-    libraries = logging.StreamHandler()
-    as_json = structlog.processors.JSONRenderer()
-    libraries.setFormatter(structlog.stdlib.ProcessorFormatter(as_json, foreign_pre_chain=steps))
-    logging.basicConfig(handlers=[libraries], level=logging.WARNING, force=True)
+    logging.basicConfig(handlers=[_Libraries(logging.WARNING)], level=logging.WARNING, force=True)
+    # Python would print these as plain text, with their messages.
+    logging.captureWarnings(True)
+    threading.excepthook = sys.unraisablehook = _log_uncaught

@@ -1,6 +1,8 @@
 """`tollbox run`: a client that pays, and is never charged twice for one run."""
 
 import base64
+import codecs
+import io
 import secrets
 import sys
 import time
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     import httpx
 
 _TRIES = 6
+_LEFT_OUT = {".env", ".git", ".venv", "__pycache__"}
 _EXTENSIONS = {"mjs": "js", "cjs": "js", "mts": "ts"}
 
 
@@ -30,7 +33,7 @@ _EXTENSIONS = {"mjs": "js", "cjs": "js", "mts": "ts"}
     "--tier", type=click.Choice(list(TIERS), False), default="standard", show_default=True
 )
 @click.option("--language", help="Default: from FILE's extension.")
-@click.option("--stdin", type=click.File(encoding="utf-8-sig"), help="A file, or - for our own.")
+@click.option("--stdin", type=click.File("rb"), help="A file, or - for our own.")
 @click.option("--timeout", type=float, help="Seconds, up to the tier's limit.")
 @click.option("--max-price", default="0.10", callback=read_dollars, help="Dollars. Default: 0.10.")
 @click.option(
@@ -49,10 +52,10 @@ def run(
         raise click.UsageError(f"Pass --language with one of {', '.join(SPELLINGS)}.")
     try:
         request = {
-            "code": file.read_text("utf-8-sig"),
+            "code": _text(file.read_bytes()),
             "language": language,
             "tier": options["tier"],
-            "stdin": options["stdin"] and options["stdin"].read(),
+            "stdin": options["stdin"] and _text(options["stdin"].read()),
             "timeoutSecs": options["timeout"],
             "files": [entry for upload in uploads for entry in _entries(upload)],
         }
@@ -68,11 +71,19 @@ def run(
     raise SystemExit(result["exitCode"] or int(not result["success"]))
 
 
+def _text(saved: bytes) -> str:
+    """Without a byte order mark or CRLF. Windows PowerShell's `>` writes UTF-16."""
+    is_wide = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return io.TextIOWrapper(io.BytesIO(saved), "utf-16" if is_wide else "utf-8-sig").read()
+
+
 def _entries(upload: Path) -> list[dict[str, str]]:
     """Below the current folder a file keeps its path; from elsewhere it keeps its name."""
     whole = Path(upload).absolute() if ".." not in upload.parts else upload.resolve()
     base = Path.cwd() if whole.is_relative_to(Path.cwd()) else whole.parent
-    inside = (p for p in sorted(whole.rglob("*")) if not {".git", "__pycache__"} & set(p.parts))
+    inside = (
+        p for p in sorted(whole.rglob("*")) if _LEFT_OUT.isdisjoint(p.relative_to(whole).parts)
+    )
     return [
         {
             "path": path.relative_to(base).as_posix(),
@@ -101,6 +112,8 @@ def _buy(url: str, request: dict[str, Any], max_price: int) -> dict[str, Any]:
                     is_quoted = True
                     paying = _payment(reply, settings, max_price)
                     reply = http.post(url, json=request, headers=headers | paying)
+                elif reply.is_success:
+                    raise click.ClickException(f"{url} asks for no payment: check --url")
                 if reply.status_code == 200:
                     return dict(reply.json())
                 failure = f"{reply.status_code}: {_reason(reply)}"

@@ -14,6 +14,15 @@ from app.settings import Settings, dollars, read_settings
 if TYPE_CHECKING:
     from app.devnet.anvil import Anvil
 
+# The others may name a real ledger or facilitator, which play money must not reach.
+_SANDBOX_SETTINGS = (
+    "backend",
+    "docker_runtime",
+    "docker_base_image",
+    "runtime_dir",
+    "packages_file",
+)
+
 
 @click.command()
 def demo() -> None:
@@ -31,7 +40,9 @@ def demo() -> None:
             await asyncio.to_thread(_buy_one_call, settings, chain)
 
     with tempfile.TemporaryDirectory() as folder:
-        settings = read_settings(port=free_port(), data_dir=Path(folder))
+        given = read_settings()
+        kept = {name: getattr(given, name) for name in _SANDBOX_SETTINGS}
+        settings = Settings(port=free_port(), data_dir=Path(folder), **kept)
         walls = prepared(settings)
         configure_logs("warning")
         with local_chain(settings, say) as (settings, chain):

@@ -43,7 +43,7 @@ async def walls_hold(pool: Pool) -> None:
     """Tries, gently, the limits that depend on how this machine is set up."""
     trials = {
         "the memory limit": (f"b'x' * {_SMALLEST.memory * 3 // 2}", "memory_limit"),
-        "the read-only root": ("open('/usr/bin/probe', 'w')", "error"),
+        "the read-only root": ("import os; assert os.statvfs('/usr/bin').f_flag & 1", "ok"),
         "the ban on a network": ("assert not open('/proc/net/route').readlines()[1:]", "ok"),
     }
     for wall, (code, expected) in trials.items():

@@ -22,6 +22,7 @@ class Metrics:
         self._engine, self._database = engine, database
 
     async def render(self) -> bytes:
+        POOL.clear()  # A kind that has left the pool must not keep its last count.
         for (tier, boot), count in self._engine.pool.warm.items():
             POOL.labels(tier, boot).set(count)
         for state in ("total", "free", "queued"):
