@@ -33,8 +33,10 @@ def _python(name: str, idle_memory: int, preload: str = "") -> Boot:
 
 
 def _node(name: str, main: str) -> Boot:
-    command = ("node", "--max-old-space-size={heap}", "--require={inside}/node/wait.js", main)
-    return Boot(name, command, 10 * MIB)
+    flags = ("--max-old-space-size={heap}", "--require={inside}/node/wait.js")
+    # Booted in the working directory, Node would remember that it has no package.json.
+    command = ("env", "--chdir=/", "node", *flags, f"/tmp/work/{main}")
+    return Boot(name, command, 10 * MIB, (("BOX_WAIT", "1"),))
 
 
 _NODE_VERSION = "console.log(process.versions.node)"
@@ -70,12 +72,14 @@ SPELLINGS = {
 
 PANDAS = _python("python+pandas", 56 * MIB, preload="pandas")
 _PANDAS_IMPORT = re.compile(r"^(?:import (?:[\w. ]{1,40}, ?){0,20}|from )pandas\b", re.MULTILINE)
+_PREPARES_IMPORT = re.compile(r"environ|putenv|sys\.(?:path|modules|meta_path)")
 
 
 def imports_pandas(code: str) -> bool:
-    """Whether an unindented line near the top, outside any long string, imports pandas."""
+    """Whether an unindented line near the top imports pandas, with nothing set up for it first."""
     found = _PANDAS_IMPORT.search(code, 0, 16_384)
     if found is None:
         return False
     before = code[: found.start()]
-    return before.count('"""') % 2 == 0 and before.count("'''") % 2 == 0
+    in_string = before.count('"""') % 2 or before.count("'''") % 2
+    return not in_string and not _PREPARES_IMPORT.search(before)

@@ -4,13 +4,25 @@ const { spawnSync } = require("child_process");
 const fs = require("fs");
 const path = require("path");
 const { pathToFileURL } = require("url");
+const vm = require("vm");
 
 const ESBUILD = path.join(__dirname, "../../bin/esbuild");
+const LOADERS = { ".tsx": "tsx", ".json": "json" };
+
+// Whichever thread loads TypeScript has our frames below the program's.
+const formatStack = Error.prepareStackTrace;
+Error.prepareStackTrace = (error, frames) =>
+  formatStack(error, frames.filter((frame) => !frame.getFileName()?.includes(__dirname)));
+
+// Node quotes the line that threw, which would otherwise be one of ours.
+const reject = vm.compileFunction("throw new SyntaxError(message)", ["message"], {
+  filename: "esbuild",
+});
 
 // Returns {code}, or {error} with the compiler's message.
 function compile(file, source, format) {
   const flags = [
-    `--loader=${file.endsWith("x") ? "tsx" : "ts"}`,
+    `--loader=${LOADERS[path.extname(file)] ?? "ts"}`,
     `--format=${format}`,
     `--sourcefile=${file}`,
     `--target=node${process.versions.node}`,
@@ -38,11 +50,12 @@ function projectSettings() {
   return [`--tsconfig-raw=${fs.readFileSync("tsconfig.json", "utf8")}`];
 }
 
-// The TypeScript files that a relative specifier may stand for.
+// The files that a relative specifier may stand for, the likeliest first.
 function candidates(specifier) {
   if (!/^(\.|\/|file:)/.test(specifier)) return [];
   const typed = specifier.replace(/\.([cm]?)js$/, ".$1ts");
-  return [typed, `${specifier}.ts`, `${specifier}.js`, `${specifier}/index.ts`];
+  const endings = [".ts", ".tsx", ".js", ".json", "/index.ts", "/index.tsx", "/index.js"];
+  return [specifier, typed, ...endings.map((ending) => specifier + ending)];
 }
 
-module.exports = { compile, candidates };
+module.exports = { compile, candidates, reject };

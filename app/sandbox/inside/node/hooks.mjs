@@ -1,32 +1,29 @@
 // Teaches Node's ES module loader to find and read TypeScript.
 import fs from "node:fs";
 import { fileURLToPath } from "node:url";
-import { candidates, compile } from "./compile.js";
+import { candidates, compile, reject } from "./compile.js";
 
-let compiled;
+let sources;
 
 export function initialize(data) {
-  compiled = data;
+  sources = data;
 }
 
 export async function resolve(specifier, context, next) {
-  let missing;
-  for (const each of [specifier, ...candidates(specifier)]) {
+  for (const each of candidates(specifier)) {
     try {
       return await next(each, context);
-    } catch (error) {
-      missing ??= error;
-    }
+    } catch {}
   }
-  throw missing;
+  return next(specifier, context);
 }
 
 export function load(url, context, next) {
-  if (!/^file:.*\.[cm]?tsx?$/.test(url)) return next(url, context);
+  if (url in sources) return { format: "module", source: sources[url], shortCircuit: true };
+  const isOurs = /^file:.*\.([cm]?tsx?|json)$/.test(url) && !context.importAttributes?.type;
+  if (!isOurs) return next(url, context);
   const file = fileURLToPath(url);
-  const { code, error } = compiled[url]
-    ? { code: compiled[url] }
-    : compile(file, fs.readFileSync(file), "esm");
-  if (error) throw new SyntaxError(error);
+  const { code, error } = compile(file, fs.readFileSync(file), "esm");
+  if (error) reject(error);
   return { format: "module", source: code, shortCircuit: true };
 }

@@ -9,14 +9,29 @@ if (require("worker_threads").isMainThread) {
   for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
 }
 
-function isCommonJs(source) {
-  if (!/\b(import|export|await)\b/.test(source)) return true;
+function syntaxError(body) {
   try {
-    vm.compileFunction(source);
-    return true;
-  } catch {
-    return false;
+    vm.compileFunction(body);
+    return "";
+  } catch (error) {
+    return error.message;
   }
+}
+
+// Outside a module, `await (x)` parses as a call of a function named await.
+function awaitsInDisguise(source) {
+  const plain = source.replace(/(?<![.\w$])await(?=\s*[(\[`])/g, "await void");
+  if (plain === source || !syntaxError(plain)) return false;
+  return !syntaxError(`async () => {${plain.replace(/^#!/, "//")}\n}`);
+}
+
+// Whether `source` is an ES module. Node finds that out by itself, but for two forms of await.
+function prepareJavaScript(main, source) {
+  if (!/\b(import|export|await)\b/.test(source)) return false;
+  const error = syntaxError(source);
+  const overlooked = error ? error.includes("in template expression") : awaitsInDisguise(source);
+  if (overlooked) require("./loader.js").runAsModule(main, source);
+  return overlooked || Boolean(error);
 }
 
 // Gives an ES module the names that CommonJS has. Its own declarations shadow them.
@@ -31,11 +46,8 @@ function lendCommonJsNames(main) {
 }
 
 function prepare(main, source) {
-  if (main.endsWith(".ts")) {
-    if (require("./typescript.js").prepare(main, source) === "module") lendCommonJsNames(main);
-  } else if (!isCommonJs(source)) {
-    lendCommonJsNames(main);
-  }
+  const language = main.endsWith(".ts") ? require("./typescript.js").prepare : prepareJavaScript;
+  if (language(main, source)) lendCommonJsNames(main);
 }
 
 module.exports = { prepare };

@@ -2,6 +2,7 @@
 // sandbox.py describes the job's format.
 "use strict";
 const fs = require("fs");
+const path = require("path");
 
 function read(size) {
   const data = Buffer.allocUnsafe(size);
@@ -9,16 +10,15 @@ function read(size) {
   return data;
 }
 
-const main = process.argv[1];
-const { prepare } = require("./modules.js");
-// Worker threads and forked children get our flags too, and find the program already there.
-if (fs.existsSync("/tmp/work/main.js") || fs.existsSync("/tmp/work/main.ts")) {
-  if (fs.existsSync("/tmp/work/main.ts")) require("./typescript.js");
-} else {
+function wait(main) {
+  delete process.env.BOX_WAIT;
+  process.chdir(path.dirname(main));
+  const { prepare } = require("./modules.js");
   if (main.endsWith(".ts")) require("./typescript.js");
   else process.execArgv.length = 0;
   require("./warm.js");
   const file = fs.openSync(main, "w");
+  const ours = Object.keys(require.cache);
 
   fs.writeSync(1, "R");
   const [size, archive] = read(20).toString().trim().split(/ +/).map(Number);
@@ -30,4 +30,9 @@ if (fs.existsSync("/tmp/work/main.js") || fs.existsSync("/tmp/work/main.ts")) {
     require("child_process").execFileSync("sh", unpack, { stdio: "inherit" });
   }
   prepare(main, code.toString());
+  for (const name of ours) delete require.cache[name];
 }
+
+// Worker threads and forked children get our flags too, but their program is already there.
+if (process.env.BOX_WAIT) wait(process.argv[1]);
+else if (fs.existsSync("/tmp/work/main.ts")) require("./typescript.js");

@@ -1,0 +1,51 @@
+"""Each program in cases/ gives the same streams and exit code in a sandbox as outside one."""
+
+import asyncio
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from tests.programs.plain import run_plainly
+from tests.rig.npm import node_modules
+
+# tsx wraps a file in a function, loads it by code of its own, and puts the caret elsewhere.
+LOADERS_OWN = re.compile(r"^ +(at (?!\w+ \(/tmp/work/).*|\^)\n", re.MULTILINE)
+
+
+def cases(*languages):
+    for language in languages:
+        text = (Path(__file__).parent / "cases" / f"{language}.toml").read_text()
+        for name, case in tomllib.loads(text).items():
+            files = [{"path": path, "content": v} for path, v in case.get("files", {}).items()]
+            request = {"code": case["code"], "stdin": case.get("stdin", ""), "files": files}
+            request["language"] = language
+            yield pytest.param(request, case.get("exit", 0), id=f"{language}-{name}")
+
+
+async def both(run, fields, **plainly):
+    boxed, plain = await asyncio.gather(
+        run(**fields), asyncio.to_thread(run_plainly, **fields, **plainly)
+    )
+    return {name: boxed[name] for name in plain}, plain
+
+
+@pytest.mark.parametrize(("fields", "exit_code"), list(cases("python", "javascript", "bash")))
+async def test_a_program_behaves_as_on_the_plain_interpreter(run, fields, exit_code):
+    boxed, plain = await both(run, fields)
+
+    assert plain["exitCode"] == exit_code, plain
+    assert boxed == plain
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fields", "exit_code"), list(cases("typescript")))
+async def test_typescript_behaves_as_on_tsx(run, fields, exit_code):
+    boxed, plain = await both(run, fields, command=node_modules() / ".bin/tsx")
+
+    assert plain["exitCode"] == exit_code, plain
+    assert "/inside/" not in boxed["stderr"]
+    for result in (boxed, plain):
+        result["stderr"] = LOADERS_OWN.sub("", result["stderr"])
+    assert boxed == plain
