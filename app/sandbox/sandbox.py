@@ -63,7 +63,8 @@ class Sandbox:
         if not self._booted.done():
             await asyncio.wait([self._booted], timeout=_BOOT_SECONDS)
         if not self.is_ready:
-            reason = self._complaint.decode(errors="replace").strip() or "no reason given"
+            said = self._complaint.partition(b"\xff")[0]
+            reason = said.decode(errors="replace").strip() or "no reason given"
             raise SandboxError(f"the sandbox did not start: {reason}")
 
     async def destroy(self) -> None:

@@ -74,6 +74,8 @@ def docker_profile() -> str:
         ]
         rules.append({"names": [name], "action": "SCMP_ACT_ALLOW", "args": arguments})
     linux_enosys = 38
+    # Engines before 23 ignore the default, and libc takes their EPERM for a failure to clone.
+    rules.append({"names": ["clone3"], "action": "SCMP_ACT_ERRNO", "errnoRet": linux_enosys})
     return json.dumps(
         {"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": linux_enosys, "syscalls": rules}
     )
