@@ -17,7 +17,7 @@ def main() -> None:
 
 
 for _command in (
-    *(serving.setup, serving.serve, serving.dev, demo.demo, doctor.doctor, client.run),
-    *(books.ledger, books.backup, agents.agents, agents.delete),
+    *(serving.setup, serving.serve, serving.dev, serving.workspace, demo.demo, doctor.doctor),
+    *(client.run, books.ledger, books.backup, agents.agents, agents.delete),
 ):
     main.add_command(_command)

@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from msgspec.structs import replace
 
 from app.cli.console import data_option, port_option, say
+from app.sandbox.tiers import TIERS
 from app.settings import Settings, read_settings
 
 if TYPE_CHECKING:
@@ -80,3 +82,34 @@ def dev(port: int | None, data_dir: Path | None) -> None:
     with local_chain(settings, say) as (settings, chain):
         say(f"Local chain: {chain.url}. Payee: {settings.pay_to}. Service: {settings.url}")
         uvloop.run(listener.serve(settings, open_service(settings, walls, [faucet(chain)])))
+
+
+@click.command()
+@port_option
+@click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    help="Where its files and bridges are kept. Default: ./data/workspace.",
+)
+@click.option(
+    "--tier",
+    type=click.Choice(list(TIERS), case_sensitive=False),
+    default=list(TIERS)[-1],
+    show_default=True,
+    help="Its size, fixed when it is first made.",
+)
+def workspace(port: int | None, data_dir: Path | None, tier: str) -> None:
+    """Serve one workspace on loopback, with no payment."""
+    import uvloop
+
+    from app.server import listener
+    from app.server.workspaces import open_local
+    from app.telemetry import configure_logs
+
+    given = read_settings(port=port)
+    folder = data_dir or given.data_dir / "workspace"
+    settings = replace(given, host="127.0.0.1", public_url=None, data_dir=folder)
+    walls = prepared(settings)
+    configure_logs(settings.log_level)
+    say(f"Workspace: {settings.url}")
+    uvloop.run(listener.serve(settings, open_local(settings, walls, TIERS[tier])))

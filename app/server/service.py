@@ -21,7 +21,7 @@ from app.payments.gate import Gate
 from app.payments.reconciler import Reconciler
 from app.sandbox.choice import Isolation
 from app.sandbox.program import SandboxError
-from app.server import parts
+from app.server import parts, workspaces
 from app.server.front import open_front
 from app.server.listener import Site
 from app.settings import Settings
@@ -61,8 +61,13 @@ async def open_service(
         ]
         feed = await _open_feed(stack, settings, till, engine, routes) if settings.feed else None
         routes += await open_front(stack, settings, till, engine, offers, monitor, feed)
+        if settings.workspaces:
+            selling, door = await workspaces.open_for_sale(stack, settings, till, engine, offers)
+            site = door(application(routes + selling, cors_config=OPEN_TO_ALL))
+        else:
+            site = application(routes, cors_config=OPEN_TO_ALL)
         stack.push_async_callback(gate.drain)
-        yield Site(Edge(application(routes, cors_config=OPEN_TO_ALL)), _drainer(gate, engine))
+        yield Site(Edge(site), _drainer(gate, engine))
 
 
 async def _open_feed(

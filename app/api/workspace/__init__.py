@@ -1,0 +1,1 @@
+"""The routes of one workspace, and the ways in to them."""

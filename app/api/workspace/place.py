@@ -1,0 +1,24 @@
+"""Which workspace a request is for."""
+
+from typing import Any, cast
+
+from litestar.connection import ASGIConnection
+from msgspec import Struct
+
+from app.workspaces.registry import Record
+from app.workspaces.workspace import Workspace
+
+# A page from a workspace gets an origin of its own, so it is a stranger to our routes.
+SANDBOXED = "sandbox allow-scripts allow-forms allow-popups allow-modals allow-downloads"
+
+
+class Place(Struct, frozen=True):
+    record: Record
+    workspace: Workspace
+    base: str
+    """The path that its routes are under: "" or "/w/SECRET"."""
+    url: str
+
+
+def place_of(connection: ASGIConnection[Any, Any, Any, Any]) -> Place:
+    return cast(Place, cast(dict[str, Any], connection.scope)["place"])

@@ -1,0 +1,136 @@
+"""Paths that lead to servers inside a workspace, and the preview names that share them."""
+
+import asyncio
+import re
+import secrets
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+from sqlalchemy import Connection, delete, insert, select, update
+
+from app.refusals import InvalidError, MissingError
+from app.store.database import Database, take_turn
+from app.store.tables import bridges
+from app.workspaces import replies
+from app.workspaces.steward.mux import splice
+from app.workspaces.workspace import Workspace
+
+MAX_BRIDGES = 32
+OWN_ROUTES = frozenset(
+    {"", "exec", "fs", "browse", "shell", "mcp", "bridges", "previews", "status", "restart"}
+    | {"health", "llms.txt", "static", "favicon.ico"}
+)
+_SEGMENTS = r"(?:/(?!\.\.?(?:/|$))[\w.~@-]+)"
+_TARGET = rf"(?:(?:http|ws)://)?(?:127\.0\.0\.1|localhost|0\.0\.0\.0|\[::1\])(?::(\d{{1,5}}))?({_SEGMENTS}*/?)"
+
+
+class Bridge(Struct, frozen=True):
+    workspace: str
+    path: str
+    target: str
+    preview: str | None
+
+    @property
+    def port(self) -> int:
+        return urlsplit(self.target).port or 80
+
+    @property
+    def target_path(self) -> str:
+        return urlsplit(self.target).path.rstrip("/")
+
+
+def plain_path(path: str) -> str:
+    return f"/{path.strip().strip('/')}"
+
+
+def _checked(path: str, target: str) -> tuple[str, str]:
+    path = plain_path(path)
+    if path.split("/")[1].lower() in OWN_ROUTES:
+        own = ", ".join(f"/{name}" for name in sorted(OWN_ROUTES))
+        raise InvalidError("invalid_request", f"path must not be one of our own routes: {own}.")
+    if not re.fullmatch(f"{_SEGMENTS}+", path, re.ASCII):
+        raise InvalidError("invalid_request", "path may have letters, digits, / and ._~@- only.")
+    found = re.fullmatch(_TARGET, target.strip(), re.ASCII | re.IGNORECASE)
+    if found is None or not 0 < int(found[1] or 80) < 65536:
+        message = "target must be a port inside the workspace, such as http://127.0.0.1:8000/app."
+        raise InvalidError("invalid_request", message)
+    return path, f"http://127.0.0.1:{int(found[1] or 80)}{found[2]}"
+
+
+def _new_preview() -> str:
+    return secrets.token_hex(16)  # It may become a host name, so it has one letter case.
+
+
+class Bridges:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def of(self, workspace_id: str) -> list[Bridge]:
+        query = select(bridges).where(bridges.c.workspace == workspace_id).order_by(bridges.c.path)
+        return [Bridge(*row) for row in await self._database.rows(query)]
+
+    async def match(self, workspace_id: str, path: str) -> Bridge | None:
+        """The longest that leads to `path`."""
+        over = [
+            each for each in await self.of(workspace_id) if f"{path}/".startswith(f"{each.path}/")
+        ]
+        return max(over, key=lambda each: len(each.path), default=None)
+
+    async def by_preview(self, preview: str) -> Bridge:
+        found = await self._database.rows(select(bridges).where(bridges.c.preview == preview))
+        if not found:
+            raise MissingError("not_found", "There is no such preview; it may have been revoked.")
+        return Bridge(*found[0])
+
+    async def put(self, workspace_id: str, wanted: list[dict[str, str]], *, only: bool) -> None:
+        """A bridge keeps its preview for as long as it keeps its target."""
+        targets = dict(_checked(each["path"], each["target"]) for each in wanted)
+        ours = bridges.c.workspace == workspace_id
+
+        def save(connection: Connection) -> None:
+            take_turn(connection, workspace_id)
+            old = {row.path: row for row in connection.execute(select(bridges).where(ours))}
+            final = targets if only else {path: row.target for path, row in old.items()} | targets
+            if len(final) > MAX_BRIDGES:
+                raise InvalidError(
+                    "invalid_request", f"A workspace has {MAX_BRIDGES} bridges at most."
+                )
+            connection.execute(delete(bridges).where(ours))
+            for path, target in final.items():
+                is_same = path in old and old[path].target == target
+                preview = old[path].preview if is_same else _new_preview()
+                connection.execute(insert(bridges).values((workspace_id, path, target, preview)))
+
+        await self._database.write(save)
+
+    async def remove(self, workspace_id: str, path: str) -> None:
+        this = (bridges.c.workspace == workspace_id, bridges.c.path == path)
+        if not await self._database.change(delete(bridges).where(*this)):
+            raise _no_such_bridge(path)
+
+    async def share(self, workspace_id: str, path: str, *, shared: bool) -> None:
+        """Either way, the previous preview stops working."""
+        this = update(bridges).where(bridges.c.workspace == workspace_id, bridges.c.path == path)
+        if not await self._database.change(this, preview=_new_preview() if shared else None):
+            raise _no_such_bridge(path)
+
+
+def _no_such_bridge(path: str) -> MissingError:
+    return MissingError("not_found", f"There is no bridge at {path}.", path=path)
+
+
+@asynccontextmanager
+async def dial(workspace: Workspace, port: int) -> AsyncIterator[socket.socket]:
+    """A socket whose other end the steward has connected to a port inside the box."""
+    async with workspace.channel("connect", lasting=True, port=port) as channel:
+        await replies.head(channel, replies.Done, f"Port {port}")
+        ours, theirs = socket.socketpair()
+        splicing = asyncio.create_task(splice(channel, *await asyncio.open_connection(sock=ours)))
+        try:
+            with theirs:
+                yield theirs
+        finally:
+            splicing.cancel()

@@ -1,0 +1,77 @@
+"""All the workspaces that this replica keeps, and their disks."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from app.executions.engine import refusal
+from app.refusals import UnavailableError
+from app.sandbox.capacity import WORKSPACES, BusyError
+from app.sandbox.tiers import MIB, TIERS, Tier
+from app.workspaces.registry import Record
+from app.workspaces.workspace import Machine, Workspace
+
+# Workspaces' disks are sparse, and may share a volume with the ledger.
+_KEPT_FREE = 1024 * MIB
+
+
+def _erase(disk: Path) -> None:
+    if disk.is_dir():  # A program may have made folders that cannot be entered.
+        subprocess.run(["chmod", "-R", "u+rwX", disk], check=False)
+        subprocess.run(["rm", "-rf", disk], check=False)
+    else:
+        disk.unlink(missing_ok=True)
+
+
+class Estate:
+    def __init__(self, machine: Machine, node: str) -> None:
+        self.node, self.registry, self._machine = node, machine.registry, machine
+        self._workspaces: dict[str, Workspace] = {}
+        machine.disks.mkdir(mode=0o700, exist_ok=True)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.gather(*(each.stop() for each in self._workspaces.values()))
+
+    def workspace(self, record: Record) -> Workspace:
+        if record.id not in self._workspaces:
+            self._workspaces[record.id] = Workspace(self._machine, record.id, TIERS[record.tier])
+        return self._workspaces[record.id]
+
+    def describe(self, record: Record) -> dict[str, Any]:
+        state = "running" if self.workspace(record).is_running else "stopped"
+        return self.registry.describe(record) | {"state": state}
+
+    @asynccontextmanager
+    async def room_for(self, tier: Tier) -> AsyncIterator[None]:
+        """Refuses, before any payment, a workspace that could not run or fill its disk now."""
+        records = await self.registry.on_node(self.node)
+        promised = sum(TIERS[record.tier].disk for record in records) + tier.disk
+        with os.scandir(self._machine.disks) as disks:
+            taken = sum(disk.stat().st_blocks * 512 for disk in disks)
+        if shutil.disk_usage(self._machine.disks).free < promised - taken + _KEPT_FREE:
+            raise UnavailableError("busy", "There is no disk for a workspace. Nothing was charged.")
+        try:
+            async with self._machine.capacity.hold(tier, WORKSPACES, wait=False):
+                yield
+        except BusyError as busy:
+            raise refusal(busy) from None
+
+    async def remove(self, record: Record) -> None:
+        # The record goes first, so that nothing can wake it again.
+        await self.registry.remove(record.id)
+        if workspace := self._workspaces.pop(record.id, None):
+            await workspace.stop()
+        await asyncio.to_thread(_erase, self._machine.disks / record.id)
+
+    async def prune(self) -> None:
+        for record in await self.registry.on_node(self.node):
+            if self.registry.is_expired(record) and not self.workspace(record).is_running:
+                await self.remove(record)

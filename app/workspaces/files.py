@@ -1,0 +1,95 @@
+"""A workspace's files. Every path is opened inside the box, never here."""
+
+import posixpath
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from app.refusals import InvalidError, MissingError
+from app.sandbox.program import MAX_PATH_BYTES
+from app.sandbox.tiers import MIB
+from app.workspaces import replies
+from app.workspaces.steward.mux import Channel, ClosedError
+from app.workspaces.workspace import Workspace
+
+ROOT = "/sandbox"
+_LONGEST_LISTING = 16 * MIB
+
+Size = Annotated[int, Meta(ge=0)]
+
+
+class Facts(Struct):
+    is_folder: bool
+    size: Size
+    modified: Annotated[float, Meta(ge=-(2**33), le=2**35)]
+
+
+class Entry(Struct, omit_defaults=True):
+    name: str
+    type: Literal["file", "directory"]
+    size: Size | None = None
+
+
+class _Written(Struct):
+    size: Size
+
+
+def absolute(path: str) -> str:
+    """`path` is relative to /sandbox, or absolute."""
+    if "\0" in path or len(path.encode(errors="replace")) > MAX_PATH_BYTES:
+        raise InvalidError(
+            "invalid_request", f"A path has no NUL, and {MAX_PATH_BYTES} bytes at most."
+        )
+    whole = posixpath.normpath(posixpath.join(ROOT, path))
+    if whole != ROOT and not whole.startswith(f"{ROOT}/"):
+        raise MissingError("outside_workspace", f"{whole} is outside {ROOT}.", path=whole)
+    return whole
+
+
+def _check_not_root(path: str) -> None:
+    if path == ROOT:
+        raise InvalidError("invalid_request", f"Name something below {ROOT}.", path=path)
+
+
+@asynccontextmanager
+async def read(
+    workspace: Workspace, path: str, form: Literal["facts", "content", "download"]
+) -> AsyncIterator[tuple[Facts, Channel]]:
+    """The channel carries a file's bytes, or a folder's `entries` or, as a download, its zip."""
+    async with workspace.channel("read", path=path, form=form) as channel:
+        yield await replies.head(channel, Facts, path), channel
+
+
+async def entries(channel: Channel) -> list[Entry]:
+    return replies.decode(await replies.rest(channel, _LONGEST_LISTING), list[Entry])
+
+
+async def write(
+    workspace: Workspace,
+    path: str,
+    content: AsyncIterable[bytes],
+    *,
+    append: bool = False,
+    mode: int | None = None,
+) -> int:
+    """Returns the file's new size."""
+    _check_not_root(path)
+    async with workspace.channel("write", path=path, append=append, mode=mode) as channel:
+        with suppress(ClosedError):  # If it has given up, its reply says why.
+            async for chunk in content:
+                await channel.send(chunk)
+            channel.end()
+        return (await replies.head(channel, _Written, path)).size
+
+
+async def make_folder(workspace: Workspace, path: str) -> None:
+    async with workspace.channel("make_folder", path=path) as channel:
+        await replies.head(channel, replies.Done, path)
+
+
+async def remove(workspace: Workspace, path: str, *, recursive: bool) -> None:
+    _check_not_root(path)
+    async with workspace.channel("remove", path=path, recursive=recursive) as channel:
+        await replies.head(channel, replies.Done, path)

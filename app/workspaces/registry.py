@@ -1,0 +1,98 @@
+"""Which workspaces exist, where they are kept, and how much running time each has left."""
+
+import secrets
+import time
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Connection, case, delete, insert, select, update
+
+from app.agents.registry import hashed
+from app.executions.records import iso
+from app.refusals import MissingError
+from app.store.database import Database
+from app.store.tables import bridges, workspaces
+
+_w = workspaces.c
+_ALL = select(_w.id, _w.node, _w.tier, _w.seconds_left, _w.used_at)
+
+
+class Record(Struct, frozen=True):
+    id: str
+    node: str
+    tier: str
+    seconds_left: float
+    used_at: float
+
+
+def no_such_workspace() -> MissingError:
+    return MissingError("not_found", "There is no such workspace; it may have been removed.")
+
+
+def add(connection: Connection, workspace_id: str, node: str, tier: str, seconds: float) -> None:
+    now = time.time()
+    row = {"id": workspace_id, "node": node, "tier": tier, "seconds_left": seconds}
+    connection.execute(insert(workspaces).values(created_at=now, used_at=now, **row))
+
+
+def add_time(connection: Connection, workspace_id: str, seconds: float) -> None:
+    """`seconds` may be negative."""
+    left = _w.seconds_left + seconds
+    changed = update(workspaces).values(
+        seconds_left=case((left > 0, left), else_=0), used_at=time.time()
+    )
+    connection.execute(changed.where(_w.id == workspace_id))
+
+
+class Registry:
+    def __init__(self, database: Database, keep_seconds: float) -> None:
+        self.database, self._keep_seconds = database, keep_seconds
+
+    async def get(self, workspace_id: str) -> Record:
+        return await self._one(_w.id == workspace_id)
+
+    async def by_token(self, token: str) -> Record:
+        return await self._one(_w.token_hash == hashed(token))
+
+    async def on_node(self, node: str) -> list[Record]:
+        return [Record(*row) for row in await self.database.rows(_ALL.where(_w.node == node))]
+
+    def is_expired(self, record: Record) -> bool:
+        return record.used_at + self._keep_seconds < time.time()
+
+    async def new_token(self, workspace_id: str) -> str:
+        """The previous one stops working."""
+        token = secrets.token_urlsafe(24)
+        this = update(workspaces).where(_w.id == workspace_id)
+        await self.database.change(this, token_hash=hashed(token))
+        return token
+
+    async def spend(self, workspace_id: str, seconds: float) -> float:
+        """Returns what is left, which is nothing if the workspace is gone."""
+
+        def charge(connection: Connection) -> float:
+            add_time(connection, workspace_id, -seconds)
+            return connection.scalar(select(_w.seconds_left).where(_w.id == workspace_id)) or 0.0
+
+        return await self.database.write(charge)
+
+    async def remove(self, workspace_id: str) -> None:
+        def forget(connection: Connection) -> None:
+            connection.execute(delete(bridges).where(bridges.c.workspace == workspace_id))
+            connection.execute(delete(workspaces).where(_w.id == workspace_id))
+
+        await self.database.write(forget)
+
+    def describe(self, record: Record) -> dict[str, Any]:
+        return {
+            "workspaceId": record.id,
+            "tier": record.tier,
+            "secondsLeft": round(record.seconds_left, 1),
+            "removedAt": iso(record.used_at + self._keep_seconds),
+        }
+
+    async def _one(self, which: ColumnElement[bool]) -> Record:
+        found = await self.database.rows(_ALL.where(which))
+        if not found:
+            raise no_such_workspace()
+        return Record(*found[0])

@@ -1,0 +1,66 @@
+"""Reads the steward's replies, which a program in the workspace could have forged."""
+
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from app.refusals import (
+    ConflictError,
+    ForbiddenError,
+    InvalidError,
+    MissingError,
+    RefusalError,
+    TooLargeError,
+)
+from app.workspaces.steward.mux import Channel, ClosedError
+
+T = TypeVar("T")
+OUT_OF_PROCESSES = "out_of_processes"
+
+_ERRORS: dict[str, tuple[type[RefusalError], str, str]] = {
+    "ENOENT": (MissingError, "not_found", "does not exist"),
+    "EXDEV": (MissingError, "outside_workspace", "leads outside /sandbox"),
+    "ELOOP": (MissingError, "not_found", "is a loop of links"),
+    "ENOTDIR": (MissingError, "not_found", "has a file where a folder should be"),
+    "EEXIST": (ConflictError, "file_in_the_way", "has a file where a folder should be"),
+    "EISDIR": (ConflictError, "is_a_folder", "is a folder"),
+    "ENXIO": (ConflictError, "not_a_file", "is not a regular file"),
+    "ENOTEMPTY": (ConflictError, "DIRECTORY_NOT_EMPTY", "is not empty: add ?recursive=1"),
+    "EACCES": (ForbiddenError, "permission_denied", "does not permit this"),
+    "ENAMETOOLONG": (InvalidError, "invalid_request", "is too long"),
+    "ENOSPC": (TooLargeError, "disk_full", "does not fit on the workspace's disk"),
+    "EFBIG": (TooLargeError, "disk_full", "does not fit on the workspace's disk"),
+    "EAGAIN": (ConflictError, OUT_OF_PROCESSES, "cannot start: the process limit is reached"),
+    "ENOMEM": (ConflictError, OUT_OF_PROCESSES, "cannot start: the memory is used up"),
+    "ECONNREFUSED": (ConflictError, "nothing_listens", "has no server listening"),
+}
+
+
+class Done(Struct):
+    error: str | None = None
+
+
+def decode(data: bytes | bytearray, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (ValueError, RecursionError):
+        raise ClosedError from None
+
+
+async def head(channel: Channel, kind: type[T], path: str) -> T:
+    """The first message, or the refusal that it stands for. `path` is what was asked about."""
+    message = await channel.receive()
+    if error := decode(message, Done).error:
+        refusal, code, text = _ERRORS.get(error, (ConflictError, "failed", "cannot be used"))
+        raise refusal(code, f"{path} {text}.", path=path)
+    return decode(message, kind)
+
+
+async def rest(channel: Channel, limit: int) -> bytearray:
+    data = bytearray()
+    async for message in channel:
+        data += message
+        if len(data) > limit:
+            raise ClosedError
+    return data

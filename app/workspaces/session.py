@@ -1,0 +1,121 @@
+"""One running spell of a workspace: its box, and the link to the steward in it."""
+
+import asyncio
+import functools
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from app.chores import Errands
+from app.sandbox.box import Backend, Blueprint, environment
+from app.sandbox.program import SandboxError, Stream
+from app.sandbox.tiers import Tier
+from app.workspaces.egress import Egress
+from app.workspaces.steward.mux import (
+    MAX_CHANNELS,
+    WINDOW,
+    Channel,
+    ClosedError,
+    Mux,
+    ProtocolError,
+)
+from app.workspaces.steward.network import PROXY_PORT
+
+log = structlog.get_logger()
+
+_STEWARD = Path(__file__).parent / "steward"
+_BOOT_SECONDS = 120
+# More than a steward that keeps to its windows can be behind with reading.
+_MOST_UNSENT = MAX_CHANNELS * WINDOW // 2
+
+
+@functools.cache
+def _steward() -> bytes:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
+        for source in _STEWARD.glob("*.py"):
+            archive.write(source, f"steward/{source.name}")
+    return packed.getvalue()
+
+
+def _variables(backend: Backend, tier: Tier, egress: Egress) -> dict[str, str]:
+    """What is installed or configured lasts; caches do not."""
+    variables = environment(backend.runtime, tier)
+    variables |= {
+        "PATH": f"{variables['PATH']}:/sandbox/.local/bin",
+        "HOME": "/sandbox",
+        "SHELL": "/bin/bash",
+        "PIP_PREFIX": "/sandbox/.local",
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "npm_config_prefix": "/sandbox/.local",
+        "npm_config_cache": "/tmp/home/.cache/npm",
+        "XDG_CACHE_HOME": "/tmp/home/.cache",
+        "MPLCONFIGDIR": "/tmp/home/.cache/matplotlib",
+    }
+    proxy = f"http://127.0.0.1:{PROXY_PORT}"
+    proxied = {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1"}
+    for name, value in proxied.items() if egress else ():
+        variables[name] = variables[name.lower()] = value
+    return variables
+
+
+class Session:
+    """Its owner must `close` it, whether or not it started."""
+
+    def __init__(self, backend: Backend, tier: Tier, disk: Path, egress: Egress) -> None:
+        script = ("-c", (_STEWARD / "boot.sh").read_text(), "init", str(len(_steward())))
+        blueprint = Blueprint(tier, script, _variables(backend, tier, egress), disk)
+        self._box = backend.box(blueprint, self._hear)
+        self._egress, self._errands = egress, Errands()
+        self.mux = Mux(self._write, self._accept, is_host=True)
+        self.is_broken = False
+        self._complaint = b""
+
+    async def start(self) -> None:
+        """Raises SandboxError."""
+        self._box.hurry()
+        await self._box.start()
+        self._box.send(_steward())
+        if not await self.answers(_BOOT_SECONDS):
+            reason = self._complaint.decode(errors="replace").strip()
+            raise SandboxError(f"the workspace did not start: {reason or 'no reason given'}")
+        self._box.confine()
+
+    async def answers(self, seconds: float) -> bool:
+        try:
+            with self.mux.open(do="ping") as channel:
+                await asyncio.wait_for(channel.receive(), seconds)
+        except (ClosedError, TimeoutError):
+            return False
+        return True
+
+    async def close(self) -> None:
+        self._break()
+        await self._box.destroy()
+
+    def _break(self) -> None:
+        self.is_broken = True
+        self.mux.close()
+
+    def _write(self, data: bytes) -> None:
+        self._box.send(data)
+        if self._box.unsent > _MOST_UNSENT:
+            self._break()
+
+    def _accept(self, channel: Channel, request: dict[str, Any]) -> None:
+        self._errands.start(self._egress.serve(channel, request))
+
+    def _hear(self, stream: Stream, data: bytes) -> None:
+        if stream == "stderr" and data:
+            self._complaint = (self._complaint + data)[-2000:]
+        elif not data:
+            self._break()
+        elif not self.is_broken:
+            try:
+                self.mux.feed(data)
+            except ProtocolError as error:
+                log.warning("steward_broke_protocol", reason=str(error))
+                self._break()

@@ -1,0 +1,67 @@
+"""Answers each channel that the host opens. The first message back is JSON: facts, or an error."""
+
+import asyncio
+import errno
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from . import commands, files, network, processes, terminal
+from .mux import CHUNK, Channel, ClosedError, Mux
+
+
+async def ping(channel: Channel) -> None:
+    await channel.tell()
+
+
+OPERATIONS: dict[str, Callable[..., Awaitable[None]]] = {
+    operation.__name__: operation
+    for operation in (
+        *(ping, commands.execute, terminal.shell, network.connect),
+        *(files.read, files.write, files.make_folder, files.remove),
+    )
+}
+
+
+async def serve(channel: Channel, request: dict[str, Any]) -> None:
+    with channel, suppress(ClosedError):
+        try:
+            await OPERATIONS[request.pop("do")](channel, **request)
+        except ClosedError:
+            raise
+        except OSError as error:
+            await channel.tell(error=errno.errorcode.get(error.errno or 0, "EIO"))
+        else:
+            channel.end()
+
+
+async def main() -> None:
+    del os.environ["PYTHONPATH"]
+    loop, tasks = asyncio.get_running_loop(), set()
+
+    def accept(channel: Channel, request: dict[str, Any]) -> None:
+        tasks.add(task := loop.create_task(serve(channel, request)))
+        task.add_done_callback(tasks.discard)
+
+    def read_from_host() -> None:
+        mux.feed(os.read(0, 4 * CHUNK) or os._exit(0))
+
+    # The host always reads, so a blocking write is short, and needs no buffer.
+    def write_to_host(data: bytes) -> None:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+    mux = Mux(write_to_host, accept, is_host=False)
+    loop.add_signal_handler(signal.SIGCHLD, processes.reap)
+    # Whoever runs `pkill python` means their own programs.
+    loop.add_signal_handler(signal.SIGTERM, lambda: None)
+    if "HTTPS_PROXY" in os.environ:
+        await network.serve_proxy(mux)
+    loop.add_reader(0, read_from_host)
+    await asyncio.Event().wait()
+
+
+asyncio.run(main())

@@ -1,0 +1,85 @@
+"""Runs one command, and answers when it exits, whatever it has left in the background."""
+
+import asyncio
+import errno
+import os
+import secrets
+import subprocess
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from . import files, processes
+from .mux import CHUNK, Channel
+
+
+class _Output:
+    """Keeps both streams up to a limit. Later it keeps nothing, but still reads."""
+
+    def __init__(self, limit: int) -> None:
+        self.kept: list[bytearray] = []
+        self.overflowed = asyncio.Event()
+        self._room = limit
+        self._open: dict[int, bytearray] = {}
+
+    def pipe(self, stack: ExitStack) -> int:
+        ours, theirs = os.pipe()
+        stack.callback(os.close, theirs)
+        os.set_blocking(ours, False)
+        self.kept.append(self._open.setdefault(ours, bytearray()))
+        asyncio.get_running_loop().add_reader(ours, self._read, ours)
+        return theirs
+
+    def finish(self) -> list[bytes]:
+        for descriptor in list(self._open):
+            self._read(descriptor)
+        texts, self._room = [bytes(each) for each in self.kept], 0
+        for each in self.kept:
+            each.clear()
+        return texts
+
+    def _read(self, descriptor: int) -> None:
+        with suppress(BlockingIOError):
+            data = os.read(descriptor, 16 * CHUNK)
+            self._open[descriptor] += data[: self._room]
+            if len(data) > self._room:
+                self.overflowed.set()
+            self._room = max(0, self._room - len(data))
+            if not data:
+                asyncio.get_running_loop().remove_reader(descriptor)
+                os.close(descriptor)
+                del self._open[descriptor]
+
+
+async def execute(
+    channel: Channel, command: list[str], suffix: str, cwd: str, seconds: float, limit: int
+) -> None:
+    code = b"".join([chunk async for chunk in channel])
+    folder = files.within(cwd)
+    if not folder.is_dir():
+        raise OSError(errno.ENOENT, "no such folder")
+    # Beside the files that it may import. A shell command must also work on a full disk.
+    script = (Path("/tmp") if suffix == ".sh" else folder) / f".exec-{secrets.token_hex(4)}{suffix}"
+    output = _Output(limit)
+    try:
+        script.write_bytes(code)
+        with ExitStack() as stack:
+            streams: dict[str, Any] = {"stdout": output.pipe(stack), "stderr": output.pipe(stack)}
+            group, exited = processes.start(
+                [*command, str(script)], cwd=folder, stdin=subprocess.DEVNULL, **streams
+            )
+        reasons = [asyncio.create_task(each.wait()) for each in (output.overflowed, channel.closed)]
+        waits: list[asyncio.Future[Any]] = [exited, *reasons]
+        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        for reason in reasons:
+            reason.cancel()
+        if stopped := not exited.done():
+            processes.stop(group)
+        exit_code = await exited
+    finally:
+        with suppress(OSError):
+            script.unlink()
+    stdout, stderr = output.finish()
+    stopped_by = "output_limit" if output.overflowed.is_set() else "timeout" if stopped else None
+    await channel.tell(exit_code=exit_code, stopped_by=stopped_by, stdout_size=len(stdout))
+    await channel.send(stdout + stderr)
