@@ -1,0 +1,28 @@
+# The service, with the sandbox runtime built in. Its sandboxes need cgroups and namespaces:
+# a VM such as a Fly Machine, or `docker run --privileged`.
+# The base is Debian 12, for its Python 3.11, with Node 20.19 or later and npm.
+ARG BASE=node:20-bookworm-slim
+FROM ${BASE}
+
+RUN apt-get update -qq \
+ && apt-get install -y -qq --no-install-recommends ca-certificates libseccomp2 python3 python3-venv tini >/dev/null \
+ && rm -rf /var/lib/apt/lists/*
+
+# Outside /usr and /opt/tollbox, which sandboxes can see.
+ENV PATH=/srv/tollbox/bin:$PATH
+COPY requirements/app.txt /tmp/
+RUN python3 -m venv /srv/tollbox && pip install --quiet --no-cache-dir -r /tmp/app.txt
+
+COPY pyproject.toml README.md /tmp/source/
+COPY schemas /tmp/source/schemas
+COPY app /tmp/source/app
+RUN pip install --quiet --no-cache-dir --no-deps /tmp/source \
+ && UV_NO_CACHE=1 tollbox setup --no-chain --for-image \
+ && rm -rf /tmp/* /root/.npm /var/lib/apt/lists/*
+
+ENV TOLLBOX_BACKEND=native TOLLBOX_HOST=0.0.0.0 TOLLBOX_DATA_DIR=/data
+VOLUME /data
+EXPOSE 3000
+# A killed sandbox leaves orphans, which someone must reap.
+ENTRYPOINT ["tini", "-s", "--"]
+CMD ["tollbox", "serve"]

@@ -1,0 +1,54 @@
+import re
+
+from app.devnet.anvil import free_port
+from tests.rig.services import on_chain
+
+
+def verdicts(done):
+    return {
+        part: (verdict, text)
+        for verdict, part, text in re.findall(r"^(ok|FAIL) +([\w ]+): (.*)", done.stdout, re.M)
+    }
+
+
+async def test_a_sound_machine_passes_and_sees_what_it_can_earn(tollbox, chain, walls, tmp_path):
+    given = on_chain(chain, tmp_path / "data", slots=8, prices="premium=0.05")
+
+    done = await tollbox("doctor", **given)
+
+    assert done.returncode == 0, done.stdout
+    assert [verdict for verdict, _ in verdicts(done).values()] == ["ok"] * 5
+    assert re.search(rf"{walls.backend} backend.* Ran .*python 3\.11\.", done.stdout)
+    assert [line.split() for line in done.stdout.splitlines()[-3:]] == [
+        ["basic", "$0.02", "8", "4", "2880", "$57.60"],
+        ["standard", "$0.02", "4", "2", "240", "$4.80"],
+        ["premium", "$0.05", "2", "1", "24", "$1.20"],
+    ]
+
+
+async def test_every_fault_is_named_with_its_fix(tollbox, tmp_path):
+    (tmp_path / "packages.toml").write_text("python = []\nnpm = []\ndebian = []")
+    database = f"postgresql://me:hunter2@127.0.0.1:{free_port()}/x"
+
+    done = await tollbox(
+        "doctor", packages_file="packages.toml", database_url=database, host="0.0.0.0"
+    )
+
+    found = {part: text for part, (verdict, text) in verdicts(done).items() if verdict == "FAIL"}
+    assert (done.returncode, len(found)) == (1, 5)
+    assert "run `tollbox setup`" in found["sandbox"]
+    assert "cannot open the database" in found["database"]
+    assert "TOLLBOX_PAY_TO" in found["chain"]
+    assert "TOLLBOX_PUBLIC_URL" in found["public URL"]
+    assert "hunter2" not in done.stdout + done.stderr
+
+
+async def test_a_wrong_chain_and_a_silent_facilitator_are_found(tollbox, chain, tmp_path):
+    silent = f"http://127.0.0.1:{free_port()}"
+    given = on_chain(chain, tmp_path / "data", network="base", facilitator_url=silent)
+
+    found = verdicts(await tollbox("doctor", **given))
+
+    assert found["chain"] == ("FAIL", "TOLLBOX_RPC_URL leads to chain 84532, not base")
+    assert found["settlement"][0] == "FAIL"
+    assert "TOLLBOX_FACILITATOR_URL" in found["settlement"][1]

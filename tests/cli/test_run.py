@@ -1,0 +1,136 @@
+"""`tollbox run`, as a process, against a real service."""
+
+import codecs
+import functools
+
+import pytest
+
+from app.api.replies import Reply
+from app.devnet.anvil import free_port
+from tests.rig.wallets import PRICE
+
+SCRIPT = 'word="café"\r\necho "$word"\r\n'
+
+
+@pytest.fixture
+def wallet(shop):
+    return shop.wallet()
+
+
+@pytest.fixture
+def run(tollbox, shop, wallet):
+    return functools.partial(tollbox, "run", "--url", shop.url, wallet_key=wallet.account.key.hex())
+
+
+@pytest.fixture
+def spent(shop, wallet):
+    return lambda: 10_000_000 - shop.chain.balance(wallet.address)
+
+
+@pytest.fixture
+def script(tmp_path):
+    (tmp_path / "six.ts").write_text("const six: number = 6; console.log(six)")
+    return "six.ts"
+
+
+async def test_a_wallet_pays_and_both_streams_and_the_exit_code_come_back(run, spent, tmp_path):
+    (tmp_path / "main.sh").write_text('read -r word; echo "$word"; echo oops >&2; exit 7')
+
+    done = await run("main.sh", "--stdin", "-", typed="hello\r\n")
+
+    assert (done.returncode, done.stdout, done.stderr) == (7, "hello\n", "oops\n")
+    assert spent() == PRICE
+
+
+async def test_a_key_pays_before_a_wallet(run, shop, spent, script):
+    _, key = await shop.agent(funds=50_000)
+
+    done = await run(script, api_key=key["Authorization"].split()[1])
+
+    assert (done.returncode, done.stdout, spent()) == (0, "6\n", 0)
+    assert (await shop.http.get("/api/agents/me", headers=key)).json()["balance"] == 0.03
+
+
+async def test_files_and_folders_go_up_and_results_are_saved(run, tmp_path):
+    (tmp_path / "data/.git").mkdir(parents=True)
+    for private in ("data/.git/config", "data/.env"):
+        (tmp_path / private).write_text("private")
+    (tmp_path / "data/bytes.bin").write_bytes(bytes(range(256)))
+    (tmp_path / "words.py").write_text("WORD = 'café'")
+    (tmp_path / "main.py").write_text(
+        "import os, shutil, words\n"
+        "print(os.listdir('data'))\n"
+        "os.makedirs('out/deep')\n"
+        "shutil.copy('data/bytes.bin', 'out/deep')\n"
+        "open('out/word.txt', 'w').write(words.WORD)\n"
+    )
+
+    done = await run("main.py", "words.py", "data", "--out", "results")
+
+    assert done.stdout == "['bytes.bin']\n"
+    assert (tmp_path / "results/deep/bytes.bin").read_bytes() == bytes(range(256))
+    assert (tmp_path / "results/word.txt").read_text() == "café"
+    assert "Saved results/word.txt" in done.stderr
+
+
+@pytest.mark.parametrize("saved", [codecs.BOM_UTF8 + SCRIPT.encode(), SCRIPT.encode("utf-16")])
+async def test_a_source_saved_on_windows_runs(run, tmp_path, saved):
+    (tmp_path / "MAIN.SH").write_bytes(saved)
+
+    done = await run("MAIN.SH")
+
+    assert (done.returncode, done.stdout, done.stderr) == (0, "café\n", "")
+
+
+async def test_a_limit_is_explained_and_is_a_failure(run, tmp_path):
+    (tmp_path / "slow").write_text("sleep 60")
+
+    done = await run("slow", "--language", "Bash", "--timeout", "0.2")
+
+    assert done.returncode != 0
+    assert "time limit of 0.2 s" in done.stderr
+
+
+async def test_a_lost_answer_is_fetched_again_and_paid_once(run, spent, script, monkeypatch):
+    start, lost = Reply.__init__, []
+
+    def lose_the_first_result(self, status, body, headers=None):
+        if status == 200 and b"executionId" in body and not lost:
+            lost.append(body)
+            status, body = 502, b"{}"
+        start(self, status, body, headers)
+
+    monkeypatch.setattr(Reply, "__init__", lose_the_first_result)
+
+    done = await run(script)
+
+    assert (done.stdout, len(lost), spent()) == ("6\n", 1, PRICE)
+
+
+@pytest.mark.parametrize(
+    ("words", "settings", "said"),
+    [
+        (["--max-price", "0.019"], {}, "costs $0.02, above --max-price 0.019"),
+        (["--max-price", "0.01"], {"api_key": "any"}, "above --max-price 0.01"),
+        (["--timeout", "999"], {}, "400: timeoutSecs"),
+        (["--language", "cobol"], {}, "Pass --language with one of"),
+        (["--url", "http://127.0.0.1:{closed}"], {}, "no answer from"),
+        ([], {"wallet_key": None}, "set TOLLBOX_WALLET_KEY"),
+        ([], {"wallet_key": "5a" * 32}, "402: "),
+        ([], {"api_key": "wrong"}, "401: "),
+    ],
+)
+async def test_a_refusal_is_explained_and_costs_nothing(run, shop, script, words, settings, said):
+    before = shop.takings()
+
+    done = await run(script, *(word.format(closed=free_port()) for word in words), **settings)
+
+    assert (done.returncode > 0, done.stdout, shop.takings()) == (True, "", before)
+    assert said in done.stderr
+
+
+async def test_a_source_in_another_encoding_is_refused(run, spent, tmp_path):
+    (tmp_path / "main.sh").write_bytes(SCRIPT.encode("cp1252"))
+
+    assert "must be saved as UTF-8" in (await run("main.sh")).stderr
+    assert spent() == 0

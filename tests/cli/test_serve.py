@@ -1,0 +1,83 @@
+"""What `tollbox serve` refuses to start with."""
+
+import os
+import socket
+
+import pytest
+from eth_account import Account
+
+from app.devnet.anvil import NETWORK
+from app.sandbox import choice
+from app.sandbox.program import SandboxError
+from app.server import parts
+from app.settings import SettingsError, read_settings
+from tests.rig.services import on_chain, variables
+
+KEY = "5a" * 32
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({}, "TOLLBOX_PAY_TO is not set"),
+        ({"payto": "x"}, "TOLLBOX_PAYTO is not a setting: did you mean TOLLBOX_PAY_TO?"),
+    ],
+)
+async def test_a_refusal_is_one_line_and_leaves_nothing_behind(tollbox, tmp_path, settings, said):
+    done = await tollbox("serve", **settings)
+
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
+    assert done.stderr.startswith(f"Error: {said}")
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"pay_to": "0x" + "0" * 40}, "must be your wallet"),
+        ({"pay_to": NETWORK.usdc}, "must be your wallet"),
+        ({"pay_to": NETWORK.usdc.replace("C", "c", 1)}, "fails its checksum"),
+        ({"rpc_url": None}, "TOLLBOX_RPC_URL is not set"),
+        ({"relayer_key": None}, "exactly one of"),
+        ({"relayer_key": KEY, "facilitator_url": "http://127.0.0.1"}, "exactly one of"),
+        ({"relayer_key": KEY, "pay_to": Account.from_key(KEY).address}, "the payee's key"),
+        ({"facilitator_url": "http://127.0.0.1", "cdp_key_id": "x"}, "Set both"),
+        ({"prices": "gold=1"}, "TOLLBOX_PRICES names gold; the tiers are basic, "),
+    ],
+)
+async def test_settings_that_would_lose_money_stop_the_start(open_shop, settings, said):
+    with pytest.raises(SettingsError, match=said):
+        await open_shop(**settings)
+
+
+async def test_a_port_in_use_stops_the_start(open_shop):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        pytest.raises(SettingsError, match="choose another with --port"),
+    ):
+        await open_shop(port=taken.getsockname()[1])
+
+
+async def test_without_isolation_nothing_is_served(tollbox, chain, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
+
+    done = await tollbox("serve", **on_chain(chain, tmp_path, backend="docker"))
+
+    assert done.returncode == 1
+    assert "code cannot be isolated" in done.stderr
+    assert "DOCKER_HOST" in done.stderr
+
+
+def test_the_native_backend_serves_strangers_only_as_root(monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    monkeypatch.setattr(choice, "_APPARMOR", tmp_path / "absent")
+
+    with pytest.raises(SandboxError, match=r"needs (root|Linux)"):
+        choice.choose("native", for_strangers=True)
+
+
+def test_asking_for_gvisor_never_gives_less():
+    settings = read_settings(variables(backend="native", docker_runtime="runsc"))
+
+    with pytest.raises(SettingsError, match="needs TOLLBOX_BACKEND=docker"):
+        parts.isolation(settings, for_strangers=True)

@@ -1,0 +1,63 @@
+"""pyproject.toml, the lock files and fly.toml agree with the code."""
+
+import ast
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from app.sandbox.tiers import TIERS
+from app.settings import read_settings
+
+ROOT = Path(__file__).parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+DECLARED = PROJECT["project"]["dependencies"]
+GROUPS = PROJECT["dependency-groups"]
+
+
+def imported_by_the_server():
+    for file in (ROOT / "app").rglob("*.py"):
+        if {"inside", "recipe"}.isdisjoint(file.relative_to(ROOT).parts):
+            for node in ast.walk(ast.parse(file.read_bytes())):
+                if isinstance(node, ast.Import):
+                    yield from (alias.name.partition(".")[0] for alias in node.names)
+                elif isinstance(node, ast.ImportFrom) and not node.level:
+                    yield node.module.partition(".")[0]
+
+
+def test_every_library_that_the_server_imports_is_declared():
+    declared = {canonicalize_name(Requirement(line).name) for line in DECLARED}
+    providers = packages_distributions()
+    libraries = set(imported_by_the_server()) - sys.stdlib_module_names - {"app"}
+
+    assert "litestar" in libraries
+    for library in libraries:
+        assert declared & set(map(canonicalize_name, providers.get(library, [library]))), library
+
+
+@pytest.mark.parametrize(
+    ("lock", "more"),
+    [("app", []), ("dev", GROUPS["dev"]), ("bench", GROUPS["dev"] + GROUPS["bench"])],
+)
+def test_a_lock_file_meets_pyproject_and_names_no_host(lock, more):
+    text = (ROOT / f"requirements/{lock}.txt").read_text()
+    pins = dict(line.split()[0].split("==") for line in text.splitlines() if line[0] != "#")
+
+    assert "://" not in text
+    for wanted in map(Requirement, DECLARED + more):
+        pin = pins.get(canonicalize_name(wanted.name))
+        assert pin, f"{wanted.name} is not locked: run `make lock`"
+        assert pin in wanted.specifier
+
+
+def test_fly_waits_for_the_longest_run_and_reaches_the_server():
+    fly = tomllib.loads((ROOT / "fly.toml").read_text())
+    service, longest = fly["http_service"], max(tier.seconds for tier in TIERS.values())
+
+    assert read_settings(fly["env"]).port == service["internal_port"]
+    assert fly["kill_timeout"] >= longest
+    assert service["http_options"]["idle_timeout"] > longest

@@ -1,0 +1,128 @@
+"""The Dockerfile, started by its own command and by the one in fly.toml."""
+
+import json
+import os
+import secrets
+import shlex
+import shutil
+import subprocess
+import tomllib
+from contextlib import contextmanager
+from pathlib import Path
+
+import certifi
+import httpx
+import pytest
+
+from app.api import contract
+from app.settings import read_settings
+from tests.rig import npm
+from tests.rig.services import Shop, eventually, on_chain
+from tests.rig.wallets import PRICE
+
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(1500)]
+
+ROOT = Path(__file__).parents[2]
+FLY = tomllib.loads((ROOT / "fly.toml").read_text())
+# A local base may have no npm, and behind a proxy that inspects TLS it lacks the authority.
+TEST_BASE = """
+FROM {base}
+COPY npm /tmp/npm
+RUN command -v npm || (mv /tmp/npm /opt/npm && ln -s /opt/npm/bin/npm-cli.js /usr/local/bin/npm)
+COPY authorities.pem /etc/
+ENV SSL_CERT_FILE=/etc/authorities.pem PIP_CERT=/etc/authorities.pem
+ENV NODE_EXTRA_CA_CERTS=/etc/authorities.pem
+"""
+# The part of --privileged that a paid call needs. The whole asks for every capability, which
+# an engine that lacks one cannot give.
+PRIVILEGES = (
+    "--cap-add=SYS_ADMIN",
+    "--security-opt=seccomp=unconfined",
+    "--security-opt=apparmor=unconfined",
+    "--security-opt=systempaths=unconfined",
+)
+WITH_OWN_CGROUPS_WRITABLE = (
+    *("sh", "-ec"),
+    'findmnt -rn -t cgroup,cgroup2 -o TARGET | xargs -n1 mount -o remount,bind,rw; exec "$@"',
+    "sh",
+)
+
+
+def docker(*words):
+    given = os.environ | {"DOCKER_BUILDKIT": "0"}
+    done = subprocess.run(
+        ["docker", *map(str, words)], env=given, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return (done.stdout + done.stderr).strip()
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    base, tag = tmp_path_factory.mktemp("base"), "tollbox-test"
+    (base / "Dockerfile").write_text(TEST_BASE.format(base=read_settings().docker_base_image))
+    shutil.copytree(npm.node().with_name("npm").resolve().parents[1], base / "npm")
+    shutil.copy(os.environ.get("SSL_CERT_FILE", certifi.where()), base / "authorities.pem")
+    build = ("build", "--network=host", "--force-rm", "--tag")
+    docker(*build, f"{tag}:base", base)
+    docker(*build, f"{tag}:service", f"--build-arg=BASE={tag}:base", ROOT)
+    return f"{tag}:service"
+
+
+@contextmanager
+def container(image, variables, command):
+    name = f"tollbox-test-{secrets.token_hex(4)}"
+    given = (f"--env={variable}={value}" for variable, value in variables.items())
+    options = ("--detach", "--name", name, "--network=host", *PRIVILEGES, *given)
+    docker("run", *options, image, *WITH_OWN_CGROUPS_WRITABLE, *command)
+    try:
+        yield name
+    finally:
+        print(docker("logs", name))
+        docker("stop", "--time=60", name)
+        status = docker("inspect", "--format={{.State.ExitCode}}", name)
+        docker("rm", "--volumes", name)
+    assert status == "0"
+
+
+async def sells_the_example(shop, name):
+    def is_well():
+        assert docker("inspect", "--format={{.State.Running}}", name) == "true"
+        try:
+            return httpx.get(f"{shop.url}/health.json", trust_env=False).is_success
+        except httpx.TransportError:
+            return False
+
+    await eventually(is_well, 180)
+    async with shop.http:
+        example = contract.schema("execute-request")["examples"][0]
+        assert (await shop.execute(example, shop.wallet().pay())).json()["output"] == "6\n"
+        assert (await shop.http.get("/health.json")).json()["backend"] == "native"
+    assert shop.takings() == PRICE
+
+
+@pytest.fixture
+def shop(chain):
+    return Shop(chain, on_chain(chain, "/data", pool_mib=32))
+
+
+@pytest.fixture
+def variables(shop):
+    return {f"TOLLBOX_{name.upper()}": value for name, value in shop.given.items()}
+
+
+async def test_the_image_serves_a_paid_call_and_stops_cleanly(image, shop, variables):
+    command = json.loads(docker("inspect", "--format={{json .Config.Cmd}}", image))
+    with container(image, variables, command) as name:
+        await sells_the_example(shop, name)
+        assert f"http://0.0.0.0:{shop.settings.port}" in docker("logs", name)
+
+
+async def test_the_command_in_fly_toml_serves_and_names_its_replica(image, shop, variables):
+    variables |= FLY["env"] | {"FLY_PRIVATE_IP": "::1"}
+    with container(image, variables, shlex.split(FLY["processes"]["app"])) as name:
+        await sells_the_example(shop, name)
+
+        server = docker("exec", name, "sh", "-c", "cat /proc/$(pgrep -P 1 tollbox)/environ")
+        assert f"TOLLBOX_PRIVATE_URL=http://[::1]:{shop.settings.port}\0" in server + "\0"
+        assert "FAIL" not in docker("exec", name, "tollbox", "doctor")

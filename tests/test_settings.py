@@ -1,0 +1,118 @@
+import re
+from pathlib import Path
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.settings import PREFIX, Settings, SettingsError, atomic, dollars, read_settings
+
+ROOT = Path(__file__).parents[1]
+VARIABLES = {PREFIX + each.name.upper(): each for each in msgspec.structs.fields(Settings)}
+
+
+def complaint(environment):
+    with pytest.raises(SettingsError) as raised:
+        read_settings(environment)
+    return str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("variable", "fix"),
+    [
+        ("TOLLBOX_PAYTO", "did you mean TOLLBOX_PAY_TO?"),
+        ("tollbox_port", "did you mean TOLLBOX_PORT?"),
+        ("TOLLBOX_COLOUR_OF_THE_SKY", "remove it, or see docs/settings.md."),
+    ],
+)
+def test_an_unknown_setting_is_named_with_its_fix(variable, fix):
+    assert complaint({variable: "1"}) == f"{variable} is not a setting: {fix}"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "allowed"),
+    [
+        ("PORT", "70000", "a port from 1 to 65535"),
+        ("NETWORK", "mainnet", "base or base-sepolia"),
+        ("FEED", "maybe", "true or false"),
+        ("SLOTS", "0", "a whole number from 1"),
+        ("SETTLE_SECONDS", "nan", "a number above 0"),
+        ("PAY_TO", "0x1234", "0x and 40 hex digits"),
+        ("RPC_URL", "node.example", "an http(s):// URL"),
+        ("FACILITATOR_URL", "https://pay.example:https", "an http(s):// URL"),
+        ("DATABASE_URL", "mysql://user:hunter2@db/x", "a postgresql:// URL"),
+        ("DATABASE_URL", "postgresql://user:hunter2@db:port/x", "a postgresql:// URL"),
+        ("RELAYER_KEY", "ab" * 31, "a private key"),
+        ("RELAYER_KEY", "00" * 32, "a private key"),
+        ("WALLET_KEY", "ff" * 32, "a private key"),
+        ("PRICES", "free", "an amount of dollars"),
+        ("PRICES", "0.0000001", "an amount of dollars"),
+        ("PRICES", "1,50", "one price for each tier"),
+        ("WORKSPACE_PRICES", "basic=1,basic=2", "one price for each tier"),
+    ],
+)
+def test_a_wrong_value_is_refused_with_what_is_allowed_and_never_echoed(name, value, allowed):
+    said = complaint({PREFIX + name: value})
+
+    assert said.startswith(f"{PREFIX}{name} must be {allowed}")
+    assert len(value) < 4 or value not in said
+
+
+@given(st.sampled_from(sorted(VARIABLES)), st.text(st.characters(min_codepoint=1, codec="utf-8")))
+def test_any_value_is_taken_or_refused_by_name(variable, value):
+    try:
+        read_settings({variable: value})
+    except SettingsError as error:
+        said = str(error)
+    else:
+        return
+    assert said.startswith(f"{variable} must be ")
+
+
+def test_values_may_come_from_a_file_saved_on_windows():
+    settings = read_settings(
+        {"TOLLBOX_PORT": "8080\r", "TOLLBOX_NETWORK": " Base\r", "TOLLBOX_FEED": "False\r"}
+    )
+
+    assert (settings.port, settings.network, settings.feed) == (8080, "base", False)
+
+
+def test_an_option_beats_a_variable_and_an_empty_one_is_not_given():
+    assert read_settings({"TOLLBOX_PORT": "1"}, port=2).port == 2
+    assert read_settings({"TOLLBOX_PORT": "1"}, port=None).port == 1
+    assert read_settings({"TOLLBOX_PORT": ""}).port == 3000
+
+
+@pytest.mark.parametrize(
+    ("text", "basic", "premium"),
+    [
+        ("", 20_000, 20_000),
+        ("$0.03", 30_000, 30_000),
+        ("Premium=0.05", 20_000, 50_000),
+        ("0.01, premium = 1", 10_000, 1_000_000),
+    ],
+)
+def test_prices_are_set_for_all_tiers_or_by_name(text, basic, premium):
+    prices = read_settings({"TOLLBOX_PRICES": text}).prices
+
+    assert (prices["basic"], prices["premium"]) == (basic, premium)
+
+
+@given(st.integers(1, 10**15 - 1))
+def test_no_unit_is_lost_in_writing_dollars(units):
+    assert atomic(dollars(units)) == units
+
+
+def test_settings_do_not_print_their_keys():
+    assert "ab" * 32 not in repr(read_settings({"TOLLBOX_RELAYER_KEY": "ab" * 32}))
+
+
+def test_the_manual_lists_every_setting_with_its_default():
+    page = (ROOT / "docs/settings.md").read_text()
+    listed = dict(re.findall(r"^\| `(TOLLBOX_\w+)` \| (.*?) ?\|", page, re.MULTILINE))
+
+    assert listed.keys() == VARIABLES.keys()
+    for variable, setting in VARIABLES.items():
+        if setting.default is not msgspec.NODEFAULT and setting.default not in (None, ""):
+            assert listed[variable] == f"`{str(setting.default).lower()}`", variable
