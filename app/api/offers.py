@@ -8,6 +8,7 @@ from app.sandbox.languages import LANGUAGES
 from app.sandbox.tiers import TIERS
 from app.settings import Settings
 
+TOOL = "execute"
 RUN_DESCRIPTION = (
     f"Run code ({', '.join(LANGUAGES)}) in a fresh sandbox with no network, and get its output."
 )
@@ -25,19 +26,32 @@ def _object(required: list[str], **properties: Schema) -> Schema:
     return {"type": "object", "required": required, "properties": properties}
 
 
-def bazaar(request: str, response: str) -> dict[str, Any]:
-    fixed = {"type": "http", "method": "POST", "bodyType": "json"}
-    constants = {name: {"type": "string", "const": value} for name, value in fixed.items()}
+def _listing(
+    fixed: dict[str, str], field: str, value: object, rule: Schema, response: str
+) -> dict[str, Any]:
+    """A call is described by the `fixed` words, and by one field whose value fits `rule`."""
+    constants = {name: {"type": "string", "const": word} for name, word in fixed.items()}
     info = {
-        "input": fixed | {"body": schema(request)["examples"][0]},
+        "input": fixed | {field: value},
         "output": {"type": "json", "example": schema(response)["examples"][0]},
     }
     shape = _object(
         ["input"],
-        input=_object([*fixed, "body"], **constants, body=_bare(schema(request))),
+        input=_object([*fixed, field], **constants, **{field: rule}),
         output=_object(["type"], type={"type": "string"}, example=_bare(schema(response))),
     )
-    return {"bazaar": {"info": info, "schema": {"$schema": schema(request)["$schema"]} | shape}}
+    return {"bazaar": {"info": info, "schema": {"$schema": schema(response)["$schema"]} | shape}}
+
+
+def bazaar(request: str, response: str) -> dict[str, Any]:
+    fixed, rule = {"type": "http", "method": "POST", "bodyType": "json"}, schema(request)
+    return _listing(fixed, "body", rule["examples"][0], _bare(rule), response)
+
+
+def _tool_listing() -> dict[str, Any]:
+    fixed = {"type": "mcp", "toolName": TOOL, "transport": "streamable-http"}
+    arguments = _bare(schema("execute-request"))
+    return _listing(fixed, "inputSchema", arguments, {"type": "object"}, "execute-response")
 
 
 class Offers:
@@ -47,6 +61,10 @@ class Offers:
         self.run = {
             tier: Offer(f"{self._url}/api/execute", RUN_DESCRIPTION, settings.prices[tier], runs)
             for tier in TIERS
+        }
+        self.tool = {
+            tier: Offer(f"mcp://tool/{TOOL}", RUN_DESCRIPTION, offer.price, _tool_listing())
+            for tier, offer in self.run.items()
         }
         self.workspace = {
             tier: Offer(

@@ -1,0 +1,1 @@
+"""/mcp: the paid call as a tool of the Model Context Protocol."""
