@@ -1,0 +1,1 @@
+"""The speed benchmark: Tollbox and its baselines, taking turns in one run."""

@@ -1,0 +1,87 @@
+"""What grows with use: memory over many calls, and time and memory with larger inputs."""
+
+import asyncio
+import secrets
+import time
+
+import msgspec
+from sqlalchemy import insert
+
+from app.payments.claim import CREDIT, Claim
+from app.store.tables import claims, results
+from bench.speed import processes, programs
+from bench.speed.load import in_turns, repeat
+from bench.speed.rows import Row
+from bench.speed.stage import PAYERS
+from bench.speed.throughput import AT_ONCE
+from tests.rig.wallets import PRICE
+
+
+async def memory(stage):
+    server, calls = stage.server, stage.size(20_000, 40)
+    # The server's work is the same for every language, and bash gets through the calls soonest.
+    call = server.prepaid(programs.bash, PAYERS)
+    await repeat(call, AT_ONCE, calls // 10)
+    early = processes.resident_mib(server.pid)
+    await repeat(call, AT_ONCE, calls - calls // 10)
+    late = processes.resident_mib(server.pid)
+    measure = f"Server's memory after {calls:,} calls"
+    yield Row(measure, "MiB", late, at_most=200)
+    yield Row(measure, "MiB", late, f"after {calls // 10:,}", early, 1.05)
+
+    burst = stage.size(8, 1)
+    for job in (programs.python, programs.node, programs.typescript, programs.pandas):
+        await repeat(server.prepaid(job, PAYERS), burst, burst)
+    await asyncio.sleep(stage.size(6, 1))
+    idle, budget = processes.descendants_mib(server.pid), server.shop.settings.pool_mib
+    yield Row("Idle pool after a burst in each language", "MiB", idle, "budget", budget, 1)
+
+
+async def scaling(stage):
+    """Two new servers, of which one gets ten times as much of everything."""
+    rows = stage.size(10_000, 50)
+    async with stage.new_server() as large, stage.new_server() as small:
+
+        async def compare(measure, jobs, versus, at_most, rounds):
+            callers = [
+                server.prepaid(job) for server, job in zip((large, small), jobs, strict=True)
+            ]
+            more, less = await in_turns(callers, stage.size(rounds, 1), 0.1)
+            return Row(measure, "ms", more, versus, less, at_most)
+
+        _fill_ledger(large, 10 * rows)
+        _fill_ledger(small, rows)
+        measure = f"A call with {10 * rows:,} ledger rows"
+        yield await compare(measure, [programs.python] * 2, f"{rows:,} rows", 1.1, 30)
+
+        idle = [processes.resident_mib(server.pid) for server in (large, small)]
+        for server in (large, small):
+            processes.reset_peak(server.pid)
+        for measure, jobs_of, size, versus in (
+            ("4 MB of output", programs.printing, 400_000, "0.4 MB"),
+            ("1,000 files in", programs.reading, 100, "100 files"),
+            ("100 files out", programs.writing, 10, "10 files"),
+        ):
+            yield await compare(measure, [jobs_of(10 * size), jobs_of(size)], versus, 10, 5)
+        more, less = (
+            processes.peak_mib(large.pid) - idle[0],
+            processes.peak_mib(small.pid) - idle[1],
+        )
+        yield Row("Server's extra memory for those three", "MiB", more, "a tenth", less, 10)
+
+
+def _fill_ledger(server, count):
+    """With finished calls of the very agent whose calls are timed."""
+    payer, now = next(iter(server.keys)), time.time()
+    times = dict.fromkeys(("created_at", "paid_at", "stored_at", "delivered_at"), now)
+    same = {"network": CREDIT, "asset": CREDIT, "payer": payer, "amount": PRICE, **times}
+    rows = [
+        msgspec.structs.asdict(
+            Claim(id=name, nonce=name, fingerprint=2 * name, product="run", state="paid", **same)
+        )
+        for name in (secrets.token_hex(16) for _ in range(count))
+    ]
+    bodies = [{"id": row["id"], "expires_at": now + 86400, "body": b" " * 250} for row in rows]
+    with server.shop.database() as database:
+        database.transact(lambda connection: connection.execute(insert(claims), rows))
+        database.transact(lambda connection: connection.execute(insert(results), bodies))

@@ -1,0 +1,60 @@
+"""The programs that are timed. No two calls send the same one, and every output is checked."""
+
+import itertools
+from dataclasses import dataclass, field
+
+_numbers = itertools.count(1000)
+
+
+class WrongAnswerError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Job:
+    language: str
+    code: str
+    output: str
+    files: list = field(default_factory=list)
+    files_out: int = 0
+
+    def check(self, output):
+        if output != self.output:
+            raise WrongAnswerError(f"{self.code!r} printed {output[:300]!r}")
+
+
+def _doubling(language, template, prefix="", **more):
+    def job():
+        n = next(_numbers)
+        return Job(language, template.replace("NUMBER", str(n)), f"{prefix}{2 * n}\n", **more)
+
+    return job
+
+
+python = _doubling("python", "print(NUMBER * 2)")
+node = _doubling("javascript", "console.log(NUMBER * 2)")
+typescript = _doubling("typescript", "const n: number = NUMBER; console.log(n * 2)")
+bash = _doubling("bash", "echo $((NUMBER * 2))")
+pandas = _doubling("python", "import pandas\nprint(pandas.Series([NUMBER, NUMBER]).sum())")
+
+
+def counting(steps):
+    code = f"t = 0\nfor i in range({steps}):\n    t += i\nprint(t, NUMBER * 2)"
+    return _doubling("python", code, f"{steps * (steps - 1) // 2} ")
+
+
+def printing(size):
+    lines = size // 100
+    code = f"print(('x' * 99 + '\\n') * {lines}, NUMBER * 2, sep='')"
+    return _doubling("python", code, ("x" * 99 + "\n") * lines)
+
+
+def reading(count):
+    files = [{"path": f"in/{n}.txt", "content": "x" * 4096} for n in range(count)]
+    code = f"print(sum(len(open(f'in/{{n}}.txt').read()) for n in range({count})), NUMBER * 2)"
+    return _doubling("python", code, f"{4096 * count} ", files=files)
+
+
+def writing(count):
+    code = f"for n in range({count}): open(f'out/{{n}}.txt', 'w').write('x' * 40960)\n"
+    return _doubling("python", f"{code}print(NUMBER * 2)", files_out=count)

@@ -1,0 +1,132 @@
+"""How many calls a second, and what happens near and past that rate."""
+
+import asyncio
+import itertools
+import os
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import asynccontextmanager, closing, suppress
+
+from app.devnet.anvil import free_port
+from app.settings import UNITS_PER_DOLLAR
+from bench.speed import processes, programs
+from bench.speed.client import Client, check, encode, order
+from bench.speed.load import arriving, percentile, rate
+from bench.speed.programs import WrongAnswerError
+from bench.speed.rows import Row
+from bench.speed.stage import PAYERS
+from tests.rig.services import variables
+from tests.rig.wallets import PRICE
+
+AT_ONCE = 4 * os.cpu_count()
+
+
+async def _rates(stage, callers, at_once=AT_ONCE, seconds=2, lead_in=0.5):
+    """The mean of each caller's rate, taking turns."""
+    rates = [[] for _ in callers]
+    for _ in range(stage.size(2, 1)):
+        for call, own in zip(callers, rates, strict=True):
+            own.append(await rate(call, at_once, stage.size(seconds, 0.2), stage.size(lead_in, 0)))
+            await asyncio.sleep(0.3)
+    return [statistics.mean(own) for own in rates]
+
+
+async def _peak(stage):
+    [peak] = await _rates(stage, [stage.server.prepaid(programs.python, PAYERS)], seconds=1.5)
+    return peak
+
+
+async def sustained(stage):
+    jobs, containers = (programs.python, programs.node), stage.containers
+    callers = [c for j in jobs for c in (stage.server.prepaid(j, PAYERS), stage.bare.caller(j))]
+    callers += [] if isinstance(containers, str) else [containers.caller(programs.python)]
+    python, bare_python, node, bare_node, *docker = await _rates(stage, callers)
+    for name, ours, versus, baseline, target in (
+        ("Python", python, "bare Python", bare_python, 0.5),
+        ("Node", node, "bare Node", bare_node, 0.5),
+        ("Python", python, "container per call", docker[0] if docker else containers, 6),
+    ):
+        yield Row(f"{name}, sustained", "calls/s", ours, versus, baseline, at_least=target)
+
+
+async def tail(stage):
+    half = await _peak(stage) / 2
+    times = await arriving(stage.server.prepaid(programs.python, PAYERS), half, stage.size(12, 1))
+    measure = f"p99 of {len(times)} calls at half the peak rate"
+    yield Row(measure, "ms", percentile(times, 0.99), "median", statistics.median(times), 3)
+
+
+async def overload(stage):
+    server, peak = stage.server, await _peak(stage)
+    keys, seconds = itertools.cycle(server.keys.values()), stage.size(8, 1)
+    served_at, refusals = [], []
+
+    async def call():
+        job = programs.python()
+        answer = await server.client.send(order(job, next(keys)))
+        if answer.status == 503:
+            refusals.append(answer.ms)
+        else:
+            check(job, answer)
+            served_at.append(time.perf_counter() - started)
+
+    before, started = await _credit(server), time.perf_counter()
+    await arriving(call, 10 * peak, seconds)
+    spent = before - await _credit(server)
+    # Only while the queue is full and calls still arrive.
+    kept = sum(seconds / 4 <= at < seconds for at in served_at) / (seconds * 3 / 4)
+    yield Row("Served at ten times the peak", "calls/s", kept, "peak", peak, at_least=0.8)
+    if refusals:
+        measure = f"Median of the {len(refusals):,} refusals (503)"
+        yield Row(measure, "ms", statistics.median(refusals), at_most=100)
+    yield Row("Charged and not served", "calls", abs(spent / PRICE - len(served_at)), at_most=0)
+
+
+async def _credit(server):
+    replies = [
+        await server.shop.http.get("/api/agents/me", headers=k) for k in server.keys.values()
+    ]
+    return sum(round(reply.json()["balance"] * UNITS_PER_DOLLAR) for reply in replies)
+
+
+async def routes(stage):
+    def asking(client, request, status):
+        async def call():
+            if (answer := await client.send(request)).status != status:
+                raise WrongAnswerError(f"{answer.status}: {answer.body[:300]!r}")
+
+        return call
+
+    async with _bare_route() as (client, pid):
+        callers = [
+            asking(stage.server.client, order(programs.python(), {}), 402),
+            asking(stage.server.client, encode("/health.json"), 200),
+            asking(client, encode("/"), 200),
+        ]
+        unpaid, health, bare = await _rates(stage, callers, 32, seconds=1.5, lead_in=0.2)
+        used, started = processes.cpu_seconds(pid), time.perf_counter()
+        await rate(callers[-1], 32, stage.size(1, 0.2), 0)
+        busy = (processes.cpu_seconds(pid) - used) / (time.perf_counter() - started)
+    # Below about 90%, it is this client that sets the baseline's rate.
+    versus = f"bare Litestar route, {busy:.0%} of a core"
+    yield Row("Unpaid 402s", "a second", unpaid, versus, bare, at_least=0.5)
+    yield Row("Health", "a second", health, versus, bare, at_least=0.5)
+
+
+@asynccontextmanager
+async def _bare_route():
+    port = free_port()
+    command = [sys.executable, "-m", "bench.speed.bare_route"]
+    with subprocess.Popen(command, env=variables(port=port), stdout=subprocess.DEVNULL) as process:
+        try:
+            with closing(Client(port)) as client:
+                while process.poll() is None:
+                    with suppress(ConnectionRefusedError):
+                        await client.send(encode("/"))
+                        break
+                    await asyncio.sleep(0.1)
+                yield client, process.pid
+        finally:
+            process.kill()
