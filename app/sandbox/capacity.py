@@ -42,7 +42,7 @@ class Capacity:
 
     def __init__(self, total: int, queue: int, queue_per_caller: int, wait: float) -> None:
         self.total = self.free = total
-        self.share = max(1, total // 2)
+        self.share = total // 2
         self.queued = 0
         self._queue, self._queue_per_caller, self._wait = queue, queue_per_caller, wait
         self._held: Counter[str] = Counter()

@@ -1,0 +1,76 @@
+import asyncio
+from contextlib import AsyncExitStack
+
+import pytest
+
+from app.sandbox.capacity import WORKSPACES, BusyError, CallerBusyError, Capacity
+from app.sandbox.tiers import TIERS
+
+BASIC, PREMIUM = TIERS["basic"], TIERS["premium"]
+
+
+class Calls:
+    """Calls that hold their room until they are told to end."""
+
+    def __init__(self, capacity):
+        self.capacity, self.running, self.tasks = capacity, [], {}
+
+    async def start(self, name, tier=BASIC):
+        async def call():
+            async with self.capacity.hold(tier, name.rstrip("0123456789")):
+                self.running.append(name)
+                await asyncio.Event().wait()
+
+        self.tasks[name] = asyncio.create_task(call())
+        await asyncio.sleep(0)
+
+    async def end(self, *names):
+        for name in names:
+            self.tasks[name].cancel()
+            await asyncio.wait([self.tasks[name]])
+        await asyncio.sleep(0.01)
+
+
+async def test_one_caller_gets_half_and_others_pass_its_queue():
+    calls = Calls(Capacity(4, 10, 10, 60))
+    for name in ("greedy1", "greedy2", "greedy3", "modest1"):
+        await calls.start(name)
+    await asyncio.sleep(0.01)
+    assert calls.running == ["greedy1", "greedy2", "modest1"]
+    await calls.end("greedy1")
+    assert calls.running[-1] == "greedy3"
+    await calls.end(*calls.tasks)
+    assert (calls.capacity.free, calls.capacity.queued) == (4, 0)
+
+
+async def test_small_calls_do_not_starve_a_large_one():
+    calls = Calls(Capacity(4, 10, 10, 60))
+    await calls.start("a1")
+    await calls.start("large1", PREMIUM)
+    await calls.start("b1")
+    await calls.end("a1")
+    assert calls.running == ["a1", "large1"]
+    await calls.end(*calls.tasks)
+
+
+async def test_a_full_queue_refuses_at_once_and_a_long_wait_in_the_end():
+    calls = Calls(Capacity(1, 2, 1, 0.2))
+    for name in ("a1", "a2", "a3", "b1", "c1"):
+        await calls.start(name)
+    assert type(calls.tasks["a3"].exception()) is CallerBusyError
+    assert "queue is full" in str(calls.tasks["c1"].exception())
+    with pytest.raises(BusyError, match="in time"):
+        await calls.tasks["b1"]
+    await calls.end(*calls.tasks)
+    assert (calls.capacity.free, calls.capacity.queued) == (1, 0)
+
+
+@pytest.mark.parametrize("total", [1, 2, 5])
+async def test_workspaces_never_take_more_than_half(total):
+    capacity = Capacity(total, 10, 10, 0.01)
+    async with AsyncExitStack() as held:
+        for _ in range(total // 2):
+            await held.enter_async_context(capacity.hold(BASIC, WORKSPACES))
+        with pytest.raises(BusyError):
+            await held.enter_async_context(capacity.hold(BASIC, WORKSPACES))
+        assert capacity.free == total - total // 2

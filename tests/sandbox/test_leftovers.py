@@ -1,0 +1,81 @@
+import asyncio
+import os
+import random
+import secrets
+
+import pytest
+
+from tests.rig import leftovers
+from tests.rig.services import Shop, as_process, eventually, on_chain, program
+
+MIXED = [
+    (program("print(1)"), "ok"),
+    (program("raise SystemExit(3)", tier="standard"), "error"),
+    (program("open('out/a', 'w').write(input())", stdin="x"), "ok"),
+    (program("import os; os.abort()"), "error"),
+    (program("console.log(1)", "js"), "ok"),
+    (program("let a: number = ", "ts"), "error"),
+    (program("sleep 99 & setsid sleep 99 & echo 1", "sh"), "ok"),
+    (program("cat a", "sh", files=[{"path": "a", "content": "b"}]), "ok"),
+    (program("sleep 99 | cat", "sh", timeoutSecs=0.05), "timeout"),
+    (program("head -c 1100000 /dev/zero | tr '\\0' x", "sh"), "output_limit"),
+]
+
+
+def settings_for(walls, chain, folder, **more):
+    return on_chain(chain, folder / "data", backend=walls.backend, **more)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+async def test_nothing_is_left_after_two_thousand_mixed_runs(each_backend, chain, tmp_path):
+    # With no pool, all that remains is a leftover. A container takes a hundred times as long.
+    runs = 2000 if each_backend.backend == "native" else 100
+    given = settings_for(each_backend, chain, tmp_path, pool_mib=0)
+    shop, choose = Shop(chain, given), random.Random(7).choice
+
+    async def call(key, count):
+        for _ in range(count):
+            body, status = choose(MIXED)
+            assert (await shop.execute(body, key)).json().get("status") == status
+
+    def held():
+        boxes = leftovers.boxes_of(server.pid, each_backend)
+        return boxes, leftovers.descendants(server.pid), leftovers.mounts_under(tmp_path)
+
+    with as_process(["dev"], given | {"rpc_url": None}, tmp_path / "log") as server:
+        _, key = await shop.agent()
+        await asyncio.gather(*(call(key, 10) for _ in range(4)))
+        await eventually(lambda: not leftovers.boxes_of(server.pid, each_backend))
+        before, descriptors = held(), leftovers.descriptors(server.pid)
+        await asyncio.gather(*(call(key, runs // 4) for _ in range(4)))
+        await eventually(
+            lambda: held() == before and leftovers.descriptors(server.pid) <= descriptors
+        )
+
+
+async def test_nothing_is_left_after_kill_9_and_a_restart(each_backend, chain, tmp_path):
+    given = settings_for(each_backend, chain, tmp_path, pool_mib=16)
+    shop, name = Shop(chain, given), f"nap-{secrets.token_hex(4)}"
+    nap = f"cp /bin/sleep /tmp/{name}; /tmp/{name} 300"
+    with as_process(["dev"], given, tmp_path / "log") as killed:
+        _, key = await shop.agent()
+        bought = await shop.http.post("/api/workspaces", json={"tier": "basic"}, headers=key)
+        calls = asyncio.gather(
+            *(shop.execute(program(nap, "sh", "standard"), key) for _ in range(2)),
+            shop.http.post(f"{bought.json()['url']}/exec", json={"command": nap}),
+            return_exceptions=True,
+        )
+        await eventually(lambda: len(leftovers.processes_named(name)) == 3, 90)
+        assert leftovers.boxes_of(killed.pid, each_backend)
+        users = leftovers.uids_named(name)
+        killed.kill()
+        await calls
+
+    with as_process(["dev"], given, tmp_path / "log"):
+        assert leftovers.processes_named(name) == []
+        assert leftovers.boxes_of(killed.pid, each_backend) == []
+        await eventually(lambda: not leftovers.mounts_under(tmp_path))
+    assert 0 not in users
+    if each_backend.backend == "native" and os.geteuid() == 0:
+        assert len(set(users)) == 3

@@ -1,0 +1,152 @@
+"""A workspace keeps to its tier, sees no other, and comes back from whatever is done in it."""
+
+import os
+
+import pytest
+
+from app.workspaces import workspace as workspace_module
+from tests.rig import trials
+from tests.rig.trials import BASIC
+
+pytestmark = pytest.mark.timeout(400)
+
+
+class Bought:
+    def __init__(self, http, url):
+        self.http, self.url = http, url
+
+    async def post(self, command, language="bash", **more):
+        body = {"command": command, "language": language, **more}
+        return await self.http.post(f"{self.url}/exec", json=body)
+
+    async def run(self, command, language="bash", **more):
+        reply = await self.post(command, language, **more)
+        assert reply.status_code == 200, reply.text
+        return reply.json()
+
+    async def read(self, path):
+        """One request may be lost to a restart."""
+        reply = await self.http.get(f"{self.url}/fs/{path}")
+        return await self.http.get(f"{self.url}/fs/{path}") if reply.status_code == 409 else reply
+
+
+@pytest.fixture(scope="module")
+async def buy(open_shared_shop, each_backend):
+    shop = await open_shared_shop(walls=each_backend, slots=32)
+    _, key = await shop.agent()
+
+    async def buy_one():
+        reply = await shop.http.post("/api/workspaces", json={"tier": "basic"}, headers=key)
+        return Bought(shop.http, reply.json()["url"])
+
+    return buy_one
+
+
+@pytest.fixture(scope="module")
+async def proven(buy):
+    """Its limits have held against bounded programs, so that unbounded ones may be tried."""
+    space = await buy()
+    assert (await space.run(trials.A_LITTLE_TOO_MUCH_MEMORY, "py"))["exitCode"] == 137
+    forks = await space.run(f"if True:{trials.A_FEW_TOO_MANY_PROCESSES}", "py")
+    assert int(forks["stdout"]) < BASIC.processes
+    await space.http.post(f"{space.url}/restart")
+    assert (
+        int((await space.run(f"if True:{trials.A_LITTLE_TOO_MUCH_DISK}", "py"))["stdout"])
+        <= BASIC.disk
+    )
+    await space.http.put(f"{space.url}/fs/kept", content="whole")
+    return space
+
+
+@pytest.fixture
+async def space(proven):
+    yield proven
+    assert (await proven.read("kept")).text == "whole"
+    await proven.http.post(f"{proven.url}/restart")
+
+
+async def test_two_workspaces_do_not_see_each_other(buy):
+    first, second = await buy(), await buy()
+    await first.run(
+        "touch mine /tmp/mine /dev/shm/mine; python -m http.server 8123 >/dev/null 2>&1 &"
+    )
+    look = """
+        ls mine /tmp/mine /dev/shm/mine; pgrep -fc '[h]ttp.server'
+        curl -so /dev/null --retry %d --retry-connrefused --retry-delay 1 localhost:8123; echo $?
+    """
+    assert (await first.run(look % 60))["stdout"].split() == [
+        "/dev/shm/mine",
+        "/tmp/mine",
+        "mine",
+        "1",
+        "0",
+    ]
+    assert (await second.run(look % 0))["stdout"].split() == ["0", "7"]
+    await second.http.post(f"{second.url}/bridges", json={"path": "/a", "target": "127.0.0.1:8123"})
+    assert (await second.http.get(f"{second.url}/a/mine")).status_code == 502
+    assert (await second.read("mine")).status_code == 404
+
+
+async def test_a_link_never_reaches_the_host(space, tmp_path):
+    (tmp_path / "secret").write_text("the host's")
+    await space.run(f"ln -s {tmp_path} host; ln -s /etc/passwd passwd; mkfifo fifo")
+    for path in ("host/secret", "passwd", "..%2fetc%2fpasswd"):
+        assert (await space.http.get(f"{space.url}/fs/{path}")).status_code == 404
+    assert (await space.http.put(f"{space.url}/fs/host/new", content="x")).status_code == 404
+    assert (await space.http.get(f"{space.url}/fs/fifo")).json()["code"] == "not_a_file"
+    assert (await space.http.delete(f"{space.url}/fs/host?recursive=1")).status_code == 200
+    assert os.listdir(tmp_path) == ["secret"]
+
+
+async def test_it_answers_with_its_cpu_used_up(space):
+    await space.run("for _ in 1 2 3 4; do python -c 'while True: pass' & done")
+    assert (await space.http.get(f"{space.url}/fs/kept")).text == "whole"
+    assert (await space.run("pgrep -fc '[w]hile True'"))["stdout"] == "4\n"
+
+
+async def test_the_program_and_not_the_workspace_dies_of_a_memory_flood(space):
+    await space.run("touch /tmp/same-box")
+    flooded = await space.run("x = []\nwhile True: x.append(b'x' * 10**6)", "py")
+    assert flooded["exitCode"] == 137
+    assert (await space.run("ls /tmp/same-box"))["exitCode"] == 0
+
+
+async def test_commands_run_again_after_the_processes_are_used_up(space):
+    hog = """
+import os, time
+if os.fork() == 0:
+    while True:
+        try:
+            if os.fork() == 0:
+                time.sleep(999)
+        except OSError:
+            time.sleep(0.001)
+time.sleep(3)
+"""
+    await space.run(hog, "py")
+    await space.run("sleep 1")
+    assert (await space.run("echo back"))["stdout"] == "back\n"
+
+
+async def test_a_full_disk_refuses_a_write_and_can_be_cleared(space):
+    assert (await space.run("cat /dev/zero >fill"))["exitCode"] != 0
+    size = int((await space.http.head(f"{space.url}/fs/fill")).headers["content-length"])
+    assert size <= BASIC.disk
+    refused = await space.http.post(f"{space.url}/fs/fill?append=1", content=bytes(4 * 2**20))
+    assert refused.json()["code"] == "disk_full"
+    assert (await space.run("stat -c %s fill; rm fill"))["stdout"] == f"{size}\n"
+
+
+@pytest.mark.parametrize(
+    "attack",
+    [
+        "kill -KILL $PPID",
+        "kill -STOP $PPID",
+        "kill -KILL -1; sleep 9",
+        "head -c 10000000 /dev/urandom >/proc/$PPID/fd/1; kill -KILL $PPID",
+    ],
+)
+async def test_it_is_restarted_when_its_steward_is_attacked(space, attack, monkeypatch):
+    monkeypatch.setattr(workspace_module, "PATIENCE_SECONDS", 5)
+    assert (await space.post(attack)).json()["code"] == "workspace_stopped"
+    assert (await space.run("echo back"))["stdout"] == "back\n"
