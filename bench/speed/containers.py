@@ -14,7 +14,8 @@ _CONFINED = {
     "mem_limit": TIER.memory,
     "nano_cpus": int(TIER.cpu * 10**9),
     "network_mode": "none",
-    "environment": environment(Docker.runtime, TIER),
+    # llm-sandbox upgrades pip in each new container, which has no network.
+    "environment": environment(Docker.runtime, TIER) | {"PIP_NO_INDEX": "1"},
 }
 
 
@@ -68,12 +69,11 @@ class Containers:
 
         pool = create_pool_manager(
             backend="docker",
-            config=PoolConfig(min_pool_size=2, max_pool_size=2),
+            config=PoolConfig(min_pool_size=1, max_pool_size=1, acquisition_timeout=300),
             lang="python",
             image=self._image,
             client=self._client,
             runtime_configs=_CONFINED | {"command": "sh", "stop_signal": "SIGKILL"},
-            skip_environment_setup=True,
             keep_template=True,
         )
         try:

@@ -60,11 +60,12 @@ async def tail(stage):
 
 async def overload(stage):
     server, peak = stage.server, await _peak(stage)
-    keys, seconds = itertools.cycle(server.keys.values()), stage.size(8, 1)
-    served_at, refusals = [], []
+    keys, seconds = itertools.cycle(server.keys.values()), stage.size(8, 3)
+    sent_at, served_at, refusals = [], [], []
 
     async def call():
         job = programs.python()
+        sent_at.append(time.perf_counter() - started)
         answer = await server.client.send(order(job, next(keys)))
         if answer.status == 503:
             refusals.append(answer.ms)
@@ -77,7 +78,9 @@ async def overload(stage):
     spent = before - await _credit(server)
     # Only while the queue is full and calls still arrive.
     kept = sum(seconds / 4 <= at < seconds for at in served_at) / (seconds * 3 / 4)
-    yield Row("Served at ten times the peak", "calls/s", kept, "peak", peak, at_least=0.8)
+    offered = sum(at < seconds for at in sent_at) / seconds
+    measure = f"Served when sent {offered / peak:.1f} times the peak"
+    yield Row(measure, "calls/s", kept, "peak", peak, at_least=0.8)
     if refusals:
         measure = f"Median of the {len(refusals):,} refusals (503)"
         yield Row(measure, "ms", statistics.median(refusals), at_most=100)
