@@ -69,6 +69,13 @@ class Isolation(Struct, frozen=True):
     base_image: str
     oci_runtime: str | None
 
+    def __post_init__(self) -> None:
+        if self.backend == "native" and self.home.is_relative_to("/tmp"):
+            raise SandboxError(
+                "each sandbox has a /tmp of its own, which would hide the runtime: "
+                "set TOLLBOX_RUNTIME_DIR to a folder elsewhere"
+            )
+
     def build(self, say: Progress) -> None:
         if self.backend == "docker":
             runtime.build_image(self.home, self.packages, self.base_image, say)

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from pathlib import Path
 
 import pytest
 from eth_account import Account
@@ -81,3 +82,8 @@ def test_asking_for_gvisor_never_gives_less():
 
     with pytest.raises(SettingsError, match="needs TOLLBOX_BACKEND=docker"):
         parts.isolation(settings, for_strangers=True)
+
+
+def test_a_runtime_that_sandboxes_could_not_see_is_refused(walls):
+    with pytest.raises(SandboxError, match="set TOLLBOX_RUNTIME_DIR"):
+        choice.Isolation("native", "", Path("/tmp/runtime"), walls.packages, "", None)
