@@ -61,7 +61,7 @@ def _operation(method: str, path: str, operation: Schema, schemas: Schema) -> di
         "description": operation.get("description"),
         "price": operation.get("x-payment-info", {}).get("price"),
         "key": security and ("optional" if {} in security else "required"),
-        "fields": [*_fields(schemas.get(request, {})), *parameters],
+        "fields": [*_fields(schemas[request] if request else {}), *parameters],
         "example": request and schemas[request]["examples"][0],
         "answer": _body(responses.get("200") or responses["402"]),
         "statuses": [status for status in responses if status.isdigit()],

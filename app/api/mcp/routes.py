@@ -1,95 +1,25 @@
-"""POST /mcp. We read the request and write the answer, to know whether it was delivered."""
+"""The service's /mcp, whose one tool is the paid call."""
 
-import asyncio
-from http import HTTPStatus
-from typing import TYPE_CHECKING, Any
+import functools
+from typing import TYPE_CHECKING
 
-import msgspec
-from litestar import post
 from litestar.handlers import BaseRouteHandler
-from litestar.types import ASGIApp, Receive, Scope, Send
 
-from app.api import replies, streams
-from app.api.bodies import LARGE_BODY, Incoming, read_object
 from app.api.discovery.catalog import Catalog
 from app.api.mcp.call import Call
+from app.api.mcp.endpoint import endpoint
 from app.api.offers import Offers
-from app.api.replies import Reply
 from app.api.till import Till
 from app.executions.engine import Engine
-from app.refusals import RefusalError
 
 if TYPE_CHECKING:
     from app.api.mcp.protocol import Protocol
 
-_PARSE_ERROR, _INVALID_REQUEST = -32700, -32600
-
-
-def _load(catalog: Catalog) -> "Protocol":
-    # The SDK takes 23 MiB, which a server that nobody asks for MCP is spared.
-    from app.api.mcp.protocol import Protocol  # noqa: PLC0415
-
-    return Protocol(catalog.facts["url"], catalog.sandbox)
-
-
-def _take_arguments(message: dict[str, Any]) -> dict[str, Any]:
-    """They go round the SDK, which would make several copies of as much as 32 MiB."""
-    match message:
-        case {"method": "tools/call", "params": {"arguments": dict(arguments)}}:
-            message["params"]["arguments"] = {}
-            return arguments
-    return {}
-
-
-def _failure(code: int, reason: str) -> bytes:
-    error = {"code": code, "message": reason}
-    return msgspec.json.encode({"jsonrpc": "2.0", "id": None, "error": error})
-
-
-async def _deliver(exchange: asyncio.Future[tuple[int, bytes]], send: Send) -> None:
-    """JSON may begin with blank lines, and those keep proxies waiting through a long run."""
-    headers, has_started = {"content-type": replies.JSON, "x-accel-buffering": "no"}, False
-    while (await asyncio.wait([exchange], timeout=streams.KEEP_ALIVE_SECONDS))[1]:
-        if not has_started:
-            has_started = True
-            await replies.start(send, 200, headers)
-        await replies.write(send, b"\n")
-    status, body = exchange.result()
-    if status >= 400 and not body.startswith(b"{"):
-        body = _failure(_INVALID_REQUEST, body.decode() or HTTPStatus(status).phrase)
-    if not has_started:
-        await replies.start(send, status, headers | {"content-length": str(len(body))})
-    await replies.finish(send, body)
-
 
 def routes(till: Till, engine: Engine, offers: Offers, catalog: Catalog) -> list[BaseRouteHandler]:
-    loading: asyncio.Future[Protocol] | None = None
+    def load() -> "Protocol":
+        from app.api.mcp.protocol import Protocol  # noqa: PLC0415
 
-    @post("/mcp")
-    async def mcp(request: Incoming) -> ASGIApp:
-        nonlocal loading
-        try:
-            message = await read_object(request, LARGE_BODY) or {}
-        except RefusalError as refusal:
-            code = _PARSE_ERROR if refusal.code == "invalid_json" else _INVALID_REQUEST
-            return Reply(refusal.status, _failure(code, refusal.message))
-        loading = loading or asyncio.ensure_future(asyncio.to_thread(_load, catalog))
-        protocol = await asyncio.shield(loading)
-        call = Call(till, engine, offers, request, _take_arguments(message))
+        return Protocol(catalog.facts["url"], catalog.sandbox)
 
-        async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-            watching = replies.on_disconnect(receive, call.leave)
-            exchange = asyncio.create_task(
-                protocol.exchange(scope, msgspec.json.encode(message), call.answer)
-            )
-            try:
-                await _deliver(exchange, send)
-                call.leave(delivered=True)
-            finally:
-                watching.cancel()
-                exchange.cancel()
-                call.leave()
-
-        return serve
-
-    return [mcp]
+    return [endpoint(load, functools.partial(Call, till, engine, offers))]

@@ -7,7 +7,7 @@ const MOST_LINES = 300;
 export class Terminal {
   isRunning = true;
   #lastNumber = 0;
-  #missedSince = 0;
+  #missedAtEnd = 0;
   #follows = true;
   #frame = 0;
 
@@ -22,20 +22,22 @@ export class Terminal {
 
   // Lines are numbered, so those that come again after a reconnection are dropped, and gaps show.
   line({ number, line, stream }) {
+    this.#missedAtEnd = 0;
     if (number <= this.#lastNumber) return;
-    const gap = number - this.#lastNumber - 1 - this.#missedSince;
-    if (gap > 0) this.missed(gap);
-    [this.#lastNumber, this.#missedSince] = [number, 0];
+    this.#ownUp(number - this.#lastNumber - 1);
+    this.#lastNumber = number;
     this.#add(screen(line), stream);
   }
 
+  // If a line follows, its number tells better: we may have seen what a recap counts as missed.
   missed(count) {
-    this.#missedSince += count;
-    this.#add(`… missed ${count.toLocaleString("en")} ${count === 1 ? "line" : "lines"}`, "notice");
+    this.#missedAtEnd += count;
   }
 
   finish({ status, success, executionTime }) {
+    if (!this.isRunning) return;
     this.isRunning = false;
+    this.#ownUp(this.#missedAtEnd);
     setBadge(this.state, status.replace("_", " "), success ? "good" : "bad");
     if (executionTime === undefined) return;
     this.about.textContent += ` · ${duration(executionTime)}`;
@@ -51,10 +53,16 @@ export class Terminal {
       const lines = run.output.replace(/\n$/, "").split("\n");
       const earlier = Math.max(0, lines.length - MOST_LINES + 1);
       this.output.replaceChildren();
-      if (earlier) this.missed(earlier);
+      this.#missedAtEnd = 0;
+      this.#ownUp(earlier);
       for (const line of lines.slice(earlier)) this.#add(screen(line.slice(0, 1000)), "stdout");
     }
     this.finish(run);
+  }
+
+  #ownUp(count) {
+    const lines = `${count.toLocaleString("en")} ${count === 1 ? "line" : "lines"}`;
+    if (count) this.#add(`… missed ${lines}`, "notice");
   }
 
   #add(text, kind) {
