@@ -1,10 +1,11 @@
 """Wires what people and tools see of a workspace: its pages, llms.txt and MCP tools."""
 
-from contextlib import AsyncExitStack
 from typing import Any
 
+from app.api.workspace import mcp
 from app.settings import Settings
+from app.web.workspace import pages
 
 
-async def open_front(stack: AsyncExitStack, settings: Settings) -> list[Any]:
-    return []
+def front(settings: Settings) -> list[Any]:
+    return [*pages.routes(settings), *mcp.routes()]

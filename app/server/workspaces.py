@@ -19,7 +19,7 @@ from app.sandbox.capacity import Capacity, slots
 from app.sandbox.choice import Isolation
 from app.sandbox.tiers import TIERS, Tier
 from app.server.listener import Site
-from app.server.workspace_front import open_front
+from app.server.workspace_front import front
 from app.settings import Settings
 from app.store.database import Database
 from app.store.replica import Replica
@@ -48,8 +48,7 @@ async def _behind_the_door(
     await stack.enter_async_context(estate)
     known, previews = Bridges(estate.registry.database), Previews(settings.url, domain)
     routes = [*commands.ROUTES, *files.ROUTES, *lifecycle.ROUTES, *bridges.routes(known, previews)]
-    routes += await open_front(stack, settings)
-    return application(routes + more), estate, known, previews
+    return application(routes + front(settings) + more), estate, known, previews
 
 
 async def open_for_sale(

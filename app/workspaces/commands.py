@@ -54,9 +54,10 @@ async def execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, Any
     except MissingError as error:
         if "path" not in error.details:
             raise
-        raise InvalidError(
-            "invalid_request", f"cwd must be a folder in /sandbox: {error}"
-        ) from None
+        message = f"cwd must be a folder in /sandbox: {error}"
+        name, _ = _INTERPRETERS[fields.get("language", "bash")]
+        answer = {"stdout": "", "stderr": message, "exitCode": 1, "language": name}
+        raise InvalidError("invalid_request", message, **answer) from None
 
 
 async def _execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, Any]:
@@ -93,6 +94,13 @@ async def _execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, An
     }
 
 
+def checked_launch(launch: str) -> str:
+    if "\0" in launch or len(launch) > MAX_LAUNCH:
+        message = f"launch has no NUL, and {MAX_LAUNCH} characters at most."
+        raise InvalidError("invalid_request", message)
+    return launch
+
+
 def _with_advice(launch: str) -> str:
     if launch not in LAUNCHERS:
         return launch
@@ -127,13 +135,7 @@ class Terminal:
 async def terminal(
     workspace: Workspace, launch: str, rows: int, columns: int
 ) -> AsyncIterator[Terminal]:
-    if "\0" in launch or len(launch) > MAX_LAUNCH:
-        raise InvalidError(
-            "invalid_request", f"launch has no NUL, and {MAX_LAUNCH} characters at most."
-        )
-    size = {"rows": rows, "columns": columns}
-    async with workspace.channel(
-        "shell", lasting=True, launch=_with_advice(launch), **size
-    ) as channel:
+    request = {"launch": _with_advice(checked_launch(launch)), "rows": rows, "columns": columns}
+    async with workspace.channel("shell", lasting=True, **request) as channel:
         await replies.head(channel, replies.Done, "The shell")
         yield Terminal(workspace, channel)

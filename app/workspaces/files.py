@@ -27,7 +27,8 @@ class Facts(Struct):
 
 
 class Entry(Struct, omit_defaults=True):
-    name: str
+    # Pages make URLs of these, and a forged ".." would lead from /fs to our other routes.
+    name: Annotated[str, Meta(pattern=r"\A(?!\.\.?\Z)[^/]+\Z")]
     type: Literal["file", "directory"]
     size: Size | None = None
 

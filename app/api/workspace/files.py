@@ -17,12 +17,12 @@ from app.api.bodies import Incoming, chunks
 from app.api.workspace.place import SANDBOXED, place_of
 from app.refusals import InvalidError
 from app.workspaces import files
-from app.workspaces.steward.mux import Channel
+from app.workspaces.steward.mux import Channel, ClosedError
 
 _PATHS = ["/fs", "/fs/{path:path}"]
 
 
-def _path(request: Incoming) -> str:
+def path_of(request: Incoming) -> str:
     return files.absolute(str(request.path_params.get("path", "")).lstrip("/"))
 
 
@@ -62,27 +62,32 @@ async def _stream(channel: Channel, receive: Receive, send: Send) -> None:
         async for chunk in channel:
             await replies.write(send, chunk)
         await replies.write(send, b"", more=False)
+    except ClosedError:
+        pass  # The client has left, or learns from the broken answer that the workspace stopped.
     finally:
         watching.cancel()
 
 
+async def _listing(request: Incoming, channel: Channel, headers: dict[str, str]) -> ASGIApp:
+    path = path_of(request)
+    if request.headers.get("sec-fetch-dest") == "document":
+        there = f"{place_of(request).base}/browse{quote(path.removeprefix(files.ROOT))}"
+        return replies.Reply(303, b"{}", {"location": there})
+    listing = {"path": path, "type": "directory", "entries": await files.entries(channel)}
+    return replies.Reply(200, msgspec.json.encode(listing), headers)
+
+
 @route(_PATHS, http_method=["GET", "HEAD"])
 async def read(request: Incoming) -> ASGIApp:
-    path, download, is_head = _path(request), _flag(request, "download"), request.method == "HEAD"
+    path, download, is_head = path_of(request), _flag(request, "download"), request.method == "HEAD"
 
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
         form: Any = "facts" if is_head else "download" if download else "content"
         async with files.read(place_of(request).workspace, path, form) as (facts, channel):
             headers = _headers(path, facts, download=download)
             if facts.is_folder and form == "content":
-                listing = {
-                    "path": path,
-                    "type": "directory",
-                    "entries": await files.entries(channel),
-                }
-                return await replies.Reply(200, msgspec.json.encode(listing), headers)(
-                    scope, receive, send
-                )
+                reply = await _listing(request, channel, headers)
+                return await reply(scope, receive, send)
             await replies.start(send, 200, headers)
             return await _stream(channel, receive, send)
 
@@ -90,7 +95,11 @@ async def read(request: Incoming) -> ASGIApp:
 
 
 async def _write(request: Incoming, *, append: bool) -> dict[str, Any]:
-    path, workspace = _path(request), place_of(request).workspace
+    path, workspace = path_of(request), place_of(request).workspace
+    # Else a request that forgot its data would empty the file.
+    if not {"content-length", "transfer-encoding"} & set(request.headers):
+        message = "Send the file's content as the body; Content-Length: 0 writes an empty one."
+        raise InvalidError("invalid_request", message, path=path)
     size = await files.write(workspace, path, chunks(request, workspace.tier.disk), append=append)
     return {"success": True, "path": path, "size": size}
 
@@ -108,13 +117,15 @@ async def add(request: Incoming) -> Response[dict[str, Any]]:
         )
     if _flag(request, "append"):
         return Response(await _write(request, append=True), status_code=200)
-    await files.make_folder(place_of(request).workspace, _path(request))
-    return Response({"success": True, "path": _path(request), "type": "directory"}, status_code=201)
+    await files.make_folder(place_of(request).workspace, path_of(request))
+    return Response(
+        {"success": True, "path": path_of(request), "type": "directory"}, status_code=201
+    )
 
 
 @delete(_PATHS, status_code=200)
 async def remove(request: Incoming) -> dict[str, Any]:
-    path = _path(request)
+    path = path_of(request)
     await files.remove(place_of(request).workspace, path, recursive=_flag(request, "recursive"))
     return {"success": True, "path": path, "deleted": True}
 
