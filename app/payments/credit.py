@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from sqlalchemy import Connection, bindparam, insert, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from app.payments.claim import CREDIT, Claim
 from app.payments.order import Payment, Visit
@@ -70,6 +70,10 @@ class CreditPayment(Payment):
         self.balance = left
         claim.state, claim.paid_at = "paid", time.time()
         return True
+
+    def waive(self, connection: Connection) -> None:
+        left = select(accounts.c.balance).where(accounts.c.id == self.payer)
+        self.balance = connection.execute(left).scalar_one()
 
     async def settle(self, claim: Claim, *, again: bool) -> Settlement:
         return Paid(None)

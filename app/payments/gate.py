@@ -88,7 +88,7 @@ class Gate:
                     else:
                         sale = await self._first_sale(draft, order, payment, visit)
                     if sale is not None:
-                        return Sale(sale.claim, await order.reveal(sale.body))
+                        return await self._hand_over(sale, order, visit)
                     await asyncio.sleep(attempt * 0.01)
             raise TooManyError("payments_pending", "Your earlier payments are still settling.")
         except DBAPIError:
@@ -102,8 +102,14 @@ class Gate:
     ) -> Sale | None:
         """The paid call. Everything before the claim is free. None means: look again."""
         async with AsyncExitStack() as held:
-            with step("verify"):
-                await held.enter_async_context(payment.funded(order.price, visit))
+            try:
+                with step("verify"):
+                    await held.enter_async_context(payment.funded(order.price, visit))
+            except RefusalError:
+                # The money may have gone just now, to this very purchase, through another call.
+                if await self._ledger.earlier(claim, may_be_known=True):
+                    return None
+                raise
             with step("sandbox"):
                 work = await held.enter_async_context(order.reserve(payment.payer))
             self._check_open(visit)
@@ -173,7 +179,7 @@ class Gate:
             _check_entitled(earlier, draft, order)
             if earlier.presented is None:
                 await payment.check_unspent(visit)
-            if not await self._ledger.adopt(earlier, draft, visit):
+            if not await self._ledger.adopt(earlier, draft, visit, payment.waive):
                 return None
             self._attend(earlier.claim, visit)
         claim = await self._once_free(earlier.claim, visit)
@@ -192,6 +198,14 @@ class Gate:
             if not await self._ledger.take_over(claim, visit, lease_until):
                 return None
             return await self._fulfil(claim, work, payment, visit, again=True)
+
+    async def _hand_over(self, sale: Sale, order: Order, visit: Visit) -> Sale:
+        # Revealing a secret ends the one before it, so only the latest caller may.
+        if order.secret:
+            claim, _ = await self._ledger.look(sale.claim.id)
+            if visit.has_left or claim.attended_by != visit.token:
+                raise ConflictError("superseded", "A later call has collected this purchase.")
+        return Sale(sale.claim, await order.reveal(sale.body))
 
     async def _once_free(self, claim: Claim, visit: Visit) -> Claim:
         """Joins the work in flight, on whichever replica it is."""

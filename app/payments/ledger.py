@@ -79,7 +79,9 @@ class Ledger:
 
         return await self.database.write(add)
 
-    async def adopt(self, earlier: Earlier, draft: Claim, visit: Visit) -> bool:
+    async def adopt(
+        self, earlier: Earlier, draft: Claim, visit: Visit, waive: Callable[[Connection], None]
+    ) -> bool:
         """Makes the visit the one that waits for an earlier claim. False if that has changed."""
 
         def attend(connection: Connection) -> bool:
@@ -96,6 +98,7 @@ class Ledger:
             if now.presented is None:
                 alias = {"state": "alias", "covered_by": claim.id, "delivered_at": time.time()}
                 self._add(connection, msgspec.structs.replace(draft, amount=0, **alias))
+                waive(connection)
             return True
 
         claim = earlier.claim

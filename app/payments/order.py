@@ -98,5 +98,9 @@ class Payment(ABC):
         """Completes a new claim, in its transaction. False if the funds must be read again."""
 
     @abstractmethod
+    def waive(self, connection: Connection) -> None:
+        """Stands in for `charge` when an earlier claim has already paid."""
+
+    @abstractmethod
     async def settle(self, claim: Claim, *, again: bool) -> Settlement:
         """Settles `claim`, which may be an earlier payment of the same payer. Never raises."""

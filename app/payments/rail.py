@@ -24,6 +24,9 @@ log = structlog.get_logger()
 
 # How long the chain is watched, while the caller waits, after a settler that said nothing.
 _UNKNOWN_PATIENCE = 4
+# Wallets that have never paid us: each may yet spoil its payment, and all of them at once.
+_NEWCOMERS_AT_ONCE = 20
+_CUSTOMERS_REMEMBERED = 50_000
 
 
 class Rail:
@@ -35,6 +38,7 @@ class Rail:
         self.terms, self.chain, self.settler, self.ledger = terms, chain, settler, ledger
         self._seconds = seconds
         self.promised: Counter[str] = Counter()
+        self._customers: dict[str, None] = {}
         self.bad_payments = Allowance(burst=60, per_second=1)
         # A payment that passes every check and is then spoiled by its payer costs us gas.
         self._spoiled_by_wallet = Allowance(burst=3, per_second=1 / 600)
@@ -49,12 +53,23 @@ class Rail:
         except ChainError as error:
             return str(error)
 
-    async def check_welcome(self, payer: str) -> None:
+    async def recognise(self, payer: str) -> bool:
+        """Whether this wallet has ever paid us."""
+        if payer not in self._customers and await self.ledger.has_paid(payer):
+            self._remember(payer)
+        return payer in self._customers
+
+    def has_room_for(self, payer: str) -> bool:
+        if payer in self._customers or payer in self.promised:
+            return True
+        return sum(each not in self._customers for each in self.promised) < _NEWCOMERS_AT_ONCE
+
+    def check_welcome(self, payer: str) -> None:
         if fault := self.settler.fault():
             raise UnavailableError("cannot_settle", f"Nothing was charged: {fault}.")
         if self._spoiled_by_wallet.is_spent(payer):
             raise TooManyError("payments_failed", "This wallet's payments keep failing to settle.")
-        if self._spoiled_by_anyone.is_spent("") and not await self.ledger.has_paid(payer):
+        if self._spoiled_by_anyone.is_spent("") and payer not in self._customers:
             raise TooManyError("payments_failed", "New wallets must wait half a minute just now.")
 
     async def settle(self, claim: Claim, *, again: bool) -> Settlement:
@@ -71,6 +86,8 @@ class Rail:
                 seen = await self._await_transfer(claim, proof, said)
                 if isinstance(seen, Refused):
                     return await self._weigh_refusal(claim, proof, seen, again=again)
+                if isinstance(seen, Paid):
+                    self._remember(claim.payer)
                 return seen
         except (ChainError, TimeoutError):
             return Unknown()
@@ -85,6 +102,11 @@ class Rail:
         receipt = await self.chain.receipt(str(claim.tx))
         paid = receipt and self.chain.paid_in(receipt, Proof.of(claim).authorization)
         return paid or await self.verdict(claim)
+
+    def _remember(self, customer: str) -> None:
+        self._customers[customer] = None
+        if len(self._customers) > _CUSTOMERS_REMEMBERED:
+            del self._customers[next(iter(self._customers))]
 
     async def _await_transfer(
         self, claim: Claim, proof: Proof, said: Submitted | Refused | Unknown

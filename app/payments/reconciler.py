@@ -41,8 +41,9 @@ class Reconciler:
             await self._resolve(claim)
 
     async def _resolve(self, claim: Claim) -> None:
-        # Money is pressed for only if its result has left. Otherwise it is just watched for.
-        if claim.delivered_at:
+        # Once the money was in, output or credit may have left, so it is pressed for again.
+        # Otherwise it is just watched for.
+        if claim.paid_at:
             settlement = await self._rail.settle(claim, again=True)
         else:
             settlement = await self._rail.verdict(claim)

@@ -89,16 +89,20 @@ class WalletPayment(Payment):
         if self._authorization.value != price:
             reason = "invalid_exact_evm_payload_authorization_value_mismatch"
             self._refuse(visit, reason, f"The value must be {price} (${dollars(price)}).")
-        if rail.bad_payments.is_spent(visit.source) and not await rail.ledger.has_paid(self.payer):
+        if not await rail.recognise(self.payer):
             self._check_source(visit)
-        await rail.check_welcome(self.payer)
+        rail.check_welcome(self.payer)
         patience = time.monotonic() + _FUNDS_PATIENCE
         await self._read_funds(visit)
-        while rail.promised[self.payer] + price > self._balance:
+        while (is_short := rail.promised[self.payer] + price > self._balance) or (
+            not rail.has_room_for(self.payer)
+        ):
             if time.monotonic() > patience:
-                raise TooManyError("payments_pending", "Your earlier payments are still settling.")
-            await asyncio.sleep(0.25)
-            await self._read_funds(visit)
+                raise TooManyError("payments_pending", "Earlier payments are still settling.")
+            await asyncio.sleep(0.25 if is_short else 0.05)
+            rail.check_welcome(self.payer)
+            if is_short:
+                await self._read_funds(visit)
         self._promise(price)
         try:
             yield
@@ -113,6 +117,9 @@ class WalletPayment(Payment):
         claim.proof, claim.from_block = msgspec.msgpack.encode(self._proof), self._from_block
         claim.check_at = time.time() + WATCH_SECONDS
         return True
+
+    def waive(self, connection: Connection) -> None:
+        """The authorization is never sent, and so expires."""
 
     async def settle(self, claim: Claim, *, again: bool) -> Settlement:
         try:

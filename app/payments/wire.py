@@ -17,7 +17,8 @@ VALID_SECONDS = 120
 _MAX_DESCRIPTION = 500  # Coinbase's facilitator refuses every payment past this.
 
 _Address = Annotated[str, Meta(pattern=r"^0[xX][0-9a-fA-F]{40}\Z")]
-_Number = Annotated[str, Meta(pattern=r"^[0-9]{1,77}\Z")] | Annotated[int, Meta(ge=0)]
+# Both forms fit in 256 bits.
+_Number = Annotated[str, Meta(pattern=r"^[0-9]{1,77}\Z")] | Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class _Terms(Struct, rename="camel"):
