@@ -23,6 +23,7 @@ async def _message(reader):
 class Front:
     def __init__(self, ports, dice):
         self._ports, self.dice = ports, dice
+        self._serving = set()
         self.written = Counter()
         """How often a server wrote each output in full, whether or not its client got it."""
 
@@ -32,6 +33,9 @@ class Front:
             yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
     async def _serve(self, reader, writer):
+        # Once its client is cut off, nothing else would keep this task from being collected.
+        self._serving.add(task := asyncio.current_task())
+        task.add_done_callback(self._serving.discard)
         with closing(writer), suppress(*_BROKEN):
             while await self._pass_on(await _message(reader), reader, writer):
                 pass
