@@ -1,0 +1,85 @@
+"""`tollbox dev`: its faucet, and what it keeps across a restart."""
+
+import asyncio
+import signal
+import time
+from contextlib import asynccontextmanager
+
+import httpx
+import pytest
+
+from app.devnet import anvil
+from app.payments.payer import read_challenge
+from app.settings import read_settings
+from tests.rig.services import Shop, as_process, eventually
+from tests.rig.tills import lottery
+from tests.rig.wallets import PRICE, Wallet
+
+TEN_DOLLARS = 10_000_000
+
+
+def lag(chain):
+    """How far the time of a new block is behind the clock; 0 if it is right."""
+    before = time.time()
+    chain.ask("evm_mine")
+    at = int(chain.ask("eth_getBlockByNumber", "latest", False)["timestamp"], 16)
+    return 0 if before - 2 <= at <= time.time() + 2 else before - at
+
+
+def test_the_chains_clock_is_right_after_a_rest_and_after_a_rush(tmp_path):
+    binary = anvil.install(read_settings().runtime_dir, print)
+    with anvil.running(binary, tmp_path) as chain:
+        for _ in range(30):
+            chain.mint("0x" + "12" * 20, 1)
+        assert lag(chain) == 0
+    time.sleep(4)
+
+    with anvil.running(binary, tmp_path) as chain:
+        assert (chain.balance("0x" + "12" * 20), lag(chain)) == (30, 0)
+
+
+def test_a_state_file_that_was_cut_short_is_reported(tmp_path):
+    (tmp_path / "state.json").write_text('{"block": {"num')
+    binary = anvil.install(read_settings().runtime_dir, print)
+
+    with pytest.raises(anvil.ChainError, match="state"), anvil.running(binary, tmp_path):
+        pass
+
+
+@asynccontextmanager
+async def dev(given, log):
+    shop = Shop(None, given)
+    with as_process(["dev"], given, log) as shop.process, httpx.Client(trust_env=False) as http:
+        async with shop.http:
+            shop.chain = anvil.Anvil(anvil.url_if_running(given["data_dir"] / "chain"), http)
+            quote = await shop.http.get("/api/execute")
+            shop.terms, _ = read_challenge(quote.headers["payment-required"])
+            yield shop
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
+async def test_money_and_results_survive_a_restart(tmp_path, walls, number):
+    given = {"port": anvil.free_port(), "data_dir": tmp_path / "data", "pool_mib": 32}
+    async with dev(given, tmp_path / "log") as shop:
+        wallet, body = Wallet(shop.terms), lottery()
+        gift = await shop.http.post("/dev/faucet", json={"address": wallet.address})
+        assert gift.json()["rpcUrl"] == shop.chain.url
+        assert shop.chain.balance(wallet.address) == TEN_DOLLARS
+        for bad in ({}, {"address": "0x12"}, {"address": [wallet.address]}):
+            assert (await shop.http.post("/dev/faucet", json=bad)).status_code == 400
+        payment = wallet.pay()
+        first = await shop.execute(body, payment)
+        shop.process.send_signal(number)
+        await asyncio.to_thread(shop.process.wait)
+    await eventually(lambda: anvil.url_if_running(given["data_dir"] / "chain") is None)
+
+    async with dev(given, tmp_path / "log") as shop:
+        assert (shop.terms, shop.takings(), lag(shop.chain)) == (wallet.terms, PRICE, 0)
+        assert (await shop.execute(body, payment)).content == first.content
+        fresh = wallet.pay(valid_after=int(time.time()) - 3)
+        assert (await shop.execute(lottery(), fresh)).status_code == 200
+        assert shop.chain.balance(wallet.address) == TEN_DOLLARS - 2 * PRICE
+
+    audit = await shop.command("ledger", "audit")
+    assert (audit.returncode, audit.stdout) == (0, "The ledger and the chain agree.\n")

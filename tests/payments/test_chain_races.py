@@ -1,0 +1,196 @@
+"""What can happen on the chain between a check and a settlement, and after it."""
+
+import asyncio
+
+import pytest
+from aiohttp import web
+from eth_account import Account
+
+from app.payments import ledger
+from app.payments.chain import TRANSFER, Chain, ChainError
+from app.payments.networks import NETWORKS
+from tests.rig import tokens
+from tests.rig.services import eventually
+from tests.rig.tills import (
+    abandon,
+    claims_of,
+    differences,
+    first_claim,
+    lottery,
+    persist,
+    states,
+    verdict,
+)
+from tests.rig.wallets import PRICE, decoded
+
+SEND = "eth_sendRawTransaction"
+
+
+@pytest.fixture(scope="module")
+async def shop(open_shared_shop, own_chain, shared_node, shared_database_url):
+    return await open_shared_shop(
+        own_chain, rpc_url=shared_node.url, database_url=shared_database_url
+    )
+
+
+async def test_a_front_runner_pays_us_and_the_call_is_served(shop, node):
+    wallet, theirs = shop.wallet(PRICE), []
+    authorization = wallet.authorize()
+    node.once_before(SEND, lambda: theirs.append(shop.chain.send(authorization.calldata())))
+
+    reply = await shop.execute(lottery(), wallet.header(authorization))
+
+    assert reply.status_code == 200
+    assert [decoded(reply.headers["payment-response"])["transaction"]] == theirs
+
+
+def cancel(chain, wallet, authorization):
+    chain.send(tokens.cancellation(wallet, authorization))
+
+
+def divert(chain, wallet, authorization):
+    elsewhere = Account.create().address.lower()
+    chain.send(wallet.authorize(nonce=authorization.nonce, payee=elsewhere).calldata())
+
+
+def pay_nothing(chain, wallet, authorization):
+    chain.send(wallet.authorize(0, nonce=authorization.nonce).calldata())
+
+
+def drain(chain, wallet, _):
+    tokens.drain(chain, wallet.address)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "state"),
+    [(cancel, "void"), (divert, "void"), (pay_nothing, "void"), (drain, "refused")],
+)
+async def test_a_payment_spoiled_at_the_last_moment_gets_no_output(shop, node, runs, spoil, state):
+    wallet, before = shop.wallet(), shop.takings()
+    authorization = wallet.authorize()
+    node.once_before(SEND, lambda: spoil(shop.chain, wallet, authorization))
+    runs.may_go.clear()
+
+    reply = await shop.execute(lottery(), wallet.header(authorization))
+
+    assert (reply.status_code, runs.killed, shop.takings()) == (402, 1, before)
+    assert decoded(reply.headers["payment-response"])["success"] is False
+    assert states(shop, wallet.address) == [state]
+
+
+@pytest.mark.parametrize("unknown_to", ["eth_call", "eth_getBlockByNumber"])
+async def test_a_silent_node_is_a_503_that_charges_nothing(
+    shop, node, runs, monkeypatch, unknown_to
+):
+    monkeypatch.setattr("app.payments.chain._HEAD_SECONDS", 0)
+    wallet = shop.wallet()
+    node.fail(unknown_to)
+
+    reply = await shop.execute(lottery(), wallet.pay())
+
+    assert verdict(reply) == (503, "chain_unreachable")
+    assert (runs.started, claims_of(shop, wallet.address)) == (0, [])
+
+
+async def test_a_payment_that_another_call_settles_while_it_is_checked_is_not_refused(shop, node):
+    """Both calls find no claim; by the time that the second reads its funds, they are gone."""
+    wallet, body = shop.wallet(PRICE), lottery()
+    key, arrived, may_go = {"Idempotency-Key": "k"}, asyncio.Event(), asyncio.Event()
+
+    async def hold(params):
+        if slow.nonce[2:] in params[0]["data"] and not may_go.is_set():
+            arrived.set()
+            await may_go.wait()
+
+    slow, node.before["eth_call"] = wallet.authorize(), hold
+    second = asyncio.create_task(shop.execute(body, wallet.header(slow) | key))
+    await arrived.wait()
+    first = await shop.execute(body, wallet.pay() | key)
+    may_go.set()
+
+    assert ((await second).status_code, (await second).content) == (200, first.content)
+
+
+@pytest.fixture
+def reorg(shop, node, monkeypatch):
+    """Drops the last block, before the service can look at its payment a second time."""
+    monkeypatch.setattr(ledger, "CONFIRM_SECONDS", 0)
+    monkeypatch.setattr("app.payments.wallet.WATCH_SECONDS", 60)
+    done = asyncio.Event()
+
+    async def hold(_):
+        if node.asked[SEND] and any(claim.tx for claim in claims_of(shop, drop.wallet.address)):
+            await done.wait()
+
+    def drop(claim, then=lambda: None):
+        receipt = shop.chain.ask("eth_getTransactionReceipt", claim.tx)
+        depth = int(shop.chain.ask("eth_blockNumber"), 16) - int(receipt["blockNumber"], 16) + 1
+        shop.chain.ask("anvil_reorg", depth, [])
+        assert shop.chain.balance(drop.wallet.address) > 0
+        then()
+        done.set()
+
+    drop.wallet, node.before["eth_getTransactionReceipt"] = shop.wallet(PRICE), hold
+    yield drop
+    done.set()
+
+
+async def test_a_payment_that_a_reorg_drops_is_settled_again(shop, reorg):
+    wallet, before = reorg.wallet, shop.takings()
+    assert (await shop.execute(lottery(), wallet.pay())).status_code == 200
+
+    reorg(await first_claim(shop, wallet.address, lambda claim: claim.delivered_at))
+
+    await eventually(lambda: shop.takings() == before + PRICE)
+    await first_claim(shop, wallet.address, lambda claim: claim.tx and claim.check_at is None)
+
+
+async def test_a_reorg_before_delivery_is_settled_again_too(shop, reorg, runs):
+    """Credit, or streamed output, may have been handed over though no answer was."""
+    wallet, body, before = reorg.wallet, lottery(), shop.takings()
+    await abandon(shop, runs, wallet.address, body, wallet.pay())
+    runs.may_go.set()
+
+    reorg(await first_claim(shop, wallet.address, lambda claim: claim.stored_at))
+
+    await first_claim(shop, wallet.address, lambda claim: claim.tx and claim.check_at is None)
+    assert (await persist(lambda: shop.execute(body, wallet.pay()))).status_code == 200
+    assert (runs.started, shop.takings()) == (1, before + PRICE)
+
+
+async def test_a_reorg_and_then_a_cancellation_is_booked_as_a_loss(shop, reorg):
+    wallet = reorg.wallet
+    authorization = wallet.authorize()
+    await shop.execute(lottery(), wallet.header(authorization))
+    claim = await first_claim(shop, wallet.address, lambda claim: claim.delivered_at)
+
+    reorg(claim, then=lambda: cancel(shop.chain, wallet, authorization))
+
+    await eventually(lambda: states(shop, wallet.address) == ["lost"])
+    assert await differences(shop) == [f"{claim.id} was served, but is lost"]
+
+
+async def test_a_scan_halves_its_range_until_the_node_takes_it(shop, node):
+    first = int(shop.chain.ask("eth_blockNumber"), 16) + 1
+    for amount in range(1, 41):
+        shop.chain.mint(Account.create().address, amount)
+    last = int(shop.chain.ask("eth_blockNumber"), 16)
+
+    async def ten_blocks_at_most(params):
+        if int(params[0]["toBlock"], 16) - int(params[0]["fromBlock"], 16) >= 10:
+            return web.json_response({"error": {"code": -32614, "message": "range"}}, status=413)
+        return None
+
+    node.before["eth_getLogs"] = ten_blocks_at_most
+    async with Chain(node.url, shop.terms.network) as chain:
+        amounts = [int(log["data"], 16) async for log in chain.logs([TRANSFER], first, last)]
+        assert [amount for amount in amounts if amount != PRICE] == list(range(1, 41))
+        node.fail("eth_getLogs")
+        with pytest.raises(ChainError):
+            await anext(chain.logs([TRANSFER], first, last))
+
+
+async def test_a_node_of_another_chain_is_not_believed(own_chain):
+    async with Chain(own_chain.url, NETWORKS["base"]) as chain:
+        with pytest.raises(ChainError, match="leads to chain 84532, not base"):
+            await chain.balance("0x" + "12" * 20)

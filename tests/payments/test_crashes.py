@@ -1,0 +1,181 @@
+"""Real `tollbox serve` processes that are killed, stopped and stalled."""
+
+import asyncio
+import signal
+from contextlib import ExitStack
+
+import httpx
+import pytest
+from eth_account import Account
+
+from app.devnet.anvil import free_port
+from tests.rig.services import Shop, as_process, eventually, on_chain
+from tests.rig.tills import (
+    balance,
+    claims_of,
+    differences,
+    first_claim,
+    keyed,
+    lottery,
+    persist,
+    states,
+    verdict,
+)
+from tests.rig.wallets import PRICE
+
+pytestmark = pytest.mark.slow
+SEND = "eth_sendRawTransaction"
+
+
+class Servers:
+    def __init__(self, stack, chain, folder):
+        self._stack, self._chain, self._folder = stack, chain, folder
+        self.shops = []
+
+    async def open(self, **settings):
+        folder = self._folder / str(len(self.shops))
+        shop = Shop(self._chain, on_chain(self._chain, folder, pool_mib=32, **settings))
+        self.shops.append(shop)
+        await self.start(shop)
+        return shop
+
+    async def replicas(self, database_url):
+        shared = {"database_url": database_url, "pay_to": Account.create().address}
+        return await asyncio.gather(self.open(**shared), self.open(**shared))
+
+    async def start(self, shop):
+        starting = as_process(["serve"], shop.given, self._folder / "log")
+        shop.process = await asyncio.to_thread(self._stack.enter_context, starting)
+
+    async def crash(self, shop, *calls):
+        shop.process.kill()
+        await asyncio.to_thread(shop.process.wait)
+        for call in calls:
+            with pytest.raises(httpx.TransportError):
+                await call
+
+
+@pytest.fixture
+async def servers(own_chain, walls, tmp_path):
+    stack = ExitStack()
+    started = Servers(stack, own_chain, tmp_path)
+    yield started
+    await asyncio.to_thread(stack.close)
+    for shop in started.shops:
+        await shop.http.aclose()
+
+
+async def in_flight(shop, payer, body, headers, state="paid"):
+    call = asyncio.create_task(shop.execute(body, headers))
+    await first_claim(shop, payer, lambda claim: claim.state == state)
+    return call
+
+
+async def test_everything_that_was_paid_for_is_served_after_a_kill(servers, node, database_url):
+    shop = await servers.open(database_url=database_url, rpc_url=node.url, slots=8)
+    done, replayer, resigner, unsent = (shop.wallet(PRICE) for _ in range(4))
+    payments = {wallet: wallet.pay() for wallet in (done, replayer, resigner, unsent)}
+    (agent_id, key), quick, body = await shop.agent(funds=PRICE), lottery(), lottery(5)
+    delivered = await shop.execute(quick, payments[done])
+    payers = {each.address: payments[each] for each in (replayer, resigner)} | {agent_id: key}
+    calls = await asyncio.gather(*(in_flight(shop, p, body, h) for p, h in payers.items()))
+    node.fail(SEND)
+    sent = node.asked[SEND]
+    calls.append(await in_flight(shop, unsent.address, body, payments[unsent], "pending"))
+    await eventually(lambda: node.asked[SEND] > sent)
+
+    await servers.crash(shop, *calls)
+    node.before.clear()
+    await servers.start(shop)
+
+    assert (await shop.execute(quick, payments[done])).content == delivered.content
+    await eventually(lambda: states(shop, agent_id) == ["void"])
+    assert await balance(shop, key) == 0.02
+    await first_claim(shop, unsent.address, lambda claim: claim.state == "paid")
+    retries = (payments[replayer], resigner.pay(), unsent.pay())
+    replies = await asyncio.gather(*(shop.execute(body, each) for each in retries))
+    assert [reply.json().get("success") for reply in replies] == [True] * 3
+    assert (shop.takings(), await differences(shop)) == (4 * PRICE, [])
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "SIGINT"])
+async def test_a_signal_finishes_paid_work_and_refuses_the_rest_uncharged(servers, number):
+    shop = await servers.open(slots=1)
+    payer, waiter, latecomer = shop.wallet(), shop.wallet(), shop.wallet()
+    late = latecomer.pay()
+    running = await in_flight(shop, payer.address, lottery(6), payer.pay())
+    queued = asyncio.create_task(shop.execute(lottery(), waiter.pay()))
+
+    async def reports(path, condition):
+        return condition(await shop.http.get(path))
+
+    await eventually(lambda: reports("/health", lambda r: r.json()["capacity"]["queued"]))
+    shop.process.send_signal(number)
+    await eventually(lambda: reports("/ready", lambda r: r.status_code == 503))
+
+    assert verdict(await shop.execute(lottery(), late)) == (503, "shutting_down")
+    assert ((await queued).status_code, (await running).json()["success"]) == (503, True)
+    assert await asyncio.to_thread(shop.process.wait, 60) == 0
+    assert (shop.takings(), claims_of(shop, waiter.address)) == (PRICE, [])
+    assert claims_of(shop, payer.address)[0].delivered_at
+
+
+@pytest.mark.postgres
+async def test_two_replicas_are_one_ledger_and_one_serves_what_the_dead_one_owed(servers, postgres):
+    first, second = await servers.replicas(postgres.new_database())
+    for _ in range(5):
+        wallet, body = first.wallet(PRICE), lottery()
+        payment = wallet.pay()
+        copies = await asyncio.gather(*(s.execute(body, payment) for s in (first, second) * 10))
+        assert len({(reply.status_code, reply.content) for reply in copies}) == 1
+    poor = first.wallet(PRICE)
+    rivals = await asyncio.gather(*(s.execute(lottery(), poor.pay()) for s in (first, second) * 5))
+    assert (sum(r.is_success for r in rivals), states(first, poor.address)) == (1, ["paid"])
+    _, thrifty = await first.agent(funds=3 * PRICE)
+    spends = await asyncio.gather(*(s.execute(lottery(), thrifty) for s in (first, second) * 5))
+    assert sorted(reply.status_code for reply in spends) == [200] * 3 + [402] * 7
+
+    wallet, (agent_id, key), body = first.wallet(PRICE), await first.agent(funds=PRICE), lottery(4)
+    calls = [
+        await in_flight(first, wallet.address, body, wallet.pay()),
+        await in_flight(first, agent_id, body, key),
+    ]
+    await servers.crash(first, *calls)
+    await eventually(lambda: states(second, agent_id) == ["void"])
+
+    assert (await second.execute(body, wallet.pay())).json()["success"]
+    assert await balance(second, key) == 0.02
+    assert (second.takings(), await differences(second)) == (7 * PRICE, [])
+
+
+@pytest.mark.postgres
+async def test_a_stalled_replica_is_taken_over_and_fenced_out(servers, postgres):
+    first, second = await servers.replicas(postgres.new_database())
+    wallet, body = first.wallet(PRICE), lottery(4)
+    call = await in_flight(first, wallet.address, body, keyed(wallet.pay()))
+
+    first.process.send_signal(signal.SIGSTOP)
+    try:
+        taken = await persist(lambda: second.execute(body, keyed(wallet.pay())))
+    finally:
+        first.process.send_signal(signal.SIGCONT)
+
+    assert taken.json()["success"]
+    if (await call).status_code != 503:
+        assert (await call).content == taken.content
+    again = await persist(lambda: first.execute(body, keyed(wallet.pay())))
+    assert again.content == taken.content
+    assert (first.takings(), await differences(first)) == (PRICE, [])
+
+
+async def test_a_second_server_on_one_file_or_one_key_refuses_to_start(servers, tmp_path):
+    shop = await servers.open()
+    rivals = {
+        "another server is using": {"relayer_key": "11" * 32},
+        "its own TOLLBOX_RELAYER_KEY": {"data_dir": tmp_path / "other"},
+    }
+
+    for complaint, settings in rivals.items():
+        rival = Shop(shop.chain, shop.given | settings | {"port": free_port()})
+        refused = await rival.command("serve")
+        assert (refused.returncode, complaint in refused.stderr) == (1, True), refused.stderr

@@ -1,0 +1,80 @@
+"""Who may share a database, and what survives its restart."""
+
+import asyncio
+
+import pytest
+
+from app.server import parts
+from app.settings import SettingsError, read_settings
+from app.store.database import SQLITE_FILE, Database, StoreError
+from app.store.replica import Replica
+from tests.rig import postgres as postgres_server
+from tests.rig.services import eventually, on_chain, variables
+from tests.rig.tills import differences, first_claim, keyed, lottery, persist, verdict
+from tests.rig.wallets import PRICE
+
+
+def rail(given):
+    return parts.rail(read_settings(variables(**given)))
+
+
+@pytest.mark.parametrize("shared", ["folder", "linked file", "relayer key"])
+async def test_what_only_one_server_may_use_is_refused_to_a_second(chain, tmp_path, shared):
+    first, second = on_chain(chain, tmp_path / "a"), on_chain(chain, tmp_path / "b")
+    if shared == "linked file":
+        (tmp_path / "b").mkdir()
+        (tmp_path / "b" / SQLITE_FILE).symlink_to(tmp_path / "a" / SQLITE_FILE)
+    else:
+        name = "data_dir" if shared == "folder" else "relayer_key"
+        second[name] = first[name]
+
+    async with rail(first):
+        with pytest.raises(StoreError, match="another server"):
+            await rail(second).__aenter__()
+
+    async with rail(second) as opened:
+        assert await opened.check() is None
+
+
+async def test_the_payees_key_is_refused_as_the_relayers(chain, tmp_path):
+    given = on_chain(chain, tmp_path)
+    async with rail(given) as opened:
+        given["pay_to"] = opened.settler.address
+
+    with pytest.raises(SettingsError, match="the payee's key"):
+        await rail(given).__aenter__()
+
+
+@pytest.mark.postgres
+async def test_replicas_on_other_machines_cannot_share_a_relayer(postgres, tmp_path):
+    url = postgres.new_database()
+    with Database(url, tmp_path / "a") as database, Database(url, tmp_path / "b") as other:
+        first, second = Replica(database, tmp_path / "a"), Replica(other, tmp_path / "b")
+        for replica in (first, second):
+            replica.insist_on("relayer", "the key is in use")
+
+        def is_alive():
+            return other.transact(lambda db: second.sees_alive(db, first.id))
+
+        async with first.joined():
+            with pytest.raises(StoreError, match="the key is in use"):
+                await second.joined().__aenter__()
+            assert is_alive()
+        await eventually(lambda: not is_alive())
+
+
+@pytest.mark.postgres
+async def test_a_database_that_dies_during_a_run_costs_the_payer_nothing_more(open_shop):
+    with postgres_server.running() as server:
+        shop = await open_shop(database_url=server.new_database())
+        wallet, body = shop.wallet(2 * PRICE), lottery(3)
+        call = asyncio.create_task(shop.execute(body, wallet.pay()))
+        await first_claim(shop, wallet.address, lambda claim: claim.state == "paid")
+
+        server.stop()
+        assert verdict(await call) == (503, "database_failed")
+        assert verdict(await shop.execute(lottery(), keyed(wallet.pay()))) == verdict(await call)
+        server.start()
+
+        assert (await persist(lambda: shop.execute(body, wallet.pay()))).json()["success"]
+        assert (shop.takings(), await differences(shop)) == (PRICE, [])
