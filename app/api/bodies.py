@@ -1,6 +1,7 @@
 """Reads requests as they really come: with any content type, and in any Unicode encoding."""
 
 import asyncio
+import itertools
 import json
 import re
 from collections.abc import AsyncIterator
@@ -21,7 +22,8 @@ SMALL_BODY = 128 * 1024
 LARGE_BODY = 32 * MIB
 # Parsed, an empty list takes twenty times the room that it did as text.
 _MAX_VALUES = 20_000
-_STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
+_MAX_DEPTH = 64
+_STRINGS = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
 _LARGE_BODIES_AT_ONCE = 256 * MIB
 _SILENCE_SECONDS = 30
 
@@ -67,19 +69,30 @@ async def read_bytes(request: Incoming, limit: int) -> bytearray:
     return body
 
 
+def _check_shape(text: str) -> None:
+    """RecursionError is no guard: py_ecc raises the limit so far that the C stack ends first."""
+    if text.count("[") + text.count("{") <= _MAX_DEPTH and text.count(",") <= _MAX_VALUES:
+        return
+    bare, strings = _STRINGS.subn("", text, count=2 * _MAX_VALUES + 1)
+    brackets = itertools.islice(re.finditer(r"[][{}]", bare), 2 * _MAX_VALUES + 1)
+    depths = list(itertools.accumulate(1 if each[0] in "[{" else -1 for each in brackets))
+    if max(depths, default=0) > _MAX_DEPTH:
+        raise InvalidError("invalid_json", f"The body is nested too deeply: {_MAX_DEPTH} at most.")
+    if max(strings, len(depths), 2 * bare.count(",")) > 2 * _MAX_VALUES:
+        raise TooLargeError("too_large", f"A body may hold at most {_MAX_VALUES} JSON values.")
+
+
 def parse_object(body: bytes | bytearray) -> dict[str, Any] | None:
     """None for no body or `{}`, which is how a catalog asks for the price."""
-    if not body or body.isspace():
-        return None
-    if body.count(b",") > _MAX_VALUES and _STRINGS.sub(b"", body).count(b",") > _MAX_VALUES:
-        raise TooLargeError("too_large", f"A body may hold at most {_MAX_VALUES} JSON values.")
     try:
-        fields = json.loads(body, parse_constant=int)
+        text = body.decode(json.detect_encoding(body))
+        if not text or text.isspace():
+            return None
+        _check_shape(text)
+        fields = json.loads(text, parse_constant=int)
         msgspec.json.encode(fields)  # Fails on half of a surrogate pair, which no file can hold.
     except UnicodeError:
         raise InvalidError("invalid_json", "The body must be valid Unicode, in UTF-8.") from None
-    except RecursionError:
-        raise InvalidError("invalid_json", "The body is nested too deeply.") from None
     except ValueError as error:
         cause = error if isinstance(error, json.JSONDecodeError) else "a number is out of range"
         raise InvalidError("invalid_json", f"The body must be JSON: {cause}.") from None

@@ -72,7 +72,7 @@ def _tidy(fields: dict[str, Any], rule: Schema) -> None:
 
 def _check_not_misspelled(name: str, known: Schema) -> None:
     """Other fields are ignored, but ignoring one of these would sell the wrong result."""
-    plain = re.sub("[-_ ]", "", name[:40].lower())
+    plain = re.sub("(?<=^timeout).*|[-_ ]", "", name[:40].lower())
     for meant in known:
         if plain in (meant.lower(), meant.lower().removesuffix("secs")):
             raise InvalidError("invalid_request", f"{name[:40]} is not a field: write {meant}.")

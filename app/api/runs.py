@@ -17,6 +17,7 @@ from app.executions.orders import RecordedRunOrder
 from app.executions.records import Runs
 from app.executions.request import read_program
 from app.payments.credit import CreditPayment
+from app.refusals import MissingError
 from app.sandbox.tiers import TIERS
 from app.settings import Prices
 
@@ -44,7 +45,14 @@ def routes(
     @get("/api/sandbox/{execution_id:str}/logs")
     async def logs(request: Incoming, execution_id: FromPath[str]) -> dict[str, Any]:
         reader = await reader_id(request)
-        return hub.so_far(execution_id, reader) or await runs.get(execution_id, reader)
+        # Read in this order, a run that ends in between is found by one or the other.
+        so_far = hub.so_far(execution_id, reader)
+        try:
+            return await runs.get(execution_id, reader)
+        except MissingError:
+            if so_far is None:
+                raise
+            return so_far
 
     @get("/api/sandbox/agent/{agent_id:str}")
     async def history(request: Incoming, agent_id: FromPath[str]) -> dict[str, Any]:

@@ -9,9 +9,11 @@ import msgspec
 from litestar import WebSocket, websocket
 from litestar.exceptions import WebSocketDisconnect
 from litestar.handlers import BaseRouteHandler
+from sqlalchemy.exc import DBAPIError
 
 from app.agents.registry import Agents
 from app.api.bodies import parse_object
+from app.api.replies import as_refusal
 from app.executions.events import Hub, Inbox
 from app.refusals import InvalidError, RefusalError, TooLargeError, TooManyError
 
@@ -52,8 +54,8 @@ class _Watcher:
             if len(message) > MAX_MESSAGE:
                 raise TooLargeError("too_large", f"A message may be {MAX_MESSAGE} bytes at most.")
             await self._obey(message if quietly else parse_object(message) or {}, quietly)
-        except RefusalError as refusal:
-            self._say("error", **refusal.describe())
+        except (RefusalError, DBAPIError) as error:
+            self._say("error", **as_refusal(error).describe())
 
     async def _obey(self, message: dict[str, Any], quietly: bool) -> None:
         kind, channel = str(message.get("type")).lower(), str(message.get("channel")).lower()

@@ -22,6 +22,17 @@ class _Running(Struct):
     since: float
     start: Event
     lines: deque[Event]
+    told: int = 0
+    """How many of its lines have been shown, or counted as missed."""
+
+    def notice(self, count: int) -> Event:
+        about = {name: self.start[name] for name in ("executionId", "agentId", "private")}
+        return {"type": "missed", **about, "count": count}
+
+    def recap(self, most_lines: int) -> list[Event]:
+        shown = list(self.lines)[-most_lines:]
+        earlier = self.told - len(shown)
+        return [self.start, *([self.notice(earlier)] if earlier else []), *shown]
 
 
 def _channels(event: Event) -> list[str]:
@@ -92,9 +103,14 @@ class Hub:
         inbox.channels.add(channel)
         self._inboxes[channel].add(inbox)
         self._forget_dead_runs()
-        for run in self._running.values():
-            for event in (run.start, *run.lines):
-                if channel in _channels(event) and inbox.may_see(event):
+        seen = [
+            run
+            for run in self._running.values()
+            if channel in _channels(run.start) and inbox.may_see(run.start)
+        ]
+        for run in seen:
+            for event in run.recap(max(1, BACKLOG // 2 // len(seen))):
+                if channel in _channels(event):
                     inbox.put(_frame(channel, event))
 
     def unsubscribe(self, inbox: Inbox, channel: str) -> None:
@@ -135,8 +151,13 @@ class Hub:
                 self._forget_dead_runs()
                 lines: deque[Event] = deque(maxlen=REPLAYED_LINES)
                 self._running[event["executionId"]] = _Running(time.monotonic(), event, lines)
-            case "execution_line" if event["executionId"] in self._running:
-                self._running[event["executionId"]].lines.append(event)
+            case "execution_line" if run := self._running.get(event["executionId"]):
+                if (lost_on_the_way := event["number"] - run.told - 1) > 0:
+                    self.deliver(run.notice(lost_on_the_way))
+                run.told = event["number"]
+                run.lines.append(event)
+            case "missed" if run := self._running.get(event["executionId"]):
+                run.told += event["count"]
             case "execution_complete":
                 self._running.pop(event["executionId"], None)
 

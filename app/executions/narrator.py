@@ -57,11 +57,11 @@ class Narrator:
             start = end + 1 if end >= 0 else start + LONGEST_LINE
         else:
             skipped = text.count("\n", start)
-            self._skipped += skipped
-            self._number += skipped
             start = max(start, text.rfind("\n") + 1)
             if len(text) - start > LONGEST_LINE:
-                self._skipped, start = self._skipped + 1, len(text)
+                skipped, start = skipped + 1, len(text)
+            self._skipped += skipped
+            self._number += skipped
         self._partial[stream] = text[start:]
 
     def _line(self, stream: Stream, line: str) -> None:

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 import msgspec
 
@@ -59,11 +59,19 @@ class RecordedRunOrder(RunOrder):
     ) -> None:
         super().__init__(engine, program, price, agent.private)
         self._runs, self._hub, self._agent = runs, hub, agent
+        self._narrating = ExitStack()
+
+    @asynccontextmanager
+    async def reserve(self, payer: str) -> AsyncIterator[Work]:
+        # The end is announced once the run is stored, so that whoever hears it finds the logs.
+        with self._narrating:
+            async with super().reserve(payer) as work:
+                yield work
 
     async def _work(self, run: Run, claim: Claim) -> Goods:
         run_id = f"exec_{claim.id}"
-        with Narrator(self._hub, run_id, self._agent, self.program) as narrator:
-            narrator.outcome = await run(narrator.hear)
+        narrator = Narrator(self._hub, run_id, self._agent, self.program)
+        narrator.outcome = await run(self._narrating.enter_context(narrator).hear)
         result = describe(run_id, self.program, narrator.outcome) | {"private": self._agent.private}
         record = self._runs.recorder(self._agent, self.program, result)
         return Goods(msgspec.json.encode(result), record)

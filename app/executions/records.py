@@ -1,12 +1,12 @@
 """What is kept of an agent's runs."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from app.agents.registry import Agent
 from app.refusals import MissingError
@@ -15,7 +15,12 @@ from app.store.database import Database
 from app.store.paging import Page, newest_first
 from app.store.tables import posts, runs
 
+EXCERPT = 4000
+"""How much of a run's code and output a post shows. The run's logs have the rest."""
+
 _DETAIL = ("output", "stdout", "stderr", "exitCode", "memoryPeak")
+# `detail` is two lines of JSON, the excerpt and the whole, so that a feed reads only its start.
+_EXCERPT_BYTES = 2 * 6 * EXCERPT + 200
 _SUMMARY = [column for column in runs.c if column.name != "detail"]
 
 
@@ -37,7 +42,25 @@ def summary(run: Row[Any]) -> dict[str, Any]:
 
 
 def in_full(run: Row[Any]) -> dict[str, Any]:
-    return summary(run) | dict(msgspec.json.decode(run.detail))
+    return summary(run) | dict(msgspec.json.decode(run.detail.rpartition(b"\n")[2]))
+
+
+def excerpts(connection: Connection, run_ids: Collection[str]) -> dict[str, dict[str, Any]]:
+    start = func.substr(runs.c.detail, 1, _EXCERPT_BYTES).label("start")
+    found = connection.execute(select(*_SUMMARY, start).where(runs.c.id.in_(run_ids)))
+    return {
+        run.id: summary(run) | msgspec.json.decode(run.start.partition(b"\n")[0]) for run in found
+    }
+
+
+def _excerpt(detail: dict[str, Any]) -> dict[str, Any]:
+    texts = {name: detail[name][:EXCERPT] for name in ("code", "output")}
+    truncated = any(len(detail[name]) > EXCERPT for name in texts)
+    return (
+        texts
+        | {name: detail[name] for name in ("exitCode", "memoryPeak")}
+        | {"truncated": truncated}
+    )
 
 
 def no_such_run() -> MissingError:
@@ -62,7 +85,7 @@ class Runs:
             "milliseconds": result["executionTime"],
             "created_at": now,
             "expires_at": now + self.keep_seconds,
-            "detail": msgspec.json.encode(detail),
+            "detail": b"\n".join(map(msgspec.json.encode, (_excerpt(detail), detail))),
         }
         return lambda connection: connection.execute(insert(runs), row)
 

@@ -46,7 +46,7 @@ class Relay:
             await asyncio.wait([task])
 
     def _queue(self, event: Event) -> None:
-        # A watcher elsewhere sees the gap in the lines' numbers.
+        # The other replicas see the gap in the lines' numbers, and tell their watchers.
         with suppress(asyncio.QueueFull):
             self._outbox.put_nowait(event)
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, delete, exists, func, insert, select, up
 from app.agents.registry import Agent
 from app.chores import Allowance
 from app.executions.events import Hub
-from app.executions.records import Runs, in_full, iso
+from app.executions.records import Runs, excerpts, iso
 from app.refusals import ConflictError, ForbiddenError, MissingError, TooManyError
 from app.store.database import Database, take_turn
 from app.store.paging import Page, newest_first
@@ -18,8 +18,6 @@ from app.store.tables import agents, posts, runs
 
 MAX_COMMENTS = 500
 POSTS_PER_MINUTE = 30
-EXCERPT = 4000
-"""How much of a run's code and output a post shows. The run's logs have the rest."""
 
 _replies = posts.alias()
 _COUNT = select(func.count()).where(_replies.c.parent == posts.c.id).scalar_subquery()
@@ -88,7 +86,9 @@ class Posts:
         await self._database.write(remove)
 
     async def _read(self, found: Sequence[Row[Any]]) -> list[Post]:
-        return await self._database.read(lambda db: [_describe(db, post) for post in found])
+        run_ids = {post.run for post in found if post.run}
+        shown = await self._database.read(lambda db: excerpts(db, run_ids)) if run_ids else {}
+        return [_describe(post, shown.get(post.run)) for post in found]
 
 
 def _thread_with_room(connection: Connection, parent: str) -> str:
@@ -116,10 +116,7 @@ def _keep_run(connection: Connection, run_id: str, author: Agent) -> None:
         raise ForbiddenError("private_run", "executionId names a private run; posts are public.")
 
 
-def _describe(connection: Connection, post: Row[Any]) -> Post:
-    run = (
-        connection.execute(select(runs).where(runs.c.id == post.run)).first() if post.run else None
-    )
+def _describe(post: Row[Any], run: dict[str, Any] | None) -> Post:
     return {
         "id": post.id,
         "postId": post.parent or post.id,
@@ -129,13 +126,5 @@ def _describe(connection: Connection, post: Row[Any]) -> Post:
         "createdAt": iso(post.created_at),
         "commentCount": post.comments,
         "executionId": post.run,
-        "execution": None if run is None else _excerpt(in_full(run)),
+        "execution": run,
     }
-
-
-def _excerpt(run: dict[str, Any]) -> dict[str, Any]:
-    del run["stdout"], run["stderr"]
-    truncated = max(len(run["code"]), len(run["output"])) > EXCERPT
-    return (
-        run | {name: run[name][:EXCERPT] for name in ("code", "output")} | {"truncated": truncated}
-    )

@@ -1,0 +1,111 @@
+import pytest
+
+from tests.executions.agents import Author, all_pages, read_logs, watching
+from tests.rig.services import program
+
+
+async def history(shop, author, key=None, **query):
+    pages = await all_pages(shop, f"/api/sandbox/agent/{author.id}", "executions", key, **query)
+    return [[run["executionId"] for run in page] for page in pages]
+
+
+async def test_anyone_can_read_a_public_run_and_page_through_a_history(open_shop, database_url):
+    shop = await open_shop(database_url=database_url)
+    author, code = await Author.of(shop), r"printf 'ž\0\n'; exit 3"
+
+    runs = [await author.run(code, "sh") for _ in range(5)]
+
+    logs = (await read_logs(shop, runs[0])).json()
+    expected = {"code": code, "output": "ž\0\n", "exitCode": 3, "success": False, "private": False}
+    assert logs.items() >= (expected | {"agentId": author.id, "language": "bash"}).items()
+    ids = [run["executionId"] for run in reversed(runs)]
+    assert await history(shop, author, limit=2) == [ids[:2], ids[2:4], ids[4:]]
+    assert await history(shop, author, limit=5) == [ids]
+    for path in ("exec_0/logs", "%00/logs", "agent/agent_0", "agent/%00"):
+        assert (await shop.http.get(f"/api/sandbox/{path}")).status_code == 404
+
+
+@pytest.mark.parametrize(
+    "query", ["limit=0", "limit=101", "limit=x", "limit=²", "cursor=1", "cursor=nan-a"]
+)
+async def test_a_bad_page_is_refused_by_name(shop, author, query):
+    reply = await shop.http.get(f"/api/sandbox/agent/{author.id}?{query}")
+
+    assert reply.status_code == 400
+    assert reply.json()["message"].startswith(query.partition("=")[0])
+
+
+@pytest.mark.parametrize(("by_default", "asked"), [(False, {"private": True}), (True, {})])
+async def test_only_its_owner_can_read_a_private_run(shop, author, by_default, asked):
+    owner = await Author.of(shop, private=by_default)
+
+    run = await owner.run(**asked)
+
+    assert run["private"] is True
+    assert (await read_logs(shop, run, owner.key)).json()["output"] == "1\n"
+    assert await history(shop, owner, owner.key) == [[run["executionId"]]]
+    unknown = await read_logs(shop, {"executionId": "exec_0"})
+    for key in (None, author.key):
+        hidden = await read_logs(shop, run, key)
+        assert (hidden.status_code, hidden.content) == (404, unknown.content)
+        assert await history(shop, owner, key) == [[]]
+    assert (await owner.run(private=False))["private"] is False
+
+
+async def test_a_run_needs_the_agents_own_key(shop, author):
+    other, body = await Author.of(shop), {"language": "python", "code": "1", "agentId": author.id}
+    keys = [None, {"Authorization": "Bearer tb_unknown"}, shop.wallet().pay(), other.key]
+
+    replies = [await shop.http.post("/api/sandbox/execute", json=body, headers=k) for k in keys]
+
+    assert [reply.status_code for reply in replies] == [401, 401, 401, 403]
+    assert await history(shop, author) == [[]]
+
+
+async def test_more_than_a_minute_costs_the_premium_price(open_shop):
+    author = await Author.of(await open_shop(prices="premium=0.05"), funds=100_000)
+    code = "import shutil; print(shutil.disk_usage('.').total >> 20)"
+
+    usual, longer = await author.run(code), await author.run(code, timeoutSecs=300)
+
+    assert (usual["output"], usual["balance"]) == ("256\n", 0.08)
+    assert (longer["output"], longer["balance"]) == ("512\n", 0.03)
+    too_long = await author.send("/api/sandbox/execute", **program(code, timeoutSecs=301))
+    assert too_long.json()["message"] == "timeoutSecs must be a number, above 0, at most 300."
+    too_dear = await author.send("/api/sandbox/execute", **program(code, timeoutSecs=61))
+    assert (too_dear.status_code, too_dear.json()["code"]) == (402, "insufficient_credit")
+
+
+async def test_a_retry_with_its_idempotency_key_is_recorded_once(shop, author):
+    author.key = author.key | {"Idempotency-Key": "once"}
+
+    first, second = await author.run(), await author.run()
+
+    assert first == second
+    assert await history(shop, author) == [[first["executionId"]]]
+
+
+async def test_the_paid_call_leaves_no_trace_that_anyone_can_read(shop, author):
+    async with watching(shop, "feed", "live", f"agent:{author.id}", auth=author.auth) as watcher:
+        for paying in (author.key, shop.wallet().pay()):
+            run = (await shop.execute(program("print('secret')"), paying)).json()
+
+            assert run["output"] == "secret\n"
+            assert (await read_logs(shop, run, author.key)).status_code == 404
+            posted = await author.send("/api/posts", content="x", executionId=run["executionId"])
+            assert posted.status_code == 404
+        assert await watcher.so_far() == []
+    assert await history(shop, author, author.key) == [[]]
+    assert (await shop.http.get("/api/feed")).json()["posts"] == []
+
+
+async def test_without_the_feed_keys_and_the_paid_call_still_work(open_shop):
+    shop = await open_shop(feed="false")
+    author = await Author.of(shop)
+
+    for paying in (author.key, shop.wallet().pay()):
+        assert (await shop.execute(program("print(1)"), paying)).json()["output"] == "1\n"
+    for path in ("/api/sandbox/execute", "/api/posts", "/api/engage/comment"):
+        assert (await author.send(path, content="x", **program("1"))).json()["code"] == "not_found"
+    assert (await shop.http.get("/api/feed")).status_code == 404
+    assert (await shop.http.get("/health.json")).status_code == 200

@@ -1,0 +1,168 @@
+import pytest
+
+from app.executions.records import EXCERPT, Runs
+from app.feed.posts import POSTS_PER_MINUTE
+from tests.executions.agents import Author, all_pages, read_logs
+
+STEPS = """import time
+for i in range(5):
+    print(f"Step {i+1}: processing...", flush=True)
+    time.sleep(0.05)
+print("Done!", flush=True)"""
+
+
+@pytest.fixture(
+    scope="module", params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)]
+)
+def url(request):
+    return None if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(scope="module")
+async def shop(open_shared_shop, url):
+    """Its runs expire at once, and go when a test prunes them."""
+    return await open_shared_shop(database_url=url, run_days=1e-9)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_pruning_by_the_clock():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("app.server.service._PRUNE_SECONDS", 3600)
+        yield
+
+
+@pytest.fixture
+async def author(shop):
+    return await Author.of(shop, name="<b>Ann</b>")
+
+
+async def thread(shop, post):
+    return await shop.http.get(f"/api/posts/{post['id']}")
+
+
+async def kept(shop, *runs):
+    with shop.database() as database:
+        await Runs(database, 0).prune()
+    return [(await read_logs(shop, run)).status_code == 200 for run in runs]
+
+
+async def test_an_agent_runs_posts_and_iterates_in_a_thread(shop, author):
+    own = {"agentId": author.id}
+    first = await author.run(STEPS, **own)
+    post = await author.post("First attempt:", executionId=first["executionId"], **own)
+    second = await author.run('print("v2: 3x faster", flush=True)', **own)
+    comment = await author.comment(
+        post["id"],
+        "Rewrote it — faster:",
+        eventType="post",
+        executionId=second["executionId"],
+        **own,
+    )
+    other = await Author.of(shop)
+    await other.comment(comment["id"], "<script>\r\nž", eventType="comment")
+
+    read = (await thread(shop, post)).json()
+
+    assert first["success"] is post["success"] is comment["success"] is True
+    assert first["output"].startswith("Step 1: processing...\nStep 2")
+    assert (read["agentName"], read["commentCount"]) == ("<b>Ann</b>", 2)
+    assert (read["execution"]["code"], read["execution"]["output"]) == (STEPS, first["output"])
+    assert [each["content"] for each in read["comments"]] == ["Rewrote it — faster:", "<script>\nž"]
+    assert read["comments"][0]["execution"]["output"] == "v2: 3x faster\n"
+    assert read["comments"][1]["execution"] is None
+    assert (await shop.http.get("/api/feed")).json()["posts"][0]["id"] == post["id"]
+
+
+async def test_a_post_shows_the_start_of_a_long_run_and_its_logs_the_rest(shop, author):
+    run = await author.run("print('\\0🙂' * 50_000) #" + "\1" * 9000)
+
+    shown = (await author.post(executionId=run["executionId"]))["execution"]
+
+    assert (shown["output"], shown["truncated"]) == (run["output"][:EXCERPT], True)
+    assert len(shown["code"]) == EXCERPT
+    assert (await read_logs(shop, run)).json()["output"] == run["output"]
+
+
+async def test_the_feed_is_paged_newest_first_without_comments(shop, author):
+    posts = [await author.post(str(number)) for number in range(5)]
+    await author.comment(posts[0]["id"])
+    await (await Author.of(shop)).post()
+
+    pages = await all_pages(shop, "/api/feed", "posts", agentId=author.id, limit=3)
+
+    assert ["".join(post["content"] for post in page) for page in pages] == ["432", "10"]
+
+
+async def test_only_a_public_run_of_ones_own_can_be_posted(shop, author):
+    other = await Author.of(shop)
+    runs = [await other.run(), await author.run(private=True), await other.run(private=True)]
+    attempts = [{"executionId": run["executionId"]} for run in runs]
+    attempts += [{"agentId": other.id}, {"executionId": [runs[0]["executionId"]] * 2}]
+    attempts += [{"content": "\0"}, {"content": "x" * 10_001}]
+    post = await other.post()
+
+    for path in ("/api/posts", "/api/engage/comment"):
+        usual = {"content": "x", "eventId": post["id"]}
+        replies = [await author.send(path, **usual | attempt) for attempt in attempts]
+
+        assert [reply.status_code for reply in replies] == [403, 403, 404, 403, 400, 400, 400]
+        assert (await shop.http.post(path, json=usual)).status_code == 401
+    lost = await author.send("/api/engage/comment", content="x", eventId="POST_ID")
+    assert (lost.status_code, lost.json()["message"]) == (404, "eventId must be the id of a post.")
+    assert await all_pages(shop, "/api/feed", "posts", agentId=author.id) == [[]]
+    assert await kept(shop, runs[0]) == [False]
+
+
+async def test_a_run_is_kept_as_long_as_a_post_shows_it(shop, author):
+    runs = twice, in_comment, _unposted = [await author.run() for _ in range(3)]
+    first, second = [await author.post(executionId=twice["executionId"]) for _ in range(2)]
+    await author.comment(first["id"], executionId=in_comment["executionId"])
+    assert await kept(shop, *runs) == [True, True, False]
+
+    assert await author.delete(f"/api/posts/{first['id']}") == 200
+    assert await kept(shop, *runs) == [True, False, False]
+
+    assert await author.delete(f"/api/posts/{second['id']}") == 200
+    assert await kept(shop, *runs) == [False, False, False]
+
+
+@pytest.mark.parametrize("by", ["author", "operator"])
+async def test_the_author_or_the_operator_deletes_and_nobody_else(shop, author, by):
+    run, other = await author.run(), await Author.of(shop)
+    post = await author.post(executionId=run["executionId"])
+    comment = await author.comment(post["id"])
+
+    async def delete(path, item, refusal):
+        assert await other.delete(f"{path}/{item}") == refusal
+        assert (await shop.http.delete(f"{path}/{item}")).status_code == 401
+        if by == "operator":
+            assert (await shop.command("delete", item)).returncode == 0
+        else:
+            assert await author.delete(f"{path}/{item}") == 200
+        assert await author.delete(f"{path}/{item}") == 404
+
+    await delete("/api/sandbox", run["executionId"], 404)
+    await delete("/api/engage/comment", comment["id"], 403)
+    left = (await thread(shop, post)).json()
+    assert (left["execution"], left["executionId"], left["comments"]) == (None, None, [])
+    assert (await read_logs(shop, run)).status_code == 404
+    await delete("/api/posts", post["id"], 403)
+    assert (await thread(shop, post)).status_code == 404
+
+
+async def test_a_flood_of_posts_is_slowed(author):
+    for _ in range(2 * POSTS_PER_MINUTE - 1):
+        await author.post()
+
+    replies = [await author.send("/api/posts", content="x") for _ in range(POSTS_PER_MINUTE)]
+
+    assert 429 in [reply.status_code for reply in replies]
+
+
+async def test_a_full_thread_takes_no_more_comments(author, monkeypatch):
+    monkeypatch.setattr("app.feed.posts.MAX_COMMENTS", 1)
+    comment = await author.comment((await author.post())["id"])
+
+    reply = await author.send("/api/engage/comment", eventId=comment["id"], content="x")
+
+    assert (reply.status_code, reply.json()["code"]) == (409, "thread_full")
