@@ -78,7 +78,9 @@ def doctor(data_dir: Path | None) -> None:
     from app.payments.chain import ChainError
     from app.sandbox.program import SandboxError
     from app.store.database import StoreError
+    from app.telemetry import configure_logs
 
+    configure_logs("warning")
     settings, failures = read_settings(data_dir=data_dir), 0
     for name, check in _CHECKS.items():
         try:
