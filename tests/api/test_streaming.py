@@ -1,15 +1,12 @@
 import asyncio
 import json
-import tempfile
-from pathlib import Path
 
 import jsonschema_rs
 import pytest
 
 from app.api import contract
 from app.api.streams import EventStream
-from app.devnet import anvil
-from app.settings import read_settings
+from tests.rig.mishaps import own_chain  # noqa: F401
 from tests.rig.services import program
 from tests.rig.wallets import PRICE, decoded
 
@@ -78,22 +75,13 @@ async def test_a_refusal_is_plain_json_with_its_own_status(shop):
         assert (reply.status_code, reply.headers["content-type"]) == (402, "application/json")
 
 
-@pytest.fixture
-def own_chain():
-    binary = anvil.install(read_settings().runtime_dir, print)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        anvil.running(binary, Path(folder), lasting=False) as running,
-    ):
-        yield running
-
-
-async def test_not_a_byte_leaves_before_the_money_is_in(own_chain, open_shop, monkeypatch):
+async def test_not_a_byte_leaves_before_the_money_is_in(own_chain, open_shop, monkeypatch):  # noqa: F811
     shop, has_printed, hear = await open_shop(chain=own_chain), asyncio.Event(), EventStream.hear
     monkeypatch.setattr(EventStream, "hear", lambda *heard: (hear(*heard), has_printed.set()))
     headers = shop.wallet().pay() | STREAM
     request = shop.http.build_request("POST", "/api/execute", json=program("1/0"), headers=headers)
     own_chain.ask("evm_setAutomine", False)
+    own_chain.ask("evm_setIntervalMining", 0)
 
     answering = asyncio.create_task(shop.http.send(request, stream=True))
     await has_printed.wait()
