@@ -1,0 +1,221 @@
+"""Bridges to servers inside a workspace, and the previews that share them."""
+
+from urllib.parse import urlsplit
+
+import pytest
+from websockets.exceptions import InvalidStatus
+
+from app.workspaces.bridges import MAX_BRIDGES, OWN_ROUTES
+from tests.workspaces.spaces import Space, buy, open_socket
+
+DOMAIN = "previews.test"
+
+
+@pytest.fixture(scope="module")
+async def shop(open_shared_shop):
+    return await open_shared_shop(slots=8)
+
+
+@pytest.fixture(scope="module")
+async def serving(boxed):
+    await boxed.start_server()
+    await boxed.bridge()
+    return boxed
+
+
+@pytest.fixture(scope="module")
+async def sold(bought):
+    await bought.start_server()
+    return bought
+
+
+def pairs(reply):
+    assert reply.json()["bridges"] == reply.json()["mappings"]
+    return [(each["path"], each["target"]) for each in reply.json()["bridges"]]
+
+
+async def test_a_request_crosses_with_its_path_query_and_body(serving):
+    async def in_pieces():
+        yield b"one "
+        yield b"two"
+
+    for content in (b"one two", in_pieces()):
+        reply = await serving.ask("POST", "/app/a%2Fb/c/?status=201&x-mine=1", content=content)
+
+        seen = reply.json()
+        assert (reply.status_code, reply.headers["x-mine"]) == (201, "1")
+        assert (seen["path"], seen["body"]) == ("/a%2Fb/c/?status=201&x-mine=1", "one two")
+        assert seen["headers"]["host"] == "127.0.0.1:8000"
+
+
+async def test_an_answer_is_streamed(serving):
+    async with serving.stream("/app/stream") as reply:
+        lines = reply.aiter_lines()
+        assert await anext(lines) == "first"
+        await serving.put("go-on", b"")
+        assert [line async for line in lines] == ["second"]
+
+
+async def test_a_large_answer_arrives_whole(serving):
+    await serving.run("seq 2000000 >large.txt")
+
+    assert (await serving.get("/app/large.txt")).text.split() == [*map(str, range(1, 2000001))]
+
+
+async def test_a_websocket_crosses_with_its_subprotocol(serving):
+    async with serving.socket("/app/socket", subprotocols=["hmr"]) as socket:
+        for message in ("žluť", bytes(range(256)) * 1000):
+            await socket.send(message)
+            assert await socket.recv() == message
+
+    assert (socket.subprotocol, socket.close_code) == ("hmr", 1000)
+
+
+async def test_the_longest_whole_prefix_wins(serving):
+    await serving.bridge("/app/deep", "http://127.0.0.1:8000/inner")
+
+    assert (await serving.get("/app/deep/a")).json()["path"] == "/inner/a"
+    assert (await serving.get("/app/deeper")).json()["path"] == "/deeper"
+    assert (await serving.get("/app")).json()["path"] == "/"
+    assert (await serving.get("/apple")).status_code == 404
+    assert (await serving.get("/app/deep/%2e%2e/a")).status_code == 400
+
+
+async def test_a_target_is_a_port_of_the_workspace_not_of_the_host(serving):
+    await serving.bridge("/host", f"http://127.0.0.1:{urlsplit(serving.url).port}")
+
+    reply = await serving.get("/host/health")
+
+    assert (reply.status_code, reply.json()["code"]) == (502, "nothing_listens")
+    with pytest.raises(InvalidStatus):
+        await serving.socket("/host/shell")
+
+
+async def test_bridges_are_added_replaced_and_removed(local):
+    async def add(path, target):
+        return await local.ask("POST", "/bridges", json={"path": path, "target": target})
+
+    assert pairs(await add("a", "localhost:1")) == [("/a", "http://127.0.0.1:1")]
+    assert pairs(await add("/a/", "127.0.0.1:2/x")) == [("/a", "http://127.0.0.1:2/x")]
+    for name in ("bridges", "mappings"):
+        wanted = {name: [{"path": f"/{name}2/b", "target": "localhost:3"}]}
+        replaced = await local.ask("PUT", "/bridges", json=wanted)
+        assert pairs(replaced) == [(f"/{name}2/b", "http://127.0.0.1:3")]
+    removed, again = [await local.ask("DELETE", "/bridges/mappings2/b") for _ in range(2)]
+
+    assert (removed.json()["removed"], pairs(removed)) == ("/mappings2/b", [])
+    assert (again.status_code, again.json()["path"]) == (404, "/mappings2/b")
+    assert (await local.ask("POST", "/bridges", json={"path": "/a"})).status_code == 400
+
+
+async def test_there_is_a_most_bridges(local):
+    many = [{"path": f"/b{n}", "target": "localhost:1"} for n in range(MAX_BRIDGES + 1)]
+
+    assert (await local.ask("PUT", "/bridges", json={"bridges": many[1:]})).status_code == 200
+    assert (await local.ask("POST", "/bridges", json=many[0])).status_code == 400
+    await local.ask("PUT", "/bridges", json={"bridges": []})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *({"path": f"/{name}"} for name in sorted(OWN_ROUTES)),
+        *({"path": path} for path in ("/fs/a", "//exec", "/EXEC", "/a/../exec", "/%65xec")),
+        *({"target": f"http://{host}:8000"} for host in ("other.test", "localhost@other.test")),
+        *({"target": each} for each in ("localhost.other.test", "file:///a", "localhost:65536")),
+    ],
+    ids=lambda change: next(iter(change.values())),
+)
+async def test_a_bridge_is_never_over_our_routes_or_to_another_host(local, change):
+    bridge = {"path": "/app", "target": "http://127.0.0.1:8000"} | change
+
+    reply = await local.ask("POST", "/bridges", json=bridge)
+
+    assert reply.status_code == 400
+    assert reply.json()["error"].startswith(next(iter(change)))
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        ("/inner/next", "{base}/moved/next"),
+        ("http://127.0.0.1:8000/inner", "{base}/moved"),
+        ("/innermost", "/innermost"),
+        ("https://other.test/inner", "https://other.test/inner"),
+    ],
+)
+async def test_a_redirect_stays_on_the_bridge(sold, given, sent):
+    await sold.bridge("/moved", "127.0.0.1:8000/inner")
+
+    reply = await sold.get("/moved", params={"status": 302, "location": given})
+
+    assert reply.headers["location"] == sent.format(base=urlsplit(sold.url).path)
+
+
+async def test_an_inner_server_hears_no_secret_of_ours_and_cannot_speak_for_our_domain(shop, sold):
+    preview, (_, key) = await sold.bridge(), await shop.agent()
+    wanted = {"set-cookie": "a=1; Path=/; Domain=localhost", "clear-site-data": "*"}
+    secrets = key | {"payment-signature": "signed", "referer": sold.url}
+
+    reply = await shop.http.get(preview, params=wanted, headers=secrets | {"x-mine": "1"})
+    shop.http.cookies.clear()
+
+    assert {name.lower() for name in secrets}.isdisjoint(reply.json()["headers"])
+    assert reply.json()["headers"]["x-mine"] == "1"
+    assert reply.headers["set-cookie"] == f"a=1; Path={urlsplit(preview).path.rstrip('/')}"
+    assert "clear-site-data" not in reply.headers
+    assert "allow-same-origin" not in reply.headers["content-security-policy"]
+
+
+async def test_a_preview_reaches_its_server_and_gives_no_control(shop, sold):
+    preview = Space((await sold.bridge()).removesuffix("/"), shop.http)
+
+    assert sold.url.rpartition("/")[2] not in preview.url
+    assert await preview.echoes("/socket")
+    assert (await preview.exec("echo hi")).json()["path"] == "/exec"
+    for route in ("/fs", "/bridges", "/status", "/llms.txt/"):
+        assert (await preview.get(route)).json()["path"] == route
+    assert (await shop.http.get(preview.url.replace("/p/", "/w/"))).status_code == 404
+
+
+async def test_a_preview_ends_when_revoked_renewed_or_pointed_elsewhere(shop, sold):
+    async def status(url):
+        return (await shop.http.get(url)).status_code
+
+    async def share(method):
+        listed = (await sold.ask(method, "/previews/shared")).json()["bridges"]
+        return next(each["previewUrl"] for each in listed if each["path"] == "/shared")
+
+    first = await sold.bridge("/shared")
+    assert (await sold.bridge("/shared"), await status(first)) == (first, 200)
+    assert (await share("DELETE"), await status(first)) == (None, 404)
+    assert (await sold.get("/shared")).status_code == 200
+    second = await share("POST")
+    assert (await status(first), await status(second)) == (404, 200)
+    await sold.bridge("/shared", "127.0.0.1:8000/admin")
+    assert await status(second) == 404
+
+
+async def test_with_a_wildcard_domain_a_preview_has_a_host_of_its_own(open_shop):
+    shop = await open_shop(preview_domain=DOMAIN)
+    space = await buy(shop)
+    await space.start_server()
+    preview = urlsplit(await space.bridge())
+    there = {"host": preview.netloc}
+
+    assert preview.hostname.endswith(f".{DOMAIN}")
+    for path in ("/assets/main", "/api/execute", f"{urlsplit(space.url).path}/fs"):
+        assert (await shop.http.get(path, headers=there)).json()["path"] == path
+    ours = {"host": "127.0.0.1", "port": preview.port}
+    async with open_socket(preview.geturl(), **ours) as socket:
+        await socket.send("hello")
+        assert await socket.recv() == "hello"
+    for url in (f"{space.url}/fs", "/api/workspaces"):
+        reply = await shop.http.get(url, headers={"origin": f"http://{preview.netloc}"})
+        assert reply.status_code == 403
+
+    await space.ask("POST", "/restart")
+    assert (await shop.http.get("/", headers=there)).status_code == 503
+    assert await space.is_stopped()
+    await space.ask("DELETE", "/previews/app")
+    assert (await shop.http.get("/", headers=there)).status_code == 404

@@ -1,0 +1,171 @@
+"""/exec and the WebSocket behind /shell."""
+
+import json
+
+import pytest
+from websockets.exceptions import ConnectionClosed
+
+from app.sandbox.tiers import TIERS
+from app.workspaces.commands import LAUNCHERS
+from tests.rig.services import eventually
+from tests.workspaces.spaces import read_until
+
+PROGRAMS = {
+    "shell": "[[ 1 ]] && echo $PWD",
+    "py": "import os; print(os.getcwd())",
+    "js": "import process from 'node:process'; console.log(await process.cwd())",
+    "ts": "enum A { B }; const here: string = require('process').cwd(); console.log(here)",
+}
+
+
+@pytest.mark.parametrize(
+    ("spelling", "language"),
+    [
+        *((None, "shell"), ("bash", "shell"), ("SH", "shell"), ("py", "py"), ("Python", "py")),
+        *(("js", "js"), ("JavaScript", "js"), ("ts", "ts"), ("typescript", "ts")),
+    ],
+)
+async def test_every_language_starts_in_sandbox(boxed, spelling, language):
+    reply = await boxed.exec(PROGRAMS[language], language=spelling)
+
+    four = {"stdout": "/sandbox\n", "stderr": "", "exitCode": 0, "language": language}
+    assert (reply.status_code, reply.json()) == (200, four | {"status": "ok"})
+
+
+@pytest.mark.parametrize(
+    ("language", "file", "content", "program"),
+    [
+        ("py", "near.py", "n = 42", "from near import n; print(n)"),
+        ("js", "near.js", "exports.n = 42", "console.log(require('./near').n)"),
+        ("ts", "near.ts", "export const n: number = 42", "import {n} from './near';console.log(n)"),
+    ],
+)
+async def test_a_program_imports_from_its_cwd(boxed, language, file, content, program):
+    await boxed.put(f"{language}/{file}", content)
+
+    assert await boxed.run(program, language=language, cwd=f"/sandbox/{language}") == "42\n"
+    assert ".exec" not in await boxed.run("ls -A", cwd=language)
+
+
+@pytest.mark.parametrize(("command", "code"), [("exit 3", 3), ("kill -9 $$", 137)])
+async def test_a_failing_command_is_a_200_so_that_no_client_repeats_it(boxed, command, code):
+    reply = await boxed.exec(f"echo out; echo err >&2; {command}")
+
+    four = {"stdout": "out\n", "stderr": "err\n", "exitCode": code, "language": "shell"}
+    assert (reply.status_code, reply.json()) == (200, four | {"status": "error"})
+
+
+async def test_a_timeout_keeps_the_output_and_leaves_no_survivor(boxed):
+    answer = (await boxed.exec("echo before; sleep 61 | cat", timeoutSecs=1)).json()
+
+    assert (answer["stdout"], answer["status"], answer["exitCode"]) == ("before\n", "timeout", 137)
+    assert "time limit of 1 s" in answer["stderr"]
+    await boxed.run("while pgrep -f '^sleep 61'; do sleep 0.1; done", timeoutSecs=30)
+
+
+async def test_output_is_cut_at_the_tiers_limit(boxed):
+    limit = TIERS["standard"].output
+    whole, cut = [
+        await boxed.exec(f"head -c {n} /dev/zero | tr '\\0' a") for n in (limit, limit + 1)
+    ]
+
+    assert whole.json()["stdout"] == cut.json()["stdout"] == "a" * limit
+    assert (whole.json()["status"], cut.json()["status"]) == ("ok", "output_limit")
+
+
+async def test_stdin_is_closed_and_any_bytes_may_be_printed(boxed):
+    assert await boxed.run(r"cat; printf 'ž日\xff\0'") == "ž日\ufffd\0"
+
+
+async def test_a_background_job_does_not_hold_up_the_answer_and_may_go_on_printing(boxed):
+    job = "until [ -e go ]; do sleep 0.05; done; head -c 1000000 /dev/zero && echo lived >proof"
+
+    assert await boxed.run(f"({job}) & echo started") == "started\n"
+    assert await boxed.run("touch go; until cat proof; do sleep 0.05; done") != ""
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ({}, "command is required"),
+        ({"command": ""}, "command must be"),
+        ({"command": "ls", "language": "cobol"}, "language must be one of"),
+        ({"command": "ls", "timeoutSecs": -1}, "timeoutSecs must be"),
+    ],
+)
+async def test_a_mistake_is_a_400_that_names_it(boxed, body, cause):
+    reply = await boxed.ask("POST", "/exec", json=body)
+
+    assert reply.status_code == 400
+    assert cause in reply.json()["error"]
+
+
+@pytest.mark.parametrize("cwd", ["/tmp", "/sandbox2", "/sandbox/../etc", "missing", "way-out"])
+@pytest.mark.parametrize("language", ["shell", "py"])
+async def test_cwd_must_be_a_folder_in_sandbox(boxed, cwd, language):
+    await boxed.run("ln -sfn /tmp way-out")
+
+    reply = await boxed.exec(PROGRAMS[language], language=language, cwd=cwd)
+
+    assert reply.status_code == 400
+    assert {"stdout": "", "exitCode": 1, "language": language}.items() < reply.json().items()
+    assert "cwd must be a folder in /sandbox" in reply.json()["stderr"]
+
+
+async def test_a_restart_ends_processes_and_keeps_files(boxed):
+    await boxed.run("echo kept >kept; touch /tmp/lost; sleep 600 &")
+
+    await boxed.ask("POST", "/restart")
+
+    assert await boxed.run("! pgrep sleep && test ! -e /tmp/lost && cat kept") == "kept\n"
+
+
+async def test_a_shell_is_a_terminal_with_a_size_and_job_control(boxed):
+    async with boxed.socket("/shell?rows=30&cols=100") as socket:
+        await socket.send(b"stty size\r")
+        await read_until(socket, "30 100")
+        await socket.send(json.dumps({"rows": 41, "cols": 132}))
+        await socket.send(b"sh -c 'stty size; exec sleep 600'\r")
+        await read_until(socket, "41 132")
+        await socket.send(b"\x03")
+        await read_until(socket, "/sandbox")
+        await socket.send(b"echo status $?; exit\r")
+        await read_until(socket, "status 130")
+        await socket.wait_closed()
+
+    assert socket.close_code == 1000
+
+
+async def test_leaving_a_shell_ends_what_ran_in_it(boxed):
+    async with boxed.socket("/shell") as socket:
+        await socket.send(b"sh -c 'echo $((6*7))!; exec sleep 62'\r")
+        await read_until(socket, "42!")
+
+    async def is_gone():
+        return (await boxed.exec("pgrep -f 'sleep 62'")).json()["exitCode"] == 1
+
+    await eventually(is_gone)
+
+
+@pytest.mark.parametrize(("query", "cause"), [("rows=0", "rows and cols"), ("launch=%00", "NUL")])
+async def test_a_shell_says_why_it_refuses(boxed, query, cause):
+    async with boxed.socket(f"/shell?{query}") as socket:
+        with pytest.raises(ConnectionClosed, match=f"1008.*{cause}"):
+            await socket.recv()
+
+
+@pytest.mark.parametrize("command", LAUNCHERS)
+async def test_a_launcher_starts_its_tool_or_says_how_to_add_it(boxed, command):
+    title, package = LAUNCHERS[command]
+
+    async with boxed.socket(f"/shell?launch={command}") as socket:
+        advice = await read_until(socket, "/sandbox")
+    await boxed.put(f".local/bin/{command}", "#!/bin/sh\ntest -t 0 && echo on a terminal")
+    await boxed.run(f"chmod +x .local/bin/{command}")
+    async with boxed.socket(f"/shell?launch={command}") as socket:
+        started = await read_until(socket, "/sandbox")
+
+    assert f"{title} is not installed" in advice
+    assert f"npm install -g {package}" in advice
+    assert started.startswith("on a terminal")
+    assert "not installed" not in started
