@@ -1,7 +1,7 @@
 """What is kept of an agent's runs."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -47,7 +47,8 @@ def in_full(run: Row[Any]) -> dict[str, Any]:
 
 def excerpts(connection: Connection, run_ids: Collection[str]) -> dict[str, dict[str, Any]]:
     start = func.substr(runs.c.detail, 1, _EXCERPT_BYTES).label("start")
-    found = connection.execute(select(*_SUMMARY, start).where(runs.c.id.in_(run_ids)))
+    query = select(*_SUMMARY, start).where(runs.c.id.in_(run_ids))
+    found: Iterable[Any] = connection.execute(query)
     return {
         run.id: summary(run) | msgspec.json.decode(run.start.partition(b"\n")[0]) for run in found
     }

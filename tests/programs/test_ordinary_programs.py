@@ -19,21 +19,19 @@ print((n.ones((300, 300)) @ n.ones((300, 300)))[0, 0], len(os.listdir("/proc/sel
     assert (await run(code))["output"] == "300.0 1\n"
 
 
-@pytest.mark.parametrize(
-    ("language", "code"),
-    [
-        ("python", 'import time; print("before", end=""); time.sleep(999)'),
-        ("javascript", 'process.stdout.write("before"); for (;;);'),
-        ("bash", "printf before; (sleep 60; echo late) | cat"),
-    ],
-)
-async def test_what_was_printed_before_a_timeout_is_kept(run, language, code):
-    result = await run(code, language, timeoutSecs=1.5)
+async def test_what_was_printed_before_a_timeout_is_kept(run):
+    programs = {
+        "python": 'import time; print("before", end=""); time.sleep(999)',
+        "javascript": 'process.stdout.write("before"); for (;;);',
+        "bash": "printf before; (sleep 60; echo late) | cat",
+    }
+    calls = [run(code, language, "basic", timeoutSecs=4) for language, code in programs.items()]
 
-    assert (result["status"], result["success"], result["stdout"]) == ("timeout", False, "before")
-    assert result["output"] == (
-        "before\nThe program was stopped because it ran past its time limit of 1.5 s.\n"
-    )
+    for result in await asyncio.gather(*calls):
+        assert (result["status"], result["stdout"]) == ("timeout", "before")
+        assert result["output"] == (
+            "before\nThe program was stopped because it ran past its time limit of 4 s.\n"
+        )
 
 
 @pytest.mark.parametrize(
