@@ -67,18 +67,22 @@ def _as_json(_logger: object, _level: str, event: EventDict) -> bytes:
 
 
 def configure_logs(level: str) -> None:
-    structlog.configure(
-        processors=[
-            structlog.contextvars.merge_contextvars,
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("iso"),
-            _place_of_error,
-            _as_json,
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.BytesLoggerFactory(sys.stderr.buffer),
-    )
+    """For a process that is ours alone: takes over whatever else would write to its log."""
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(level))
     logging.basicConfig(handlers=[_Libraries(logging.WARNING)], level=logging.WARNING, force=True)
     # Python would print these as plain text, with their messages.
     logging.captureWarnings(True)
     threading.excepthook = sys.unraisablehook = _log_uncaught
+
+
+# On import, since structlog's default prints the local variables of a traceback, keys included.
+structlog.configure(
+    processors=[
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("iso"),
+        _place_of_error,
+        _as_json,
+    ],
+    logger_factory=lambda *_: structlog.BytesLogger(sys.stderr.buffer),
+)
