@@ -23,7 +23,7 @@ REFUSALS = {
     410: "It was paid for, but its result is no longer kept.",
     413: "The request is too large.",
     429: "Too many at once. Wait for `Retry-After` seconds.",
-    500: "We failed. You are never charged twice for sending it again.",
+    500: "We failed. It is safe to send the same request again.",
     503: "Busy, or still settling. Send the same request again after `Retry-After` seconds.",
 }
 _TEXT = {"type": "string"}
