@@ -50,6 +50,7 @@ class CreditPayment(Payment):
         self.payer, self.nonce = account, secrets.token_hex(16)
         self.balance = balance
         """As last seen: after the debit, if there was one."""
+        self._has_had_claim = False
 
     async def authenticate(self, visit: Visit) -> None:
         """The key that led to this account did that."""
@@ -59,7 +60,8 @@ class CreditPayment(Payment):
 
     @asynccontextmanager
     async def funded(self, price: int, visit: Visit) -> AsyncIterator[None]:
-        if self.balance < price:
+        # A call comes back here when its claim was voided, which has raised the balance.
+        if self.balance < price and not self._has_had_claim:
             raise NoCreditError(price)
         yield
 
@@ -67,13 +69,13 @@ class CreditPayment(Payment):
         left = connection.scalar(_DEBIT, {"account": self.payer, "price": claim.amount})
         if left is None:
             raise NoCreditError(claim.amount)
-        self.balance = left
+        self.balance, self._has_had_claim = left, True
         claim.state, claim.paid_at = "paid", time.time()
         return True
 
     def waive(self, connection: Connection) -> None:
         left = select(accounts.c.balance).where(accounts.c.id == self.payer)
-        self.balance = connection.execute(left).scalar_one()
+        self.balance, self._has_had_claim = connection.execute(left).scalar_one(), True
 
     async def settle(self, claim: Claim, *, again: bool) -> Settlement:
         return Paid(None)

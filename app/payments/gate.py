@@ -179,6 +179,8 @@ class Gate:
             _check_entitled(earlier, draft, order)
             if earlier.presented is None:
                 await payment.check_unspent(visit)
+            if visit.has_left:
+                raise _client_gone()
             if not await self._ledger.adopt(earlier, draft, visit, payment.waive):
                 return None
             self._attend(earlier.claim, visit)
@@ -204,7 +206,7 @@ class Gate:
         if order.secret:
             claim, _ = await self._ledger.look(sale.claim.id)
             if visit.has_left or claim.attended_by != visit.token:
-                raise ConflictError("superseded", "A later call has collected this purchase.")
+                raise UnavailableError("superseded", f"Another call is collecting this. {_RETRY}")
         return Sale(sale.claim, await order.reveal(sale.body))
 
     async def _once_free(self, claim: Claim, visit: Visit) -> Claim:
@@ -238,7 +240,11 @@ class Gate:
         if not self.is_open:
             raise UnavailableError("shutting_down", f"This server is stopping. {_RETRY}")
         if visit.has_left:
-            raise UnavailableError("client_gone", "The client disconnected.")
+            raise _client_gone()
+
+
+def _client_gone() -> UnavailableError:
+    return UnavailableError("client_gone", "The client disconnected.")
 
 
 def _draft(order: Order, payment: Payment, visit: Visit) -> Claim:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, Select, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, Select, bindparam, case, delete, func, insert, select, update
 
 from app.payments.claim import CREDIT, MAX_FAILURES, Claim
 from app.payments.order import Goods, Visit
@@ -39,6 +39,12 @@ _RESULT = select(results.c.body).where(results.c.id == bindparam("claim"))
 _CHANGE = update(claims).where(c.id == bindparam("claim"))
 _IF_HELD = _CHANGE.where(c.holder == bindparam("visit"))
 _IF_ATTENDED = _CHANGE.where(c.attended_by == bindparam("visit"))
+# An alias of a claim that came to nothing, like credit that went back, may pay after all.
+_FREE_NONCE = delete(claims).where(
+    *(c[name] == bindparam(name) for name in ("nonce", "payer", "network")),
+    (c.state == "alias") | ((c.state == "void") & (c.network == CREDIT)),
+)
+_LOST_OR_VOID = case((c.delivered_at.is_(None), "void"), else_="lost")
 
 
 class Earlier(Struct, frozen=True):
@@ -129,18 +135,18 @@ class Ledger:
     async def record(self, claim: Claim, settlement: Settlement) -> None:
         """Paid stays paid here; only `reopen` takes it back."""
         now = time.time()
+        unsettled = _CHANGE.where(c.state.in_(("pending", "refused")))
         values: dict[str, object]
         match settlement:
             case Paid(tx):
                 values = {"state": "paid", "tx": tx, "paid_at": now}
                 values["check_at"] = now + CONFIRM_SECONDS
             case Refused(final=True):
-                values = {"state": "lost" if claim.delivered_at else "void", "check_at": None}
+                unsettled, values = unsettled.values(state=_LOST_OR_VOID), {"check_at": None}
             case Refused():
                 values = {"state": "refused", "check_at": now + WATCH_SECONDS}
             case Unknown():
                 values = {"check_at": now + max(WATCH_SECONDS, (now - claim.created_at) / 20)}
-        unsettled = _CHANGE.where(c.state.in_(("pending", "refused")))
         changed = await self.database.change(unsettled, claim=claim.id, **values)
         if isinstance(settlement, Paid):
             claim.state, claim.tx = "paid", settlement.tx
@@ -233,10 +239,8 @@ class Ledger:
 
     @staticmethod
     def _add(connection: Connection, claim: Claim) -> None:
-        if claim.network != CREDIT:
-            # An alias of a claim that came to nothing is free to be a payment after all.
-            same = (c.nonce == claim.nonce, c.payer == claim.payer, c.network == claim.network)
-            connection.execute(delete(claims).where(*same, c.state == "alias"))
+        same = {"nonce": claim.nonce, "payer": claim.payer, "network": claim.network}
+        connection.execute(_FREE_NONCE, same)
         connection.execute(_ADD_CLAIM, msgspec.structs.asdict(claim))
 
     def _earlier(self, connection: Connection, draft: Claim, may_be_known: bool) -> Earlier | None:
@@ -245,7 +249,8 @@ class Ledger:
 
         whose = {"payer": draft.payer, "network": draft.network}
         for row in _find(connection, _BY_NONCE, nonce=draft.nonce, **whose) if may_be_known else ():
-            if (claim := covering(row)) is row or claim.state != "void":
+            claim = covering(row)
+            if claim.state != "void" or (claim is row and row.network != CREDIT):
                 return Earlier(claim, row)
         if draft.idempotency:
             for row in _find(connection, _BY_KEY, key=draft.idempotency, **whose):

@@ -81,6 +81,8 @@ class Rail:
                 if claim.state == "refused" and (
                     still := await self.chain.simulate(proof.authorization)
                 ):
+                    if still.reason == NONCE_USED:  # The late transfer has landed just now.
+                        return await self._await_transfer(claim, proof, Unknown())
                     return still
                 said = await self.settler.submit(claim.id, proof)
                 seen = await self._await_transfer(claim, proof, said)

@@ -5,7 +5,10 @@ from collections import Counter
 
 import pytest
 
-from tests.rig.tills import abandon, balance, keyed, lottery, states, verdict
+from app.payments.ledger import Ledger
+from app.store.replica import Replica
+from tests.rig.services import eventually
+from tests.rig.tills import abandon, balance, claims_of, keyed, lottery, states, verdict
 from tests.rig.wallets import PRICE, decoded
 
 
@@ -91,3 +94,20 @@ async def test_a_dropped_call_is_collected_with_an_empty_balance(shop, runs):
 
     assert ((await shop.execute(body, key)).status_code, runs.started) == (200, 1)
     assert (await shop.execute(body, key)).status_code == 402
+
+
+async def test_credit_that_goes_back_under_waiting_calls_pays_for_them_afresh(shop, runs):
+    """As when another replica takes this one for dead."""
+    (agent_id, key), body = await shop.agent(funds=PRICE), lottery()
+    runs.may_go.clear()
+    calls = asyncio.gather(*(shop.execute(body, keyed(key)) for _ in range(2)))
+    await eventually(lambda: states(shop, agent_id) == ["paid", "alias"])
+
+    with shop.database() as database:
+        ledger = Ledger(database, Replica(database, shop.settings.data_dir), 1)
+        held, _ = await ledger.look(claims_of(shop, agent_id)[0].id)
+        await ledger.release(held, held.holder)
+    runs.may_go.set()
+
+    assert [reply.status_code for reply in await calls] == [200, 200]
+    assert (states(shop, agent_id).count("paid"), await balance(shop, key)) == (1, 0)

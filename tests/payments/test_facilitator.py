@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from eth_abi import encode
 from eth_account import Account
 
+from app.payments.chain import Chain
 from app.payments.facilitator import CoinbaseAuth
 from app.settings import SettingsError
 from tests.rig import tokens
@@ -165,6 +166,23 @@ async def test_money_that_lands_after_a_refusal_is_found_and_owed(shop, facilita
     collected = await shop.execute(body, wallet.pay())
     assert decoded(collected.headers["payment-response"])["transaction"] == tx
     assert (collected.status_code, len(facilitator.requests)) == (200, 1)
+
+
+async def test_money_that_lands_while_a_refusal_is_retried_is_served(
+    shop, facilitator, monkeypatch
+):
+    wallet, body, real = shop.wallet(PRICE), lottery(), Chain.simulate
+    facilitator.refuses()
+    monkeypatch.setattr("app.payments.rail._UNKNOWN_PATIENCE", 30)
+    assert (await shop.execute(body, wallet.pay())).status_code == 402
+
+    def lands_first(chain, authorization):
+        shop.chain.send(authorization.calldata())
+        return real(chain, authorization)
+
+    monkeypatch.setattr(Chain, "simulate", lands_first)
+
+    assert (await shop.execute(body, wallet.pay())).status_code == 200
 
 
 async def test_a_retry_after_a_refusal_is_charged_once(shop, facilitator):
