@@ -36,7 +36,7 @@ _MOST_UNSENT = MAX_CHANNELS * WINDOW // 2
 def _steward() -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
-        for source in _STEWARD.glob("*.py"):
+        for source in (*_STEWARD.glob("*.py"), _STEWARD / "npm.sh"):
             archive.write(source, f"steward/{source.name}")
     return packed.getvalue()
 

@@ -104,7 +104,8 @@ async def test_a_link_from_another_site_shows_its_whole_command_and_asks(either,
 
     await page.get_by_role("link").click()
     for _ in range(2):
-        await expect(page.locator("#command")).to_have_text(r"echo '<b>\u202e'\n\n\ntouch asked")
+        shown = await page.locator("#command").text_content()
+        assert shown == command.replace("\u202e", r"\u202e")
         await page.reload()
     await expect(page.get_by_role("button", name="Run it")).to_be_enabled()
     assert not [url for url in tab.requests if url.startswith("ws")]

@@ -12,7 +12,7 @@ from litestar.types import ASGIApp
 from app.api import replies
 from app.api.workspace.crossing import Crossing
 from app.api.workspace.place import Place
-from app.api.workspace.proxy import Passage, forward
+from app.api.workspace.proxy import Headers, Passage, forward
 from app.refusals import ForbiddenError, MissingError, RefusalError, UnavailableError
 from app.store.replica import Replica
 from app.workspaces.bridges import OWN_ROUTES, Bridge, Bridges
@@ -111,6 +111,12 @@ def _check_same_origin(scope: Any, url: str) -> None:
         raise _foreign_page()
 
 
+def _unstamped(headers: Headers) -> Headers:
+    """Without what our own edge is about to add again."""
+    stamps = (b"x-request-id", b"x-content-type-options", b"referrer-policy")
+    return [each for each in headers if each[0] not in stamps]
+
+
 def _foreign_page() -> RefusalError:
     return ForbiddenError("foreign_origin", "A page from another origin may not use this route.")
 
@@ -194,7 +200,8 @@ class ServiceDoor(Door):
                 raise down from None
             query = b"?" + scope["query_string"] if scope["query_string"] else b""
             headers = [*scope["headers"], (_FORWARDED, b"1")]
-            passage = Passage(scope["raw_path"] + query, _header(scope, b"host").encode(), headers)
+            target, host = scope["raw_path"] + query, _header(scope, b"host").encode()
+            passage = Passage(target, host, headers, _unstamped)
             with sock:
                 await forward(scope, receive, send, sock, passage)
 

@@ -40,7 +40,7 @@ def _headers(path: str, facts: files.Facts, *, download: bool) -> dict[str, str]
     name = posixpath.basename(path)
     headers = {
         "x-file-type": "directory" if facts.is_folder else "file",
-        "x-path": quote(path, safe="/ "),
+        "x-path": re.sub(" $", "%20", quote(path, safe="/ ")),
         "last-modified": formatdate(facts.modified, usegmt=True),
         "content-security-policy": SANDBOXED,
         # Or another site could load a file as a script or an image.

@@ -3,10 +3,13 @@
 import asyncio
 import errno
 import os
+import pkgutil
+import shutil
 import signal
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from . import commands, files, network, processes, terminal
@@ -38,8 +41,18 @@ async def serve(channel: Channel, request: dict[str, Any]) -> None:
             channel.end()
 
 
+def stand_in_front_of_npm() -> None:
+    if real := shutil.which("npm"):
+        (folder := Path("/tmp/home/.bin")).mkdir()
+        (folder / ".npm").symlink_to(real)
+        (folder / "npm").write_bytes(pkgutil.get_data(__package__, "npm.sh") or b"")
+        (folder / "npm").chmod(0o755)
+        os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
+
+
 async def main() -> None:
     del os.environ["PYTHONPATH"]
+    stand_in_front_of_npm()
     loop, tasks = asyncio.get_running_loop(), set()
 
     def accept(channel: Channel, request: dict[str, Any]) -> None:
