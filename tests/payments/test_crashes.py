@@ -23,7 +23,9 @@ from tests.rig.tills import (
 )
 from tests.rig.wallets import PRICE
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+# Still running when the test, on a busy machine, gets round to its signal.
+LONG = lottery(20) | {"tier": "standard"}
 SEND = "eth_sendRawTransaction"
 
 
@@ -72,10 +74,10 @@ async def in_flight(shop, payer, body, headers, state="paid"):
 
 
 async def test_everything_that_was_paid_for_is_served_after_a_kill(servers, node, database_url):
-    shop = await servers.open(database_url=database_url, rpc_url=node.url, slots=8)
+    shop = await servers.open(database_url=database_url, rpc_url=node.url, slots=16)
     done, replayer, resigner, unsent = (shop.wallet(PRICE) for _ in range(4))
     payments = {wallet: wallet.pay() for wallet in (done, replayer, resigner, unsent)}
-    (agent_id, key), quick, body = await shop.agent(funds=PRICE), lottery(), lottery(5)
+    (agent_id, key), quick, body = await shop.agent(funds=PRICE), lottery(), LONG
     delivered = await shop.execute(quick, payments[done])
     payers = {each.address: payments[each] for each in (replayer, resigner)} | {agent_id: key}
     calls = await asyncio.gather(*(in_flight(shop, p, body, h) for p, h in payers.items()))
@@ -100,10 +102,10 @@ async def test_everything_that_was_paid_for_is_served_after_a_kill(servers, node
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "SIGINT"])
 async def test_a_signal_finishes_paid_work_and_refuses_the_rest_uncharged(servers, number):
-    shop = await servers.open(slots=1)
+    shop = await servers.open(slots=2)
     payer, waiter, latecomer = shop.wallet(), shop.wallet(), shop.wallet()
     late = latecomer.pay()
-    running = await in_flight(shop, payer.address, lottery(6), payer.pay())
+    running = await in_flight(shop, payer.address, LONG, payer.pay())
     queued = asyncio.create_task(shop.execute(lottery(), waiter.pay()))
 
     async def reports(path, condition):
@@ -135,7 +137,7 @@ async def test_two_replicas_are_one_ledger_and_one_serves_what_the_dead_one_owed
     spends = await asyncio.gather(*(s.execute(lottery(), thrifty) for s in (first, second) * 5))
     assert sorted(reply.status_code for reply in spends) == [200] * 3 + [402] * 7
 
-    wallet, (agent_id, key), body = first.wallet(PRICE), await first.agent(funds=PRICE), lottery(4)
+    wallet, (agent_id, key), body = first.wallet(PRICE), await first.agent(funds=PRICE), LONG
     calls = [
         await in_flight(first, wallet.address, body, wallet.pay()),
         await in_flight(first, agent_id, body, key),
@@ -151,7 +153,7 @@ async def test_two_replicas_are_one_ledger_and_one_serves_what_the_dead_one_owed
 @pytest.mark.postgres
 async def test_a_stalled_replica_is_taken_over_and_fenced_out(servers, postgres):
     first, second = await servers.replicas(postgres.new_database())
-    wallet, body = first.wallet(PRICE), lottery(4)
+    wallet, body = first.wallet(PRICE), LONG
     call = await in_flight(first, wallet.address, body, keyed(wallet.pay()))
 
     first.process.send_signal(signal.SIGSTOP)

@@ -64,14 +64,16 @@ async def test_replicas_on_other_machines_cannot_share_a_relayer(postgres, tmp_p
 
 
 @pytest.mark.postgres
-async def test_a_database_that_dies_during_a_run_costs_the_payer_nothing_more(open_shop):
+async def test_a_database_that_dies_during_a_run_costs_the_payer_nothing_more(open_shop, runs):
     with postgres_server.running() as server:
         shop = await open_shop(database_url=server.new_database())
-        wallet, body = shop.wallet(2 * PRICE), lottery(3)
+        wallet, body = shop.wallet(2 * PRICE), lottery()
+        runs.may_go.clear()
         call = asyncio.create_task(shop.execute(body, wallet.pay()))
         await first_claim(shop, wallet.address, lambda claim: claim.state == "paid")
 
         server.stop()
+        runs.may_go.set()
         assert verdict(await call) == (503, "database_failed")
         assert verdict(await shop.execute(lottery(), keyed(wallet.pay()))) == verdict(await call)
         server.start()

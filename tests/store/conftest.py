@@ -1,0 +1,3 @@
+from tests.rig.mishaps import runs
+
+__all__ = ["runs"]
