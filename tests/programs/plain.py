@@ -32,7 +32,8 @@ def run_plainly(code, language, stdin="", files=(), command=None):
             "PYTHONUNBUFFERED": "1",
         }
         done = subprocess.run(
-            [command or COMMANDS[language], main],
+            # Tests that run in the background inherit an ignored SIGINT.
+            ["env", "--default-signal", command or COMMANDS[language], main],
             input=stdin.encode(),
             cwd=work,
             env=environment,
