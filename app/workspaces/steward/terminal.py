@@ -12,6 +12,9 @@ from . import files, processes
 from .mux import CHUNK, Channel
 
 _PROMPT = r"\[\e[1;32m\]sandbox\[\e[0m\]:\[\e[1;34m\]$PWD\[\e[0m\]\$ "
+# Not in the environment, where an image's /etc/bash.bashrc would replace it.
+_STARTUP = f"PS1='{_PROMPT}'; [ ! -f ~/.bashrc ] || . ~/.bashrc"
+_SCRIPT = 'trap : INT; [ -z "$1" ] || bash -c "$1"; exec bash --rcfile <(echo "$2") -i'
 
 
 async def _when_ready(
@@ -54,10 +57,9 @@ async def shell(channel: Channel, launch: str, rows: int, columns: int) -> None:
     try:
         termios.tcsetwinsize(ours, (rows, columns))
         os.set_blocking(ours, False)
-        script = 'trap : INT; [ -z "$1" ] || bash -c "$1"; PS1=$2 exec bash -i'
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
         try:
-            command = ["bash", "-c", script, "bash", launch, _PROMPT]
+            command = ["bash", "-c", _SCRIPT, "bash", launch, _STARTUP]
             group, exited = processes.start(command, on_terminal=True, cwd=files.ROOT, **streams)
         finally:
             os.close(theirs)
