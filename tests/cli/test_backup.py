@@ -15,6 +15,7 @@ async def test_a_backup_taken_while_selling_restores_and_passes_the_audit(
     backup = asyncio.ensure_future(shop.command("backup", copy))
     while not backup.done():
         assert (await shop.execute(program("true", "bash"), key)).status_code == 200
+        await asyncio.wait([backup], timeout=0.1)
 
     assert backup.result().returncode == 0, backup.result().stderr
     assert copy.stat().st_mode & 0o777 == 0o600
