@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import json
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -22,6 +23,8 @@ if options.calls < 1:
 if options.keep and options.keep.exists():
     parser.error(f"{options.keep} exists: name a new folder")
 
+# So that SIGTERM, like Ctrl-C, stops the servers and the chain.
+signal.signal(signal.SIGTERM, signal.default_int_handler)
 with tempfile.TemporaryDirectory(prefix="tollbox-chaos-") as scratch:
     report = asyncio.run(Run(options, (options.keep or Path(scratch)).absolute()).report())
 print(json.dumps(report, indent=2))
