@@ -44,6 +44,7 @@ class Docker:
         self.client = connect()
         self.image = image
         self.oci_runtime = oci_runtime
+        self.is_gvisor = "runsc" in (oci_runtime or "")
         self.threads = ThreadPoolExecutor(32, "docker")
         here: dict[str, str | list[str] | bool] = {"label": [f"{k}={v}" for k, v in _HOST.items()]}
         for container in self.client.containers.list(all=True, filters=here, ignore_removed=True):
@@ -105,7 +106,7 @@ class DockerBox(Box):
         return int((await self._call(self._container.wait))["StatusCode"])
 
     async def usage(self, seen_inside: Usage | None) -> Usage:
-        if seen_inside is not None and seen_inside.memory_peak is not None:
+        if seen_inside and seen_inside.memory_peak is not None and not self._backend.is_gvisor:
             return seen_inside
         assert self._container is not None
         await self._call(self._container.reload)
@@ -177,7 +178,8 @@ class DockerBox(Box):
             self._backend.image,
             ["sh", f"{Docker.runtime}/inside/{script}", *arguments],
             user="0",
-            privileged=True,
+            cap_add=["SYS_ADMIN"],
+            device_cgroup_rules=["c 10:237 rw", "b 7:* rw"],  # loop-control, and loop devices
             network_mode="none",
             volumes=[f"{disks}:/disks", "/dev:/dev"],
             labels=_LABELS,
@@ -193,9 +195,11 @@ class DockerBox(Box):
     def _start_container(self) -> None:
         backend, tier = self._backend, self.blueprint.tier
         writable = "rw,exec,nosuid,nodev,mode=1777"
+        # gVisor cannot start a binary that it may not read, so there a program can read its init.
+        init = "sh" if backend.is_gvisor else f"{backend.runtime}/bin/init"
         self._container = backend.client.containers.create(
             backend.image,
-            ["sh", f"{backend.runtime}/inside/enter.sh", *self.blueprint.script],
+            ["sh", f"{backend.runtime}/inside/enter.sh", init, *self.blueprint.script],
             environment=self.blueprint.environment,
             user=f"{UID}:{UID}",
             hostname="sandbox",
@@ -227,8 +231,8 @@ class DockerBox(Box):
 
     def _process_limit(self) -> dict[str, Any]:
         processes = self.blueprint.tier.processes
-        if self._backend.oci_runtime is None or "runsc" not in self._backend.oci_runtime:
+        if not self._backend.is_gvisor:
             return {"pids_limit": processes}
-        # The host counts gVisor's own threads; gVisor counts the program's, per sandbox.
+        # The host counts gVisor's own threads too. Only newer releases count the program's.
         nproc = Ulimit(name="nproc", soft=processes, hard=processes)
         return {"pids_limit": 8 * processes, "ulimits": [nproc]}

@@ -5,6 +5,7 @@ import gc
 import resource
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any
@@ -52,6 +53,8 @@ async def listening(
     settings: Settings, opening: AbstractAsyncContextManager[Site]
 ) -> AsyncIterator[None]:
     """Serves for as long as the context lasts, and drains when it ends."""
+    # Importing web3 raises this so far that deeply nested JSON would overflow the C stack.
+    sys.setrecursionlimit(1000)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536) if most > 0 else 10240, most))
     with _bind(settings.host, settings.port) as listener:

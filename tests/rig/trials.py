@@ -59,8 +59,11 @@ class Trials:
         return json.loads(outcome.stdout)
 
     async def prove_limits(self):
-        assert (await self.run(A_LITTLE_TOO_MUCH_MEMORY)).status == "memory_limit"
         assert await self.saw(A_FEW_TOO_MANY_PROCESSES) < BASIC.processes
+        await self.prove_other_limits()
+
+    async def prove_other_limits(self):
+        assert (await self.run(A_LITTLE_TOO_MUCH_MEMORY)).status == "memory_limit"
         assert await self.saw(A_LITTLE_TOO_MUCH_DISK) <= BASIC.disk
         assert set(await self.saw(INTERFACES)) <= {"lo"}
         assert (await self.run("sleep 5", "bash", seconds=0.2)).status == "timeout"

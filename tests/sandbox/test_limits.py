@@ -77,7 +77,8 @@ async def test_there_is_no_network_but_loopback(box):
 async def test_there_are_no_privileges(box):
     status = await box.saw("""
         import json
-        print(json.dumps(dict(line.split()[:2] for line in open("/proc/self/status") if line.split()[1:])))
+        lines = (line.split() for line in open("/proc/self/status"))
+        print(json.dumps({words[0]: words[1] for words in lines if words[1:]}))
     """)
     assert {status[f"Cap{kind}:"] for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {"0" * 16}
     assert (status["Uid:"], status["NoNewPrivs:"], status["Seccomp:"]) == ("1000", "1", "2")

@@ -72,7 +72,7 @@ async def test_two_workspaces_do_not_see_each_other(buy):
     )
     look = """
         ls mine /tmp/mine /dev/shm/mine; pgrep -fc '[h]ttp.server'
-        curl -so /dev/null --retry %d --retry-connrefused --retry-delay 1 localhost:8123; echo $?
+        curl -so /dev/null --retry %d --retry-connrefused --retry-delay 1 127.0.0.1:8123; echo $?
     """
     assert (await first.run(look % 60))["stdout"].split() == [
         "/dev/shm/mine",
@@ -144,6 +144,8 @@ async def test_a_full_disk_refuses_a_write_and_can_be_cleared(space):
         "kill -STOP $PPID",
         "kill -KILL -1; sleep 9",
         "head -c 10000000 /dev/urandom >/proc/$PPID/fd/1; kill -KILL $PPID",
+        # A frame that opens a channel with 65,536 nested lists.
+        r"(printf '\0\0\0\2\0\0\1\0\0'; printf '[%.0s' {1..65536}) >/proc/$PPID/fd/1; kill -9 $PPID",
     ],
 )
 async def test_it_is_restarted_when_its_steward_is_attacked(space, attack, monkeypatch):

@@ -22,7 +22,11 @@ frames = st.builds(frame, st.integers(0, 6), st.integers(0, 5), payloads)
 
 def pair():
     accepted = []
-    host = Mux(lambda data: guest.feed(data), None, is_host=True)
+
+    def to_guest(data):
+        guest.feed(data)
+
+    host = Mux(to_guest, None, is_host=True)
     guest = Mux(host.feed, lambda channel, _: accepted.append(channel), is_host=False)
     return host, accepted
 
