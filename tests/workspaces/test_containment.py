@@ -145,7 +145,8 @@ async def test_a_full_disk_refuses_a_write_and_can_be_cleared(space):
         "kill -KILL -1; sleep 9",
         "head -c 10000000 /dev/urandom >/proc/$PPID/fd/1; kill -KILL $PPID",
         # A frame that opens a channel with 65,536 nested lists.
-        r"(printf '\0\0\0\2\0\0\1\0\0'; printf '[%.0s' {1..65536}) >/proc/$PPID/fd/1; kill -9 $PPID",
+        r"(printf '\0\0\0\2\0\0\1\0\0'; printf '[%.0s' {1..65536}) >/proc/$PPID/fd/1"
+        "; kill -KILL $PPID",
     ],
 )
 async def test_it_is_restarted_when_its_steward_is_attacked(space, attack, monkeypatch):
