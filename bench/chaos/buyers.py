@@ -95,8 +95,9 @@ class Buyer:
             else:
                 if reply.status_code == 200:
                     return reply.json()
-                attempts[f"{reply.status_code} {reply.json().get('code')}"] += 1
-                if reply.status_code not in _WORTH_RETRYING:
+                code = reply.json().get("code")
+                attempts[f"{reply.status_code} {code}"] += 1
+                if reply.status_code not in _WORTH_RETRYING or code == "insufficient_credit":
                     break
             # Sooner than Retry-After asks, so that a retry often meets its own earlier attempt.
             await asyncio.sleep(self._random.uniform(0, min(0.1 * attempts.total(), 2)))
