@@ -38,6 +38,13 @@ def with_balance(sale: Sale, payment: Payment) -> bytes:
     return b'{"balance":%s,%s' % (dollars(payment.balance).encode(), sale.body[1:])
 
 
+async def _notice_disconnection() -> None:
+    """Writing to a closed connection does not fail. The news takes turns of the loop to reach a
+    visit: to read the socket, to tell the server, and to wake whoever watches."""
+    for _ in range(4):
+        await asyncio.sleep(0)
+
+
 class Till:
     def __init__(self, gate: Gate, rail: Rail, agents: Agents, *, behind_fly: bool) -> None:
         self.gate, self.rail, self.agents = gate, rail, agents
@@ -112,6 +119,7 @@ class Till:
                     return await self._refuse(error, offer, payment)(scope, receive, send)
                 body = with_balance(selling.result(), payment)
                 receipt = self._receipts(payment, selling.result().claim.tx)
+                await _notice_disconnection()
                 if stream is not None:
                     await stream.follow(send, receipt, selling)
                     await stream.end(send, "result", body)

@@ -1,6 +1,8 @@
 """The table in docs/guarantees.md, row by row."""
 
 import asyncio
+import json
+import socket
 import time
 from types import SimpleNamespace
 
@@ -12,6 +14,7 @@ from x402.http.clients import x402HttpxClient
 from x402.mechanisms.evm import EthAccountSigner
 from x402.mechanisms.evm.exact.register import register_exact_evm_client
 
+from app.api import till
 from app.payments import wallet as checks
 from app.store.tables import results
 from tests.rig.services import eventually
@@ -162,6 +165,25 @@ async def test_a_new_payment_beside_a_connected_call_is_a_new_purchase(shop, run
     runs.may_go.set()
 
     assert (len({reply.json()["output"] for reply in await both}), spent(shop, wallet)) == (2, 2)
+
+
+async def test_a_client_that_goes_just_before_the_answer_is_still_owed(shop, runs, monkeypatch):
+    wallet, body, real = shop.wallet(), lottery(), till.with_balance
+    content = json.dumps(body)
+    head = "".join(f"{name}: {value}\r\n" for name, value in wallet.pay().items())
+    head += f"Host: localhost\r\nContent-Length: {len(content)}\r\n"
+
+    def goes(*sale):
+        client.close()
+        return real(*sale)
+
+    monkeypatch.setattr(till, "with_balance", goes)
+    with socket.create_connection(("127.0.0.1", shop.settings.port)) as client:
+        client.sendall(f"POST /api/execute HTTP/1.1\r\n{head}\r\n{content}".encode())
+        await first_claim(shop, wallet.address, lambda c: c.delivered_at or not c.attended_by)
+
+    assert (await shop.execute(body, wallet.pay())).status_code == 200
+    assert (runs.started, spent(shop, wallet)) == (1, 1)
 
 
 async def test_a_large_result_that_was_cut_off_is_still_owed(shop):
