@@ -40,10 +40,10 @@ _CHANGE = update(claims).where(c.id == bindparam("claim"))
 _IF_HELD = _CHANGE.where(c.holder == bindparam("visit"))
 _IF_ATTENDED = _CHANGE.where(c.attended_by == bindparam("visit"))
 # An alias of a claim that came to nothing, like credit that went back, may pay after all.
-_FREE_NONCE = delete(claims).where(
-    *(c[name] == bindparam(name) for name in ("nonce", "payer", "network")),
-    (c.state == "alias") | ((c.state == "void") & (c.network == CREDIT)),
-)
+# Credit's row stays, under another nonce, since other calls may be waiting on it.
+_SAME = [c[name] == bindparam(f"its_{name}") for name in ("nonce", "payer", "network")]
+_DROP_ALIAS = delete(claims).where(*_SAME, c.state == "alias")
+_RETIRE_NONCE = update(claims).where(*_SAME, c.state != "paid").values(nonce=c.id)
 _LOST_OR_VOID = case((c.delivered_at.is_(None), "void"), else_="lost")
 
 
@@ -239,8 +239,8 @@ class Ledger:
 
     @staticmethod
     def _add(connection: Connection, claim: Claim) -> None:
-        same = {"nonce": claim.nonce, "payer": claim.payer, "network": claim.network}
-        connection.execute(_FREE_NONCE, same)
+        same = {"its_nonce": claim.nonce, "its_payer": claim.payer, "its_network": claim.network}
+        connection.execute(_RETIRE_NONCE if claim.network == CREDIT else _DROP_ALIAS, same)
         connection.execute(_ADD_CLAIM, msgspec.structs.asdict(claim))
 
     def _earlier(self, connection: Connection, draft: Claim, may_be_known: bool) -> Earlier | None:

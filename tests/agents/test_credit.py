@@ -111,3 +111,4 @@ async def test_credit_that_goes_back_under_waiting_calls_pays_for_them_afresh(sh
 
     assert [reply.status_code for reply in await calls] == [200, 200]
     assert (states(shop, agent_id).count("paid"), await balance(shop, key)) == (1, 0)
+    assert claims_of(shop, agent_id)[0].id == held.id
