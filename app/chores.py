@@ -80,3 +80,19 @@ class Allowance:
         allowed = not self.is_spent(key)
         self.spend(key)
         return allowed
+
+
+class Budget:
+    """Bytes of memory that requests share."""
+
+    def __init__(self, size: int) -> None:
+        self._free = size
+
+    def take(self, size: int) -> bool:
+        """The last taker may overdraw, so that nothing is too large for an idle server."""
+        if granted := self._free > 0:
+            self._free -= size
+        return granted
+
+    def give_back(self, size: int) -> None:
+        self._free += size

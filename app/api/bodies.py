@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import re
+import time
 from collections.abc import AsyncIterator
 from typing import Any, cast
 
@@ -11,6 +12,7 @@ import msgspec
 from litestar import Request
 
 from app.api import contract
+from app.chores import Budget
 from app.refusals import InvalidError, TooLargeError, UnauthorizedError, UnavailableError
 from app.sandbox.tiers import MIB
 from app.store.paging import MAX_PAGE, Page
@@ -24,18 +26,14 @@ LARGE_BODY = 32 * MIB
 _MAX_VALUES = 20_000
 _MAX_DEPTH = 64
 _STRINGS = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
-_LARGE_BODIES_AT_ONCE = 256 * MIB
 _SILENCE_SECONDS = 30
-
-
-class _Room:
-    """Large bodies stay in memory until their requests end, so together they have a limit."""
-
-    free = _LARGE_BODIES_AT_ONCE
+_WHOLE_BODY_SECONDS = 120
+# Large bodies stay in memory until their requests end, so together they have a limit.
+_ROOM = Budget(256 * MIB)
 
 
 def give_back_room(scope: dict[str, Any]) -> None:
-    _Room.free += scope.pop("room", 0)
+    _ROOM.give_back(scope.pop("room", 0))
 
 
 async def chunks(request: Incoming, limit: int) -> AsyncIterator[bytes]:
@@ -59,18 +57,21 @@ async def chunks(request: Incoming, limit: int) -> AsyncIterator[bytes]:
 
 async def read_bytes(request: Incoming, limit: int) -> bytearray:
     body, scope = bytearray(), cast(dict[str, Any], request.scope)
+    deadline = time.monotonic() + _WHOLE_BODY_SECONDS
     async for chunk in chunks(request, limit):
         body += chunk
         if len(body) > SMALL_BODY:
-            if _Room.free < len(chunk):
+            if time.monotonic() > deadline:
+                message = f"A body must arrive within {_WHOLE_BODY_SECONDS} seconds."
+                raise InvalidError("incomplete_body", message)
+            if not _ROOM.take(len(chunk)):
                 raise UnavailableError("busy", "Too many large requests are here at once.")
-            _Room.free -= len(chunk)
             scope["room"] = scope.get("room", 0) + len(chunk)
     return body
 
 
 def _check_shape(text: str) -> None:
-    """RecursionError is no guard: py_ecc raises the limit so far that the C stack ends first."""
+    """Before it is parsed, which is what takes the stack and the memory."""
     if text.count("[") + text.count("{") <= _MAX_DEPTH and text.count(",") <= _MAX_VALUES:
         return
     bare, strings = _STRINGS.subn("", text, count=2 * _MAX_VALUES + 1)

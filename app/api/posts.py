@@ -5,9 +5,11 @@ from typing import Any
 from litestar import delete, get, post
 from litestar.handlers import BaseRouteHandler
 from litestar.params import FromPath
+from litestar.types import ASGIApp
 
 from app.api.agents import check_own
 from app.api.bodies import Incoming, read_page, read_valid
+from app.api.replies import as_json
 from app.api.till import Till
 from app.feed.posts import Posts
 
@@ -30,13 +32,13 @@ def routes(till: Till, posts: Posts) -> list[BaseRouteHandler]:
         return await add(request, "comment-request", is_reply=True)
 
     @get(["/api/feed", "/api/posts"])
-    async def feed(request: Incoming) -> dict[str, Any]:
+    async def feed(request: Incoming) -> ASGIApp:
         found, cursor = await posts.feed(read_page(request), request.query_params.get("agentId"))
-        return {"posts": found, "nextCursor": cursor}
+        return as_json({"posts": found, "nextCursor": cursor})
 
     @get("/api/posts/{post_id:str}")
-    async def thread(post_id: FromPath[str]) -> dict[str, Any]:
-        return await posts.thread(post_id)
+    async def thread(post_id: FromPath[str]) -> ASGIApp:
+        return as_json(await posts.thread(post_id))
 
     @delete(["/api/posts/{post_id:str}", "/api/engage/comment/{post_id:str}"], status_code=200)
     async def remove(request: Incoming, post_id: FromPath[str]) -> dict[str, bool]:

@@ -12,12 +12,16 @@ from litestar.exceptions import HTTPException
 from litestar.types import Receive, Scope, Send
 from sqlalchemy.exc import DataError, DBAPIError
 
+from app.chores import Budget
 from app.refusals import MissingError, RefusalError, UnavailableError
 
 log = structlog.get_logger()
 
 JSON = "application/json"
 _CHUNK = 64 * 1024
+_LARGE = 512 * 1024
+# An answer stays in memory until its client has read it, and anyone may ask for these.
+_FREE_READS = Budget(32 * 1024 * 1024)
 
 
 async def start(send: Send, status: int, headers: Mapping[str, str]) -> None:
@@ -31,13 +35,13 @@ async def write(send: Send, data: bytes, *, more: bool = True) -> None:
 
 async def finish(send: Send, data: bytes) -> None:
     """Returns once the connection has taken all but the last of `data`, or has closed."""
-    *first, last = [data[at : at + _CHUNK] for at in range(0, len(data), _CHUNK)] or [b""]
-    for chunk in first:
-        await write(send, chunk)
-    if first:
+    last = max(0, len(data) - _CHUNK)
+    for at in range(0, last, _CHUNK):
+        await write(send, data[at : min(at + _CHUNK, last)])
+    if last:
         await write(send, b"")
         await asyncio.sleep(0)  # Lets a disconnection be noticed.
-    await write(send, last, more=False)
+    await write(send, data[last:], more=False)
 
 
 def on_disconnect(receive: Receive, then: Callable[[], object]) -> asyncio.Task[None]:
@@ -57,8 +61,21 @@ class Reply:
         self._headers = {"content-type": JSON, "content-length": str(len(body)), **(headers or {})}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await start(send, self._status, self._headers)
-        await finish(send, self._body)
+        borrowed = (
+            len(self._body) if len(self._body) > _LARGE and scope.get("method") == "GET" else 0
+        )
+        if borrowed and not _FREE_READS.take(borrowed):
+            raise UnavailableError("busy", "Too many large answers are being sent at once.")
+        try:
+            await start(send, self._status, self._headers)
+            await finish(send, self._body)
+        finally:
+            _FREE_READS.give_back(borrowed)
+
+
+def as_json(content: object) -> Reply:
+    """For a free answer that may be large."""
+    return Reply(200, msgspec.json.encode(content))
 
 
 def as_refusal(error: BaseException) -> RefusalError:

@@ -10,13 +10,13 @@ from litestar.types import ASGIApp
 
 from app.api.agents import check_own
 from app.api.bodies import LARGE_BODY, Incoming, read_page, read_valid
+from app.api.replies import as_json
 from app.api.till import Till
 from app.executions.engine import Engine
 from app.executions.events import Hub
 from app.executions.orders import RecordedRunOrder
 from app.executions.records import Runs
 from app.executions.request import read_program
-from app.payments.credit import CreditPayment
 from app.refusals import MissingError
 from app.sandbox.tiers import TIERS
 from app.settings import Prices
@@ -40,19 +40,19 @@ def routes(
         agent = msgspec.structs.replace(agent, private=fields.get("private", agent.private))
         program = read_program(fields, tier)
         order = RecordedRunOrder(runs, hub, engine, program, prices[tier.name], agent)
-        return till.sell(request, order, CreditPayment(agent.id, agent.balance))
+        return till.sell(request, order, till.credit_of(agent))
 
     @get("/api/sandbox/{execution_id:str}/logs")
-    async def logs(request: Incoming, execution_id: FromPath[str]) -> dict[str, Any]:
+    async def logs(request: Incoming, execution_id: FromPath[str]) -> ASGIApp:
         reader = await reader_id(request)
         # Read in this order, a run that ends in between is found by one or the other.
         so_far = hub.so_far(execution_id, reader)
         try:
-            return await runs.get(execution_id, reader)
+            return as_json(await runs.get(execution_id, reader))
         except MissingError:
             if so_far is None:
                 raise
-            return so_far
+            return as_json(so_far)
 
     @get("/api/sandbox/agent/{agent_id:str}")
     async def history(request: Incoming, agent_id: FromPath[str]) -> dict[str, Any]:

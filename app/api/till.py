@@ -60,6 +60,9 @@ class Till:
             raise key_required()
         return agent
 
+    def credit_of(self, agent: Agent) -> CreditPayment:
+        return CreditPayment(self.rail.ledger.database, agent.id, agent.balance)
+
     @staticmethod
     def tendered(request: Incoming) -> str | None:
         return request.headers.get("payment-signature") or request.headers.get("x-payment")
@@ -86,7 +89,7 @@ class Till:
         if header := self.tendered(request):
             payment = WalletPayment(self.rail, wire.read_header(header), offer)
         elif takes_credit and (agent := await self.reader(request)):
-            payment = CreditPayment(agent.id, agent.balance)
+            payment = self.credit_of(agent)
         else:
             return self.quote(request, offer)
         return self.sell(request, order(), payment, offer, stream)

@@ -1,13 +1,12 @@
-"""`tollbox run`: a client that pays, and is never charged twice for one run."""
+"""`tollbox run`: sends files to a server, and saves those that come back."""
 
 import base64
 import codecs
 import io
-import secrets
+import math
 import sys
-import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -15,14 +14,15 @@ from app.cli.console import printable, read_dollars, say
 from app.sandbox.languages import SPELLINGS
 from app.sandbox.program import path_fault
 from app.sandbox.tiers import TIERS
-from app.settings import Settings, dollars, read_settings
 
-if TYPE_CHECKING:
-    import httpx
-
-_TRIES = 6
 _LEFT_OUT = {".env", ".git", ".venv", "__pycache__"}
 _EXTENSIONS = {"mjs": "js", "cjs": "js", "mts": "ts"}
+
+
+def _finite(_context: object, _option: object, seconds: float | None) -> float | None:
+    if seconds is not None and not math.isfinite(seconds):
+        raise click.BadParameter("must be a number of seconds")
+    return seconds
 
 
 @click.command()
@@ -34,7 +34,7 @@ _EXTENSIONS = {"mjs": "js", "cjs": "js", "mts": "ts"}
 )
 @click.option("--language", help="Default: from FILE's extension.")
 @click.option("--stdin", type=click.File("rb"), help="A file, or - for our own.")
-@click.option("--timeout", type=float, help="Seconds, up to the tier's limit.")
+@click.option("--timeout", type=float, callback=_finite, help="Seconds, up to the tier's limit.")
 @click.option("--max-price", default="0.10", callback=read_dollars, help="Dollars. Default: 0.10.")
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), default="out", show_default=True
@@ -46,10 +46,14 @@ def run(
 
     Pays with TOLLBOX_API_KEY if it is set, else with the wallet in TOLLBOX_WALLET_KEY.
     """
+    from app.cli.purchase import buy
+
     suffix = file.suffix.lower().lstrip(".")
     language = (options["language"] or _EXTENSIONS.get(suffix, suffix)).lower()
     if language not in SPELLINGS:
         raise click.UsageError(f"Pass --language with one of {', '.join(SPELLINGS)}.")
+    # With `.` or `*.py`, the program is among its own uploads.
+    files = {entry["path"]: entry for upload in uploads for entry in _entries(upload)}
     try:
         request = {
             "code": _text(file.read_bytes()),
@@ -57,11 +61,11 @@ def run(
             "tier": options["tier"],
             "stdin": options["stdin"] and _text(options["stdin"].read()),
             "timeoutSecs": options["timeout"],
-            "files": [entry for upload in uploads for entry in _entries(upload)],
+            "files": [entry for path, entry in files.items() if path != SPELLINGS[language].main],
         }
     except UnicodeDecodeError:
         raise click.ClickException(f"{file} and any --stdin must be saved as UTF-8") from None
-    result = _buy(f"{url.rstrip('/').removesuffix('/api/execute')}/api/execute", request, max_price)
+    result = buy(f"{url.rstrip('/').removesuffix('/api/execute')}/api/execute", request, max_price)
     sys.stdout.write(result["stdout"])
     sys.stdout.flush()
     sys.stderr.write(
@@ -93,63 +97,6 @@ def _entries(upload: Path) -> list[dict[str, str]]:
         for path in (inside if whole.is_dir() else [whole])
         if path.is_file()
     ]
-
-
-def _buy(url: str, request: dict[str, Any], max_price: int) -> dict[str, Any]:
-    import httpx
-
-    settings = read_settings()
-    if not (settings.api_key or settings.wallet_key):
-        raise click.ClickException("set TOLLBOX_WALLET_KEY to a private key, or TOLLBOX_API_KEY")
-    headers = {"Idempotency-Key": secrets.token_hex(16)}
-    failure, is_quoted = "", False
-    with httpx.Client(timeout=httpx.Timeout(420, connect=10)) as http:
-        for attempt in range(_TRIES):
-            try:
-                # Asking for the price costs nothing, and lets the cap apply to credit too.
-                reply = http.post(url, json=request)
-                if reply.status_code == 402:
-                    is_quoted = True
-                    paying = _payment(reply, settings, max_price)
-                    reply = http.post(url, json=request, headers=headers | paying)
-                elif reply.is_success:
-                    raise click.ClickException(f"{url} asks for no payment: check --url")
-                if reply.status_code == 200:
-                    return dict(reply.json())
-                failure = f"{reply.status_code}: {_reason(reply)}"
-                if reply.status_code not in (429, 502, 503, 504):
-                    break
-            except (httpx.HTTPError, httpx.InvalidURL) as error:
-                failure = f"no answer from {url}: {error}"
-                if not is_quoted:
-                    break
-            time.sleep(min(2**attempt, 8))
-    raise click.ClickException(failure)
-
-
-def _reason(reply: "httpx.Response") -> str:
-    try:
-        return printable(str(reply.json()["message"]))
-    except (ValueError, LookupError, TypeError):
-        return reply.reason_phrase
-
-
-def _payment(quote: "httpx.Response", settings: Settings, max_price: int) -> dict[str, str]:
-    from eth_account import Account
-
-    from app.payments.payer import pay, read_challenge
-
-    try:
-        terms, offer = read_challenge(quote.headers.get("payment-required", ""))
-    except ValueError as error:
-        raise click.ClickException(str(error)) from None
-    if offer.price > max_price:
-        raise click.ClickException(
-            f"this costs ${dollars(offer.price)}, above --max-price {dollars(max_price)}"
-        )
-    if settings.api_key:
-        return {"Authorization": f"Bearer {settings.api_key}"}
-    return pay(Account.from_key(settings.wallet_key), terms, offer)
 
 
 def _save(result: dict[str, Any], folder: Path) -> None:

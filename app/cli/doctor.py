@@ -25,13 +25,28 @@ async def _sandbox(settings: Settings) -> str:
     return f"{walls.backend} backend, because {walls.reason}{note}. Ran {found}"
 
 
+async def _workspaces(settings: Settings) -> str:
+    from app.server import parts
+    from app.workspaces.egress import Egress
+    from app.workspaces.session import try_out
+
+    if not settings.workspaces:
+        return "switched off"
+    network = "the allowed hosts" if Egress(settings.allowed_hosts) else "no network"
+    with parts.isolation(settings, for_strangers=False).open() as backend:
+        await try_out(backend, settings.data_dir)
+    return f"one started, with a disk; they get {network}"
+
+
 async def _database(settings: Settings) -> str:
     from app.health import checks
+    from app.server import parts
     from app.store.database import Database, StoreError
 
     with Database(settings.database_url, settings.data_dir) as database:
         if fault := await checks.database_fault(database):
             raise StoreError(fault)
+        await parts.check_network(settings, database)
         return f"{database.file or 'PostgreSQL'} takes writes"
 
 
@@ -63,6 +78,7 @@ async def _address(settings: Settings) -> str:
 _CHECKS: dict[str, Check] = {
     "sandbox": _sandbox,
     "database": _database,
+    "workspaces": _workspaces,
     "chain": _chain,
     "settlement": _settlement,
     "public URL": _address,
@@ -75,19 +91,21 @@ def doctor(data_dir: Path | None) -> None:
     """Check isolation, runtime, database, chain and settlement, and show what fits here."""
     import uvloop
 
+    from app.devnet.service import if_local
     from app.payments.chain import ChainError
     from app.sandbox.program import SandboxError
     from app.store.database import StoreError
     from app.telemetry import configure_logs
 
     configure_logs("warning")
-    settings, failures = read_settings(data_dir=data_dir), 0
-    for name, check in _CHECKS.items():
-        try:
-            click.echo(f"ok    {name}: {uvloop.run(check(settings))}")  # type: ignore[arg-type]
-        except (SettingsError, SandboxError, StoreError, ChainError, OSError) as error:
-            click.echo(f"FAIL  {name}: {error}")
-            failures += 1
+    failures = 0
+    with if_local(read_settings(data_dir=data_dir)) as settings:
+        for name, check in _CHECKS.items():
+            try:
+                click.echo(f"ok    {name}: {uvloop.run(check(settings))}")  # type: ignore[arg-type]
+            except (SettingsError, SandboxError, StoreError, ChainError, OSError) as error:
+                click.echo(f"FAIL  {name}: {error}")
+                failures += 1
     _show_capacity(settings)
     if failures:
         raise SystemExit(1)

@@ -33,11 +33,10 @@ def local_chain(settings: Settings, say: Progress) -> Iterator[tuple[Settings, a
     folder = settings.data_dir / "chain"
     settings.data_dir.mkdir(mode=0o711, parents=True, exist_ok=True)
     with anvil.running(anvil.install(settings.runtime_dir, say), folder) as chain:
-        relayer = None if settings.facilitator_url else _throwaway_key(folder / "relayer.key")
-        if relayer:
-            chain.give_ether(Account.from_key(relayer).address)
         local = _pointed_at(settings, chain.url)
-        yield msgspec.structs.replace(local, host="127.0.0.1", relayer_key=relayer), chain
+        if local.relayer_key:
+            chain.give_ether(Account.from_key(local.relayer_key).address)
+        yield local, chain
 
 
 @contextmanager
@@ -54,9 +53,11 @@ def if_local(settings: Settings) -> Iterator[Settings]:
 
 
 def _pointed_at(settings: Settings, url: str) -> Settings:
-    key_file = settings.data_dir / "chain/payee.key"
-    payee = settings.pay_to or Account.from_key(_throwaway_key(key_file)).address
-    return msgspec.structs.replace(settings, network=anvil.NETWORK.name, rpc_url=url, pay_to=payee)
+    folder = settings.data_dir / "chain"
+    payee = settings.pay_to or Account.from_key(_throwaway_key(folder / "payee.key")).address
+    relayer = None if settings.facilitator_url else _throwaway_key(folder / "relayer.key")
+    local = {"host": "127.0.0.1", "network": anvil.NETWORK.name, "rpc_url": url}
+    return msgspec.structs.replace(settings, pay_to=payee, relayer_key=relayer, **local)
 
 
 def faucet(chain: anvil.Anvil) -> HTTPRouteHandler:

@@ -54,11 +54,12 @@ class Inbox:
     def __init__(self) -> None:
         self.agent_id: str | None = None
         self.channels: set[str] = set()
-        self._messages: deque[str] = deque(maxlen=BACKLOG)
+        self._messages: deque[str | tuple[str, Event]] = deque(maxlen=BACKLOG)
         self._missed = 0
         self._has_news = asyncio.Event()
 
-    def put(self, message: str) -> None:
+    def put(self, message: str | tuple[str, Event]) -> None:
+        """A frame, or a channel and an event. Either is shared with other watchers' inboxes."""
         self._missed += len(self._messages) == BACKLOG
         self._messages.append(message)
         self._has_news.set()
@@ -71,7 +72,8 @@ class Inbox:
             self._has_news.clear()
             await self._has_news.wait()
         if not self._missed:
-            return self._messages.popleft()
+            message = self._messages.popleft()
+            return message if isinstance(message, str) else _frame(*message)
         missed, self._missed = self._missed, 0
         notice = {"type": "missed", "data": {"type": "missed", "count": missed}}
         return msgspec.json.encode(notice).decode()
@@ -111,7 +113,7 @@ class Hub:
         for run in seen:
             for event in run.recap(max(1, BACKLOG // 2 // len(seen))):
                 if channel in _channels(event):
-                    inbox.put(_frame(channel, event))
+                    inbox.put((channel, event))
 
     def unsubscribe(self, inbox: Inbox, channel: str) -> None:
         inbox.channels.discard(channel)

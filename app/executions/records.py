@@ -18,7 +18,9 @@ from app.store.tables import posts, runs
 EXCERPT = 4000
 """How much of a run's code and output a post shows. The run's logs have the rest."""
 
-_DETAIL = ("output", "stdout", "stderr", "exitCode", "memoryPeak")
+MOST_KEPT = 256 * 1024
+"""Of each text, in bytes of JSON. Anyone may read a record, as often as they like."""
+
 # `detail` is two lines of JSON, the excerpt and the whole, so that a feed reads only its start.
 _EXCERPT_BYTES = 2 * 6 * EXCERPT + 200
 _SUMMARY = [column for column in runs.c if column.name != "detail"]
@@ -64,6 +66,13 @@ def _excerpt(detail: dict[str, Any]) -> dict[str, Any]:
     )
 
 
+def _beginning(text: str) -> str:
+    text = text[:MOST_KEPT]
+    while (size := len(msgspec.json.encode(text)) - 2) > MOST_KEPT:
+        text = text[: len(text) * MOST_KEPT // size]
+    return text
+
+
 def no_such_run() -> MissingError:
     return MissingError("not_found", "There is no such execution, or it is private.")
 
@@ -76,7 +85,12 @@ class Runs:
         self, agent: Agent, program: Program, result: dict[str, Any]
     ) -> Callable[[Connection], object]:
         now = time.time()
-        detail = {"code": program.code} | {name: result[name] for name in _DETAIL}
+        texts = {"code": program.code} | {
+            name: result[name] for name in ("output", "stdout", "stderr")
+        }
+        kept = {name: _beginning(text) for name, text in texts.items()}
+        detail: dict[str, Any] = kept | {name: result[name] for name in ("exitCode", "memoryPeak")}
+        detail["truncated"] = kept != texts
         row = {
             "id": result["executionId"],
             "agent": agent.id,

@@ -11,13 +11,17 @@ from app.agents.registry import Agent
 from app.chores import Allowance
 from app.executions.events import Hub
 from app.executions.records import Runs, excerpts, iso
+from app.payments.credit import ever_granted
 from app.refusals import ConflictError, ForbiddenError, MissingError, TooManyError
+from app.settings import UNITS_PER_DOLLAR
 from app.store.database import Database, take_turn
 from app.store.paging import Page, newest_first
 from app.store.tables import agents, posts, runs
 
 MAX_COMMENTS = 500
 POSTS_PER_MINUTE = 30
+FREE_POSTS = 50
+_CENT = UNITS_PER_DOLLAR // 100
 
 _replies = posts.alias()
 _COUNT = select(func.count()).where(_replies.c.parent == posts.c.id).scalar_subquery()
@@ -40,6 +44,7 @@ class Posts:
         row = {"id": f"{kind}_{secrets.token_hex(16)}", "agent": author.id, "content": content}
 
         def write(connection: Connection) -> None:
+            _check_quota(connection, author)
             thread = _thread_with_room(connection, parent) if parent else None
             if run is not None:
                 _keep_run(connection, run, author)
@@ -89,6 +94,15 @@ class Posts:
         run_ids = {post.run for post in found if post.run}
         shown = await self._database.read(lambda db: excerpts(db, run_ids)) if run_ids else {}
         return [_describe(post, shown.get(post.run)) for post in found]
+
+
+def _check_quota(connection: Connection, author: Agent) -> None:
+    """Posts are free and are kept for good, so how many depends on what an agent has brought."""
+    most = FREE_POSTS + ever_granted(connection, author.id) // _CENT
+    kept = select(func.count()).select_from(posts).where(posts.c.agent == author.id)
+    if connection.execute(kept).scalar_one() >= most:
+        message = f"You may keep {most} posts and comments: delete one, or top up a cent for each."
+        raise ConflictError("too_many_posts", message)
 
 
 def _thread_with_room(connection: Connection, parent: str) -> str:

@@ -5,13 +5,14 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from app.payments.claim import CREDIT, Claim
 from app.payments.order import Payment, Visit
 from app.payments.settlement import Paid, Settlement
 from app.refusals import UnpaidError
 from app.settings import dollars
+from app.store.database import Database
 from app.store.tables import accounts, grants
 
 _DEBIT = (
@@ -20,6 +21,12 @@ _DEBIT = (
     .values(balance=accounts.c.balance - bindparam("price"))
     .returning(accounts.c.balance)
 )
+
+
+def ever_granted(connection: Connection, account: str) -> int:
+    return int(
+        connection.scalar(select(func.sum(grants.c.amount)).where(grants.c.account == account)) or 0
+    )
 
 
 class NoCreditError(UnpaidError):
@@ -46,11 +53,10 @@ def grant(connection: Connection, account: str, amount: int, claim: str | None) 
 class CreditPayment(Payment):
     network = asset = CREDIT
 
-    def __init__(self, account: str, balance: int) -> None:
-        self.payer, self.nonce = account, secrets.token_hex(16)
+    def __init__(self, database: Database, account: str, balance: int) -> None:
+        self._database, self.payer, self.nonce = database, account, secrets.token_hex(16)
         self.balance = balance
         """As last seen: after the debit, if there was one."""
-        self._has_had_claim = False
 
     async def authenticate(self, visit: Visit) -> None:
         """The key that led to this account did that."""
@@ -60,8 +66,9 @@ class CreditPayment(Payment):
 
     @asynccontextmanager
     async def funded(self, price: int, visit: Visit) -> AsyncIterator[None]:
-        # A call comes back here when its claim was voided, which has raised the balance.
-        if self.balance < price and not self._has_had_claim:
+        if self.balance < price:  # A failed call's debit may have come back since it was read.
+            await self._database.read(self._read_balance)
+        if self.balance < price:
             raise NoCreditError(price)
         yield
 
@@ -69,13 +76,16 @@ class CreditPayment(Payment):
         left = connection.scalar(_DEBIT, {"account": self.payer, "price": claim.amount})
         if left is None:
             raise NoCreditError(claim.amount)
-        self.balance, self._has_had_claim = left, True
+        self.balance = left
         claim.state, claim.paid_at = "paid", time.time()
         return True
 
     def waive(self, connection: Connection) -> None:
-        left = select(accounts.c.balance).where(accounts.c.id == self.payer)
-        self.balance, self._has_had_claim = connection.execute(left).scalar_one(), True
+        self._read_balance(connection)
 
     async def settle(self, claim: Claim, *, again: bool) -> Settlement:
         return Paid(None)
+
+    def _read_balance(self, connection: Connection) -> None:
+        left = select(accounts.c.balance).where(accounts.c.id == self.payer)
+        self.balance = connection.execute(left).scalar_one()

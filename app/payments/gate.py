@@ -10,14 +10,13 @@ import structlog
 from msgspec import Struct
 from sqlalchemy.exc import DBAPIError
 
-from app.chores import Errands, Turns
-from app.payments.claim import CREDIT, MAX_FAILURES, Claim
+from app.chores import Allowance, Budget, Errands, Turns
+from app.payments.claim import CREDIT, Claim
+from app.payments.entitlement import check_collectable, check_entitled
 from app.payments.ledger import Earlier, Ledger
 from app.payments.order import Goods, Order, Payment, Visit, Work
 from app.payments.settlement import Paid, Refused, Settlement
 from app.refusals import (
-    ConflictError,
-    GoneError,
     RefusalError,
     TooManyError,
     UnavailableError,
@@ -29,6 +28,8 @@ log = structlog.get_logger()
 
 _LEASE_MARGIN = 120
 _MOST_TRIES = 40
+_LARGE_RESULT = 256 * 1024
+REPLAY_BYTES = 64 * 1024 * 1024
 _RETRY = "Send the same request again; you will not be charged twice."
 
 
@@ -47,6 +48,8 @@ class Gate:
         self._ledger = ledger
         self._lease = 2 * settle_seconds + _LEASE_MARGIN
         self._turns, self._errands = Turns(), Errands()
+        self._showings = Allowance(burst=200, per_second=0.1)
+        self._replays = Budget(REPLAY_BYTES)
         self._numbers = itertools.count()
         self.is_open = True
 
@@ -64,6 +67,7 @@ class Gate:
         """`delivered`: the last byte was written while the client was connected."""
         if not visit.has_left:
             visit.has_left = True
+            self._replays.give_back(visit.borrowed)
             if not (delivered and visit.attends):
                 self._ledger.present.discard(visit.token)
             if visit.attends:
@@ -176,8 +180,12 @@ class Gate:
     ) -> Sale | None:
         """Paid means served: answers from an earlier claim, finishing whatever it still lacks."""
         if visit.attends != earlier.claim.id:
-            _check_entitled(earlier, draft, order)
+            check_entitled(earlier, draft, order)
+            check_collectable(earlier.claim)
             if earlier.presented is None:
+                # Each fresh payment that is shown leaves a row in the ledger.
+                if not self._showings.take(earlier.claim.id):
+                    raise TooManyError("too_many_retries", "This purchase is retried too often.")
                 await payment.check_unspent(visit)
             if visit.has_left:
                 raise _client_gone()
@@ -189,10 +197,10 @@ class Gate:
             if claim.nonce == payment.nonce and claim.network != CREDIT:
                 raise SettlementRefusedError("invalid_transaction_state")
             return None
-        _check_collectable(claim)
+        check_collectable(claim)
         if claim.state in ("paid", "lost") and claim.stored_at:
             body = await self._ledger.result(claim)
-            return None if body is None else Sale(claim, body)
+            return None if body is None else Sale(claim, self._lend_memory(body, visit))
         reserved: AbstractAsyncContextManager[Work | None] = nullcontext()
         async with reserved if claim.stored_at else order.reserve(payment.payer) as work:
             self._check_open(visit)
@@ -208,6 +216,14 @@ class Gate:
             if visit.has_left or claim.attended_by != visit.token:
                 raise UnavailableError("superseded", f"Another call is collecting this. {_RETRY}")
         return Sale(sale.claim, await order.reveal(sale.body))
+
+    def _lend_memory(self, body: bytes, visit: Visit) -> bytes:
+        """A replay costs nothing, and its copy of the result stays until the client has read it."""
+        if len(body) > _LARGE_RESULT and not visit.has_left:
+            if not self._replays.take(len(body)):
+                raise UnavailableError("busy", f"Too many large results are being sent. {_RETRY}")
+            visit.borrowed = len(body)
+        return body
 
     async def _once_free(self, claim: Claim, visit: Visit) -> Claim:
         """Joins the work in flight, on whichever replica it is."""
@@ -261,31 +277,3 @@ def _draft(order: Order, payment: Payment, visit: Visit) -> Claim:
         created_at=time.time(),
         idempotency=visit.idempotency,
     )
-
-
-def _check_entitled(earlier: Earlier, draft: Claim, order: Order) -> None:
-    presented = earlier.presented
-    if earlier.claim.fingerprint != order.fingerprint:
-        if presented is None:
-            raise ConflictError("key_reused", "This Idempotency-Key belongs to another request.")
-        raise ConflictError("payment_reused", "This payment has bought another request.")
-    if presented is None:
-        return
-    # A settled signature is public, so showing it proves little.
-    if presented.idempotency not in (None, draft.idempotency):
-        raise ConflictError("key_required", "Repeat the Idempotency-Key of the first call.")
-    if order.secret:
-        raise ConflictError(
-            "fresh_payment_required",
-            "A used payment never returns a secret. Sign a new one with the same wallet and "
-            "send the same request: if the first answer was lost, it is not charged.",
-        )
-
-
-def _check_collectable(claim: Claim) -> None:
-    if claim.pruned_at:
-        raise GoneError("result_pruned", "This result was paid for, but is no longer kept.")
-    if claim.failures >= MAX_FAILURES:
-        raise RefusalError(
-            "refund_due", f"We failed {MAX_FAILURES} times. Payment {claim.id} is due a refund."
-        )

@@ -6,7 +6,18 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, Select, bindparam, case, delete, func, insert, select, update
+from sqlalchemy import (
+    Connection,
+    Select,
+    bindparam,
+    case,
+    delete,
+    exists,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from app.payments.claim import CREDIT, MAX_FAILURES, Claim
 from app.payments.order import Goods, Visit
@@ -25,7 +36,12 @@ c = claims.c
 _PAYERS = select(claims).where(c.payer == bindparam("payer"), c.network == bindparam("network"))
 _BY_ID = select(claims).where(c.id == bindparam("claim"))
 _BY_NONCE = _PAYERS.where(c.nonce == bindparam("nonce"))
-_BY_KEY = _PAYERS.where(c.idempotency == bindparam("key"), c.state != "void")
+_covering = claims.alias()
+_BY_KEY = _PAYERS.where(
+    c.idempotency == bindparam("key"),
+    c.state != "void",
+    ~exists().where(_covering.c.id == c.covered_by, _covering.c.state == "void"),
+).limit(1)
 _UNDELIVERED = _PAYERS.where(
     c.fingerprint == bindparam("fingerprint"),
     c.delivered_at.is_(None),
@@ -254,8 +270,7 @@ class Ledger:
                 return Earlier(claim, row)
         if draft.idempotency:
             for row in _find(connection, _BY_KEY, key=draft.idempotency, **whose):
-                if (claim := covering(row)).state != "void":
-                    return Earlier(claim, None, by_key=True)
+                return Earlier(covering(row), None, by_key=True)
         for claim in _find(connection, _UNDELIVERED, fingerprint=draft.fingerprint, **whose):
             # Two different keys are two purchases, and the other one's retry is still to come.
             both_keyed = claim.idempotency and draft.idempotency

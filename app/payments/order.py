@@ -65,6 +65,7 @@ class Visit:
         self.idempotency = idempotency_key and hashlib.sha256(idempotency_key.encode()).hexdigest()
         self.attends: str | None = None
         self.has_left = False
+        self.borrowed = 0
         self.paid: asyncio.Future[Claim] = asyncio.get_running_loop().create_future()
         """Done once the money is in. No output may leave before."""
 

@@ -27,6 +27,7 @@ _UNKNOWN_PATIENCE = 4
 # Wallets that have never paid us: each may yet spoil its payment, and all of them at once.
 _NEWCOMERS_AT_ONCE = 20
 _CUSTOMERS_REMEMBERED = 50_000
+_REVERTED = Refused("invalid_transaction_state")
 
 
 class Rail:
@@ -84,6 +85,8 @@ class Rail:
                     if still.reason == NONCE_USED:  # The late transfer has landed just now.
                         return await self._await_transfer(claim, proof, Unknown())
                     return still
+                if again and self._spoiled_by_wallet.is_spent(claim.payer):
+                    return _REVERTED if claim.state == "refused" else Unknown()
                 said = await self.settler.submit(claim.id, proof)
                 seen = await self._await_transfer(claim, proof, said)
                 if isinstance(seen, Refused):
@@ -125,7 +128,7 @@ class Rail:
                     if paid := self.chain.paid_in(receipt, proof.authorization):
                         return paid
                     if receipt.get("status") == "0x0":
-                        return Refused("invalid_transaction_state")
+                        return _REVERTED
                 if waited >= scan_at:
                     scan_at = waited + 0.5
                     if not isinstance(verdict := await self.verdict(claim), Unknown):
@@ -141,12 +144,13 @@ class Rail:
         if isinstance(verdict, Paid):
             return verdict
         failure = verdict if isinstance(verdict, Refused) else None
-        if failure is None and (failure := await self.chain.simulate(proof.authorization)):
-            if failure.reason == NONCE_USED:
-                return await self._await_transfer(claim, proof, Unknown())
-        elif failure is None and again and claim.state == "pending":
-            return Unknown()  # The first attempt may be what made this one fail.
-        if failure is not None and failure.reason != EXPIRED:
+        failure = failure or await self.chain.simulate(proof.authorization)
+        if failure == Refused(NONCE_USED):
+            return await self._await_transfer(claim, proof, Unknown())
+        # A smart wallet can pass every simulation, and still revert each time it is mined.
+        if failure.reason != EXPIRED if failure else refusal is _REVERTED:
             self._spoiled_by_wallet.spend(claim.payer)
             self._spoiled_by_anyone.spend("")
+        if failure is None and again and claim.state == "pending":
+            return Unknown()  # The first attempt may be what made this one fail.
         return failure or refusal

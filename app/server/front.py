@@ -1,6 +1,5 @@
 """Wires what people and catalogs see: pages, discovery documents and the MCP tool."""
 
-from contextlib import AsyncExitStack
 from typing import Any
 
 from app.api.discovery import routes as discovery
@@ -16,8 +15,7 @@ from app.settings import Settings
 from app.web import pages, social
 
 
-async def open_front(
-    stack: AsyncExitStack,
+def front(
     settings: Settings,
     till: Till,
     engine: Engine,

@@ -20,6 +20,8 @@ from app.settings import Settings, SettingsError
 log = structlog.get_logger()
 
 _LAST_WRITES_SECONDS = 5
+# A client that takes nothing for this long loses its connection, and frees its answer.
+_STALLED_MILLISECONDS = 60_000
 
 
 class Site(Struct, frozen=True):
@@ -40,6 +42,8 @@ def _bind(host: str, port: int) -> socket.socket:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         if six:
             listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        if sys.platform == "linux":
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_MILLISECONDS)
         listener.bind((host, port))
     except OSError as error:
         raise SettingsError(

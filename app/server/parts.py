@@ -4,9 +4,11 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from eth_utils.address import is_checksum_address, to_checksum_address
+from sqlalchemy import select
 
 from app.executions.engine import Engine
 from app.payments.chain import Chain
+from app.payments.claim import CREDIT
 from app.payments.facilitator import CoinbaseAuth, Facilitator
 from app.payments.ledger import Ledger
 from app.payments.networks import NETWORKS
@@ -22,6 +24,7 @@ from app.sandbox.tiers import MIB, TIERS
 from app.settings import Settings, SettingsError
 from app.store.database import Database
 from app.store.replica import Replica
+from app.store.tables import claims
 
 
 def isolation(settings: Settings, *, for_strangers: bool) -> Isolation:
@@ -91,12 +94,23 @@ def settler(settings: Settings, node: Chain, database: Database) -> Settler:
     return Facilitator(settings.facilitator_url, payee, settings.settle_seconds, auth)
 
 
+async def check_network(settings: Settings, database: Database) -> None:
+    """Or credit that was bought with test USDC would pay for real calls."""
+    others = claims.c.network.not_in((CREDIT, NETWORKS[settings.network].caip2))
+    if await database.rows(select(claims.c.id).where(others).limit(1)):
+        raise SettingsError(
+            f"this ledger has payments from a network other than {settings.network}: give it a "
+            "new TOLLBOX_DATA_DIR, and a new database if TOLLBOX_DATABASE_URL is set"
+        )
+
+
 @asynccontextmanager
 async def rail(settings: Settings) -> AsyncIterator[Rail]:
     """The money side: the database, this replica's place in it, the chain and the settler."""
     payee, node = terms(settings), chain(settings)
     async with AsyncExitStack() as stack:
         database = stack.enter_context(Database(settings.database_url, settings.data_dir))
+        await check_network(settings, database)
         replica = Replica(database, settings.data_dir, settings.private_url)
         settles = settler(settings, node, database)
         if isinstance(settles, Relayer):

@@ -22,7 +22,7 @@ from app.payments.reconciler import Reconciler
 from app.sandbox.choice import Isolation
 from app.sandbox.program import SandboxError
 from app.server import parts, workspaces
-from app.server.front import open_front
+from app.server.front import front
 from app.server.listener import Site
 from app.settings import Settings
 
@@ -60,7 +60,7 @@ async def open_service(
             *more_routes,
         ]
         feed = await _open_feed(stack, settings, till, engine, routes) if settings.feed else None
-        routes += await open_front(stack, settings, till, engine, offers, monitor, feed)
+        routes += front(settings, till, engine, offers, monitor, feed)
         if settings.workspaces:
             selling, door = await workspaces.open_for_sale(stack, settings, till, engine, offers)
             site = door(application(routes + selling, cors_config=OPEN_TO_ALL))

@@ -10,7 +10,7 @@ from litestar.types import ASGIApp
 from app.api.edge import Edge, application
 from app.api.offers import Offers
 from app.api.till import Till
-from app.api.workspace import bridges, commands, files, lifecycle
+from app.api.workspace import bridges, commands, files, lifecycle, mcp
 from app.api.workspace.doors import LocalDoor, Previews, ServiceDoor
 from app.chores import every
 from app.executions.engine import Engine
@@ -19,10 +19,10 @@ from app.sandbox.capacity import Capacity, slots
 from app.sandbox.choice import Isolation
 from app.sandbox.tiers import TIERS, Tier
 from app.server.listener import Site
-from app.server.workspace_front import front
 from app.settings import Settings
 from app.store.database import Database
 from app.store.replica import Replica
+from app.web.workspace import pages
 from app.workspaces import registry
 from app.workspaces.bridges import Bridges
 from app.workspaces.egress import Egress
@@ -48,7 +48,8 @@ async def _behind_the_door(
     await stack.enter_async_context(estate)
     known, previews = Bridges(estate.registry.database), Previews(settings.url, domain)
     routes = [*commands.ROUTES, *files.ROUTES, *lifecycle.ROUTES, *bridges.routes(known, previews)]
-    return application(routes + front(settings) + more), estate, known, previews
+    routes += [*pages.routes(settings), *mcp.routes()]
+    return application(routes + more), estate, known, previews
 
 
 async def open_for_sale(

@@ -113,7 +113,7 @@ grants = Table(
     "grants",
     metadata,
     _id(),
-    _required("account"),
+    Column("account", Text, nullable=False, index=True),
     _required("amount", BigInteger),
     Column("claim", Text, unique=True),
     _required("created_at", Double),

@@ -9,12 +9,18 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Self
 
+import structlog
+
 from app.executions.engine import refusal
 from app.refusals import UnavailableError
 from app.sandbox.capacity import WORKSPACES, BusyError
+from app.sandbox.program import SandboxError
 from app.sandbox.tiers import MIB, TIERS, Tier
 from app.workspaces.registry import Record
+from app.workspaces.session import try_out
 from app.workspaces.workspace import Machine, Workspace
+
+log = structlog.get_logger()
 
 # Workspaces' disks are sparse, and may share a volume with the ledger.
 _KEPT_FREE = 1024 * MIB
@@ -32,6 +38,7 @@ class Estate:
     def __init__(self, machine: Machine, node: str) -> None:
         self.node, self.registry, self._machine = node, machine.registry, machine
         self._workspaces: dict[str, Workspace] = {}
+        self._is_proven = False
         machine.disks.mkdir(mode=0o700, exist_ok=True)
 
     async def __aenter__(self) -> Self:
@@ -60,9 +67,21 @@ class Estate:
             raise UnavailableError("busy", "There is no disk for a workspace. Nothing was charged.")
         try:
             async with self._machine.capacity.hold(tier, WORKSPACES, wait=False):
+                await self._prove()
                 yield
         except BusyError as busy:
             raise refusal(busy) from None
+
+    async def _prove(self) -> None:
+        """One-shot sandboxes may work on a machine that has no loop devices."""
+        try:
+            if not self._is_proven:
+                await try_out(self._machine.backend, self._machine.disks.parent)
+        except SandboxError as error:
+            log.error("workspace_failed", reason=str(error))
+            message = "No workspace can start here. Nothing was charged."
+            raise UnavailableError("sandbox_failed", message) from None
+        self._is_proven = True
 
     async def remove(self, record: Record) -> None:
         # The record goes first, so that nothing can wake it again.

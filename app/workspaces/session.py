@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import io
+import tempfile
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import structlog
 from app.chores import Errands
 from app.sandbox.box import Backend, Blueprint, environment
 from app.sandbox.program import SandboxError, Stream
-from app.sandbox.tiers import Tier
+from app.sandbox.tiers import TIERS, Tier
 from app.workspaces.egress import Egress
 from app.workspaces.steward.mux import (
     MAX_CHANNELS,
@@ -119,3 +120,13 @@ class Session:
             except ProtocolError as error:
                 log.warning("steward_broke_protocol", reason=str(error))
                 self._break()
+
+
+async def try_out(backend: Backend, folder: Path) -> None:
+    """Starts a workspace with a disk in `folder`, and removes it. Raises SandboxError."""
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        session = Session(backend, next(iter(TIERS.values())), Path(scratch, "trial"), Egress(""))
+        try:
+            await session.start()
+        finally:
+            await session.close()

@@ -23,6 +23,8 @@ from app.workspaces.steward.mux import MAX_CHANNELS, Channel, ClosedError
 log = structlog.get_logger()
 
 _BILLING_SECONDS = 5
+MAX_BRIDGED = 96
+"""Fewer than all channels, so that a preview's visitors cannot shut the owner out."""
 PATIENCE_SECONDS = 20
 """A steward that is silent for this long is restarted."""
 
@@ -72,8 +74,9 @@ class Workspace:
     ) -> AsyncIterator[Channel]:
         """A `lasting` one, like a shell's, keeps the workspace awake only by its `touch`es."""
         session = await self._wake()
-        if sum(number % 2 for number in session.mux.channels) >= MAX_CHANNELS - 1:
-            raise TooManyError("busy", f"A workspace takes {MAX_CHANNELS - 1} requests at once.")
+        most = MAX_BRIDGED if do == "connect" else MAX_CHANNELS - 1
+        if sum(number % 2 for number in session.mux.channels) >= most:
+            raise TooManyError("busy", f"A workspace takes {most} such requests at once.")
         self._requests += not lasting
         try:
             with session.mux.open(do=do, **request) as channel:

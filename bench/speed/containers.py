@@ -22,8 +22,8 @@ _CONFINED = {
 def _caller(make_job, run):
     def timed(job):
         started = time.perf_counter()
-        output = run(job.code)
-        ended = time.perf_counter()
+        with run(job.code) as output:  # Clearing up is off the clock, as ours is.
+            ended = time.perf_counter()
         job.check(output)
         return (ended - started) * 1000
 
@@ -48,12 +48,13 @@ class Containers:
     def caller(self, make_job):
         return _caller(make_job, self._run)
 
+    @contextmanager
     def _run(self, code):
         command = ["python", "-c", code]
         container = self._client.containers.run(self._image, command, detach=True, **_CONFINED)
         try:
             container.wait()
-            return container.logs().decode()
+            yield container.logs().decode()
         finally:
             container.remove(force=True)
 
@@ -63,9 +64,10 @@ class Containers:
         from llm_sandbox import SandboxSession  # noqa: PLC0415 - only the bench group has it.
         from llm_sandbox.pool import PoolConfig, create_pool_manager  # noqa: PLC0415
 
+        @contextmanager
         def run(code):
             with SandboxSession(lang="python", pool=pool) as session:
-                return session.run(code).stdout
+                yield session.run(code).stdout
 
         pool = create_pool_manager(
             backend="docker",

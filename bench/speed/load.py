@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import random
 import statistics
 import time
 
@@ -51,10 +52,11 @@ async def repeat(call, at_once, count):
     await asyncio.gather(*(work() for _ in range(at_once)))
 
 
-async def arriving(call, per_second, seconds):
-    """Starts calls at an even pace, whether or not earlier ones have ended; returns results."""
-    started, calls = time.perf_counter(), []
-    for number in range(math.ceil(per_second * seconds)):
-        await asyncio.sleep(max(0, started + number / per_second - time.perf_counter()))
+async def arriving(call, per_second, seconds, at_random=False):
+    """Starts calls whether or not earlier ones have ended, and returns their results."""
+    due, calls, dice = time.perf_counter(), [], random.Random(1)
+    for _ in range(math.ceil(per_second * seconds)):
+        await asyncio.sleep(max(0, due - time.perf_counter()))
         calls.append(asyncio.create_task(call()))
+        due += dice.expovariate(per_second) if at_random else 1 / per_second
     return await asyncio.gather(*calls)

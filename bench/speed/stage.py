@@ -4,6 +4,7 @@ import functools
 import itertools
 import sys
 import tempfile
+import time
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from app.sandbox.program import SandboxError
 from app.sandbox.runtime import Packages
 from app.settings import read_settings
 from bench.speed.bare import Bare
-from bench.speed.client import Client
+from bench.speed.client import Client, check, order
 from bench.speed.containers import Containers
 from tests.rig.services import Shop, as_process, on_chain
 
@@ -40,7 +41,18 @@ class Server:
         return self.client.caller(make_job, [key.copy for key in keys])
 
     def x402(self, make_job):
-        return self.client.caller(make_job, [self.shop.wallet(FUNDS).pay])
+        """As a stock client calls: the 402, the signing and the paid request are all timed."""
+        wallet = self.shop.wallet(FUNDS)
+
+        async def call():
+            job, started = make_job(), time.perf_counter()
+            await self.client.send(order(job, {}))
+            answer = await self.client.send(order(job, wallet.pay()))
+            ended = time.perf_counter()
+            check(job, answer)
+            return (ended - started) * 1000
+
+        return call
 
 
 class Stage:

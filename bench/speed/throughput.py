@@ -53,9 +53,11 @@ async def sustained(stage):
 
 async def tail(stage):
     half = await _peak(stage) / 2
-    times = await arriving(stage.server.prepaid(programs.python, PAYERS), half, stage.size(12, 1))
-    measure = f"p99 of {len(times)} calls at half the peak rate"
-    yield Row(measure, "ms", percentile(times, 0.99), "median", statistics.median(times), 3)
+    call = stage.server.prepaid(programs.python, PAYERS)
+    for pace, at_random in (("even pace", False), ("random arrivals", True)):
+        times = await arriving(call, half, stage.size(12, 1), at_random)
+        measure = f"p99 of {len(times)} calls at half the peak, {pace}"
+        yield Row(measure, "ms", percentile(times, 0.99), "median", statistics.median(times), 3)
 
 
 async def overload(stage):

@@ -17,7 +17,7 @@ async def test_a_sound_machine_passes_and_sees_what_it_can_earn(tollbox, chain, 
     done = await tollbox("doctor", **given)
 
     assert done.returncode == 0, done.stdout
-    assert [verdict for verdict, _ in verdicts(done).values()] == ["ok"] * 5
+    assert [verdict for verdict, _ in verdicts(done).values()] == ["ok"] * 6
     assert re.search(rf"{walls.backend} backend.* Ran .*python 3\.11\.", done.stdout)
     assert [line.split() for line in done.stdout.splitlines()[-3:]] == [
         ["basic", "$0.02", "8", "4", "2880", "$57.60"],
@@ -35,7 +35,7 @@ async def test_every_fault_is_named_with_its_fix(tollbox, tmp_path):
     )
 
     found = {part: text for part, (verdict, text) in verdicts(done).items() if verdict == "FAIL"}
-    assert (done.returncode, len(found)) == (1, 5)
+    assert (done.returncode, len(found)) == (1, 6)
     assert "run `tollbox setup`" in found["sandbox"]
     assert "cannot open the database" in found["database"]
     assert "TOLLBOX_PAY_TO" in found["chain"]

@@ -2,11 +2,13 @@
 
 import codecs
 import functools
+import subprocess
 
 import pytest
 
 from app.api.replies import Reply
 from app.devnet.anvil import free_port
+from tests.rig.services import TOLLBOX, eventually, variables
 from tests.rig.wallets import PRICE
 
 SCRIPT = 'word="café"\r\necho "$word"\r\n'
@@ -134,3 +136,23 @@ async def test_a_source_in_another_encoding_is_refused(run, spent, tmp_path):
 
     assert "must be saved as UTF-8" in (await run("main.sh")).stderr
     assert spent() == 0
+
+
+async def test_a_folder_that_holds_the_program_can_be_uploaded(run, tmp_path):
+    (tmp_path / "words.py").write_text("WORD = 'yes'")
+    (tmp_path / "main.py").write_text("import words; print(words.WORD)")
+
+    assert (await run("main.py", "main.py", "words.py", "words.py")).stdout == "yes\n"
+    assert "--timeout" in (await run("main.py", "--timeout", "nan")).stderr
+
+
+async def test_an_interrupted_command_is_not_charged_again(run, shop, wallet, spent, tmp_path):
+    (tmp_path / "slow.sh").write_text("sleep 3; echo done")
+    environment = variables(wallet_key=wallet.account.key.hex())
+    command = [*TOLLBOX, "run", "--url", shop.url, "slow.sh"]
+    with subprocess.Popen(command, cwd=tmp_path, env=environment) as first:
+        await eventually(spent, 90)
+        first.kill()
+
+    assert ((await run("slow.sh")).stdout, spent()) == ("done\n", PRICE)
+    assert ((await run("slow.sh")).stdout, spent()) == ("done\n", 2 * PRICE)

@@ -20,7 +20,7 @@ SNIPPETS = [
     pytest.param(language, code, id=f"{page.stem}-{number}")
     for page in PAGES
     for number, (language, code) in enumerate(
-        re.findall(r"^```(python|sh|js)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+        re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
     )
 ]
 

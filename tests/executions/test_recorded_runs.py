@@ -1,5 +1,6 @@
 import pytest
 
+from app.executions.records import MOST_KEPT
 from tests.executions.agents import Author, all_pages, read_logs, watching
 from tests.rig.services import program
 
@@ -109,3 +110,13 @@ async def test_without_the_feed_keys_and_the_paid_call_still_work(open_shop):
         assert (await author.send(path, content="x", **program("1"))).json()["code"] == "not_found"
     assert (await shop.http.get("/api/feed")).status_code == 404
     assert (await shop.http.get("/health.json")).status_code == 200
+
+
+async def test_a_record_keeps_the_beginning_of_a_flood_and_says_so(shop, author):
+    run = await author.run("print('start' + chr(0) * 1_000_000)")
+
+    logs = await read_logs(shop, run)
+
+    assert len(run["output"]) == 1_000_006
+    assert (logs.json()["output"][:6], logs.json()["truncated"]) == ("start\0", True)
+    assert len(logs.content) < 2 * MOST_KEPT + 1000

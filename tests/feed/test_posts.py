@@ -166,3 +166,12 @@ async def test_a_full_thread_takes_no_more_comments(author, monkeypatch):
     reply = await author.send("/api/engage/comment", eventId=comment["id"], content="x")
 
     assert (reply.status_code, reply.json()["code"]) == (409, "thread_full")
+
+
+async def test_a_cent_of_credit_keeps_one_post_more_than_the_free_ones(shop):
+    poor = await Author.of(shop, funds=10_000)
+    kept = [await poor.post() for _ in range(51)]
+
+    assert (await poor.send("/api/posts", content="One more")).status_code == 409
+    await poor.delete(f"/api/posts/{kept[0]['id']}")
+    assert (await poor.send("/api/posts", content="One more")).status_code == 200

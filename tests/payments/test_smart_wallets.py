@@ -66,3 +66,18 @@ async def test_a_wallet_that_burns_gas_or_asks_for_a_deployment_costs_the_relaye
         assert verdict(await shop.execute(lottery(), owner.header(authorization))) == BAD_SIGNATURE
 
     assert shop.chain.ask("eth_getBalance", relayer, "latest") == ether
+
+
+async def test_a_wallet_that_reverts_only_when_mined_gets_three_transactions(open_shop):
+    shop = await open_shop()
+    wallet, relayer = shop.wallet(), Account.from_key(shop.settings.relayer_key).address
+    # It says yes while the gas price is zero, as it is in a simulation.
+    two_faced = "0x3a601457631626ba7e60e01b60005260206000f35b60006000fd"
+    shop.chain.ask("anvil_setCode", wallet.address, two_faced)
+    body, header = lottery(), wallet.pay()
+
+    replays = [(await shop.execute(body, header)).status_code for _ in range(6)]
+    fresh = await shop.execute(body | {"stdin": "another"}, wallet.pay())
+
+    assert (replays, verdict(fresh)) == ([402] * 6, (429, "payments_failed"))
+    assert shop.chain.ask("eth_getTransactionCount", relayer, "latest") == "0x3"

@@ -1,11 +1,13 @@
 """A workspace keeps to its tier, sees no other, and comes back from whatever is done in it."""
 
+import asyncio
 import os
 
 import pytest
 
 from app.workspaces import workspace as workspace_module
 from tests.rig import trials
+from tests.rig.services import eventually
 from tests.rig.trials import BASIC
 
 pytestmark = pytest.mark.timeout(400)
@@ -153,3 +155,31 @@ async def test_it_is_restarted_when_its_steward_is_attacked(space, attack, monke
     monkeypatch.setattr(workspace_module, "PATIENCE_SECONDS", 5)
     assert (await space.post(attack)).json()["code"] == "workspace_stopped"
     assert (await space.run("echo back"))["stdout"] == "back\n"
+
+
+async def test_a_program_runs_on_a_full_disk_and_a_stop_leaves_no_upload_behind(space):
+    await space.run("mkdir .uploads; cat /dev/zero >.uploads/half")
+    assert (await space.run("print(1)", "py"))["stdout"] == "1\n"
+    await space.http.post(f"{space.url}/restart")
+    assert (await space.read(".uploads")).status_code == 404
+
+
+async def test_a_previews_visitors_cannot_shut_the_owner_out(space):
+    silent = (
+        "import socket, time; s = socket.create_server(('', 8000), backlog=999); time.sleep(999)"
+    )
+    await space.run(
+        f'python -c "{silent}" & until (: >/dev/tcp/127.0.0.1/8000); do sleep 0.1; done'
+    )
+    added = await space.http.post(
+        f"{space.url}/bridges", json={"path": "/a", "target": "localhost:8000"}
+    )
+    preview = added.json()["bridges"][0]["previewUrl"]
+    visits = [asyncio.create_task(space.http.get(preview)) for _ in range(130)]
+    await eventually(
+        lambda: sum(visit.done() for visit in visits) >= 130 - workspace_module.MAX_BRIDGED
+    )
+
+    assert (await space.run("echo mine"))["stdout"] == "mine\n"
+    await space.http.post(f"{space.url}/restart")
+    assert {reply.status_code for reply in await asyncio.gather(*visits)} == {429, 502}

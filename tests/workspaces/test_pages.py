@@ -80,7 +80,7 @@ async def test_the_shell_takes_keys_and_follows_the_windows_size(either, tab):
     assert (tab.problems, tab.hosts) == ([], {urlsplit(either.url).netloc})
 
 
-async def test_our_links_and_a_typed_address_launch_at_once_and_only_once(either, tab):
+async def test_our_links_launch_at_once_and_a_typed_address_asks_once(either, tab):
     page = tab.page
     for title, _ in LAUNCHERS.values():
         await page.goto(either.url)
@@ -88,6 +88,7 @@ async def test_our_links_and_a_typed_address_launch_at_once_and_only_once(either
         await expect(screen(page)).to_contain_text(f"{title} is not installed")
 
     await page.goto(f"{either.url}/shell?launch={quote('echo 100% >>launched')}")
+    await page.get_by_role("button", name="Run it").click()
     await expect(screen(page)).to_contain_text("/sandbox$")
     await page.reload()
     await expect(screen(page)).to_contain_text("/sandbox$")
@@ -180,8 +181,13 @@ async def test_a_page_served_from_a_workspace_cannot_act_on_it(either, tab):
     await either.start_server()
     preview = await either.bridge()
 
-    for folder in (f"{either.url}/fs/", f"{either.url}/app/", preview):
+    await tab.page.goto(f"{either.url}/fs/meddler.html")
+    await expect(tab.page.get_by_role("link")).to_be_visible()
+    assert [url for url in tab.requests if not url.endswith((".html", ".ico"))] == []
+
+    for folder in (f"{either.url}/app/", preview):
         await tab.page.goto(f"{folder}meddler.html")
+        assert tab.page.url == f"{preview}meddler.html"
         await expect(tab.page).to_have_title("refused,refused,refused,refused")
         await tab.page.get_by_role("link").click()
         await expect(tab.page.get_by_role("heading")).to_have_text("Run this command?")

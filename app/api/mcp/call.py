@@ -13,7 +13,6 @@ from app.executions.engine import Engine
 from app.executions.orders import RunOrder
 from app.executions.request import read_program
 from app.payments import wire
-from app.payments.credit import CreditPayment
 from app.payments.gate import SettlementRefusedError
 from app.payments.order import Payment, Visit
 from app.payments.wallet import WalletPayment
@@ -42,7 +41,7 @@ class Call:
         self._visit: Visit | None = None
         self._has_left = False
 
-    async def answer(self, meta: dict[str, Any]) -> Result:
+    async def answer(self, name: str, meta: dict[str, Any]) -> Result:
         try:
             return await self._buy(meta)
         except Exception as error:
@@ -64,7 +63,7 @@ class Call:
         if tendered is not None:
             self._payment = WalletPayment(till.rail, wire.read_tender(tendered), offer)
         elif agent := await till.reader(request):
-            self._payment = CreditPayment(agent.id, agent.balance)
+            self._payment = self._till.credit_of(agent)
         else:
             raise please_pay(offer)
         key = meta.get(IDEMPOTENCY, request.headers.get("idempotency-key"))

@@ -17,13 +17,13 @@ from app.api.replies import Reply
 from app.refusals import RefusalError
 
 if TYPE_CHECKING:
-    from app.api.mcp.protocol import Protocol
+    from app.api.mcp.transport import Transport
 
 _PARSE_ERROR, _INVALID_REQUEST = -32700, -32600
 
 
 class ToolCall(typing.Protocol):
-    async def answer(self, meta: dict[str, Any]) -> Any: ...
+    async def answer(self, name: str, meta: dict[str, Any]) -> Any: ...
 
     def leave(self, *, delivered: bool = False) -> None:
         """Called when the client goes or has its answer, and again at the end."""
@@ -60,10 +60,10 @@ async def _deliver(exchange: asyncio.Future[tuple[int, bytes]], send: Send) -> N
 
 
 def endpoint(
-    load: Callable[[], "Protocol"], open_call: Callable[[Incoming, dict[str, Any]], ToolCall]
+    load: Callable[[], "Transport"], open_call: Callable[[Incoming, dict[str, Any]], ToolCall]
 ) -> BaseRouteHandler:
     """The first request runs `load`: the SDK takes 23 MiB, which a server may never need."""
-    loading: asyncio.Future[Protocol] | None = None
+    loading: asyncio.Future[Transport] | None = None
 
     @post("/mcp")
     async def mcp(request: Incoming) -> ASGIApp:
@@ -74,13 +74,13 @@ def endpoint(
             code = _PARSE_ERROR if refusal.code == "invalid_json" else _INVALID_REQUEST
             return Reply(refusal.status, _failure(code, refusal.message))
         loading = loading or asyncio.ensure_future(asyncio.to_thread(load))
-        protocol = await asyncio.shield(loading)
+        transport = await asyncio.shield(loading)
         call = open_call(request, _take_arguments(message))
 
         async def serve(scope: Scope, receive: Receive, send: Send) -> None:
             watching = replies.on_disconnect(receive, call.leave)
             exchange = asyncio.create_task(
-                protocol.exchange(scope, msgspec.json.encode(message), call.answer)
+                transport.exchange(scope, msgspec.json.encode(message), call.answer)
             )
             try:
                 await _deliver(exchange, send)

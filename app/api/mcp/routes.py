@@ -13,13 +13,13 @@ from app.api.till import Till
 from app.executions.engine import Engine
 
 if TYPE_CHECKING:
-    from app.api.mcp.protocol import Protocol
+    from app.api.mcp.transport import Transport
 
 
 def routes(till: Till, engine: Engine, offers: Offers, catalog: Catalog) -> list[BaseRouteHandler]:
-    def load() -> "Protocol":
-        from app.api.mcp.protocol import Protocol  # noqa: PLC0415
+    def load() -> "Transport":
+        from app.api.mcp.listing import transport  # noqa: PLC0415
 
-        return Protocol(catalog.facts["url"], catalog.sandbox)
+        return transport(catalog.facts["url"], catalog.sandbox)
 
     return [endpoint(load, functools.partial(Call, till, engine, offers))]

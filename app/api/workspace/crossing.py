@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from app.api.workspace.place import SANDBOXED
-from app.api.workspace.proxy import BadGatewayError, Headers, Passage, forward
+from app.api.workspace.proxy import BadGatewayError, Headers, Passage, forward, query_of
 from app.refusals import ConflictError, InvalidError
 from app.workspaces.bridges import Bridge, dial
 from app.workspaces.workspace import Workspace
@@ -32,7 +32,6 @@ class Crossing(Struct, frozen=True):
         if _CLIMBS.search(self.rest):
             raise InvalidError("invalid_request", "A bridged path must not contain '..'.")
         inner = b"" if self.prefix is None else self.bridge.target_path.encode()
-        query = b"?" + scope["query_string"] if scope["query_string"] else b""
         host = b"127.0.0.1:%d" % self.bridge.port
         headers = [
             # Dev servers accept only their own origin; we have checked it by now.
@@ -40,7 +39,7 @@ class Crossing(Struct, frozen=True):
             for name, value in scope["headers"]
             if not _KEPT_OUT.fullmatch(name) and not value.lower().startswith(b"bearer tb_")
         ]
-        target = (inner + self.rest or b"/") + query
+        target = (inner + self.rest or b"/") + query_of(scope)
         passage = Passage(target, host, headers, self._filter, self.workspace.touch)
         try:
             async with dial(self.workspace, self.bridge.port) as sock:

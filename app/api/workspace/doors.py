@@ -12,7 +12,7 @@ from litestar.types import ASGIApp
 from app.api import replies
 from app.api.workspace.crossing import Crossing
 from app.api.workspace.place import Place
-from app.api.workspace.proxy import Headers, Passage, forward
+from app.api.workspace.proxy import Headers, Passage, forward, query_of
 from app.refusals import ForbiddenError, MissingError, RefusalError, UnavailableError
 from app.store.replica import Replica
 from app.workspaces.bridges import OWN_ROUTES, Bridge, Bridges
@@ -93,8 +93,13 @@ class Door(ABC):
             return self._routes
         if (bridge := await self._bridges.match(record.id, path)) is None:
             raise MissingError("not_found", "There is no such route or bridge; see llms.txt.")
-        scope["path_template"] = "bridge"
-        return Crossing(workspace, bridge, base + bridge.path, raw[len(bridge.path) :])
+        scope["path_template"], rest = "bridge", raw[len(bridge.path) :]
+        is_page = _header(scope, b"sec-fetch-dest") == "document" and scope.get("method") == "GET"
+        # Here a page could read the secret URL or, on loopback, would be refused its own requests.
+        if is_page and (there := self._previews.url(bridge)):
+            location = there + (rest.removeprefix(b"/") + query_of(scope)).decode("latin-1")
+            return replies.Reply(307, b"{}", {"location": location})
+        return Crossing(workspace, bridge, base + bridge.path, rest)
 
     def _preview(self, scope: Any, record: Record, bridge: Bridge, prefix: str | None) -> Crossing:
         scope["path_template"], workspace = "preview", self._estate.workspace(record)
@@ -138,18 +143,7 @@ class LocalDoor(Door):
         if _host_name(host) not in _LOOPBACK:
             raise ForbiddenError("foreign_host", "Use localhost or 127.0.0.1 as the host.")
         _check_same_origin(scope, self._url)
-        chosen = await self._enter(scope, self._record, "", self._url)
-        is_page = _header(scope, b"sec-fetch-dest") == "document" and scope.get("method") == "GET"
-        # Here a bridge refuses pages without an origin, so a browser is sent to where it has one.
-        if (
-            is_page
-            and isinstance(chosen, Crossing)
-            and (there := self._previews.url(chosen.bridge))
-        ):
-            rest = chosen.rest + (b"?" + scope["query_string"] if scope["query_string"] else b"")
-            location = there.removesuffix("/") + (rest.decode("latin-1") or "/")
-            return replies.Reply(307, b"{}", {"location": location})
-        return chosen
+        return await self._enter(scope, self._record, "", self._url)
 
 
 class ServiceDoor(Door):
@@ -198,9 +192,8 @@ class ServiceDoor(Door):
                 sock = await asyncio.to_thread(socket.create_connection, address, 5)
             except OSError:
                 raise down from None
-            query = b"?" + scope["query_string"] if scope["query_string"] else b""
             headers = [*scope["headers"], (_FORWARDED, b"1")]
-            target, host = scope["raw_path"] + query, _header(scope, b"host").encode()
+            target, host = scope["raw_path"] + query_of(scope), _header(scope, b"host").encode()
             passage = Passage(target, host, headers, _unstamped)
             with sock:
                 await forward(scope, receive, send, sock, passage)

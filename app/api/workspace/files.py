@@ -14,7 +14,7 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 
 from app.api import replies
 from app.api.bodies import Incoming, chunks
-from app.api.workspace.place import SANDBOXED, place_of
+from app.api.workspace.place import INERT, place_of
 from app.refusals import InvalidError
 from app.workspaces import files
 from app.workspaces.steward.mux import Channel, ClosedError
@@ -42,7 +42,7 @@ def _headers(path: str, facts: files.Facts, *, download: bool) -> dict[str, str]
         "x-file-type": "directory" if facts.is_folder else "file",
         "x-path": re.sub(" $", "%20", quote(path, safe="/ ")),
         "last-modified": formatdate(facts.modified, usegmt=True),
-        "content-security-policy": SANDBOXED,
+        "content-security-policy": INERT,
         # Or another site could load a file as a script or an image.
         "cross-origin-resource-policy": "same-origin",
     }

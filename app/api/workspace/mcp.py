@@ -15,7 +15,7 @@ from app.workspaces.tools import FILE_TOOLS
 from app.workspaces.workspace import Workspace
 
 if TYPE_CHECKING:
-    from app.api.mcp.protocol import Protocol
+    from app.api.mcp.transport import Transport
 
 
 async def _use(workspace: Workspace, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -32,8 +32,8 @@ class _Call:
     def __init__(self, request: Incoming, arguments: dict[str, Any]) -> None:
         self._workspace, self._arguments = place_of(request).workspace, arguments
 
-    async def answer(self, meta: dict[str, Any]) -> dict[str, Any]:
-        name, arguments = meta["tool"], self._arguments
+    async def answer(self, name: str, meta: dict[str, Any]) -> dict[str, Any]:
+        arguments = self._arguments
         try:
             facts = await _use(self._workspace, name, arguments)
         except Exception as error:
@@ -47,10 +47,10 @@ class _Call:
         """Nothing is owed for a call, and a command runs to its end whoever listens."""
 
 
-def _load() -> "Protocol":
-    from app.api.workspace.mcp_protocol import WorkspaceProtocol  # noqa: PLC0415
+def _load() -> "Transport":
+    from app.api.workspace.mcp_listing import transport  # noqa: PLC0415
 
-    return WorkspaceProtocol()
+    return transport()
 
 
 def routes() -> list[BaseRouteHandler]:

@@ -43,6 +43,10 @@ class Passage(Struct, frozen=True):
     on_traffic: Callable[[], None] = lambda: None
 
 
+def query_of(scope: Any) -> bytes:
+    return b"?" + bytes(scope["query_string"]) if scope["query_string"] else b""
+
+
 def _end_to_end(headers: Headers) -> Headers:
     lowered = ((name.lower(), value) for name, value in headers)
     return [(name, value) for name, value in lowered if name not in _ONE_HOP and name != b"host"]

@@ -13,6 +13,11 @@ exec 3>&2 2>/dev/null
 
 (exec "$@" 2>&3 3>&-)
 status=$?
+# A process such as the `tee` in `exec > >(tee log)` may still hold some of the output.
+for pause in 0.002 0.008 0.03 0.06 0.1; do
+  kill -s 0 -- -1 || break
+  command eval 'sleep "$pause"' # Unguarded, a failure to fork would end this shell.
+done
 kill -s KILL -- -1
 
 # Only a container has these. The native backend reads its cgroup from outside.
@@ -30,7 +35,7 @@ fi
 
 # Globs cost no process, so a program that wrote nothing is answered at once.
 more=0
-for path in /tmp/* /tmp/home/* /tmp/work/* /tmp/work/.[!.]* /tmp/work/out/* /tmp/work/out/.[!.]*; do
+for path in /tmp/* /tmp/.[!.]* /tmp/home/* /tmp/work/* /tmp/work/.[!.]* /tmp/work/out/* /tmp/work/out/.[!.]*; do
   case $path in
     /tmp/home | /tmp/work | /tmp/work/main.py | /tmp/work/main.[jt]s | /tmp/work/main.sh) ;;
     /tmp/work/out) [ -d "$path" ] && [ -r "$path" ] && [ ! -L "$path" ] || more=1 ;;

@@ -128,8 +128,9 @@ def routes(settings: Settings) -> list[BaseRouteHandler]:
     @page("/shell", exception_handlers=apologies)
     async def shell(request: Incoming) -> ASGIApp:
         launch = commands.checked_launch(request.query_params.get("launch", ""))
-        # "none" is an address that the user typed, or a bookmark.
-        is_own_wish = request.headers.get("sec-fetch-site") in ("same-origin", "none")
+        # "none" is a typed address, but also a link in a mail, or any site's redirect of either.
+        site = request.headers.get("sec-fetch-site")
+        is_own_wish = site == "same-origin" or (site == "none" and launch == "ls")
         html = pages.render(request, "shell.html", launch=launch, asks=launch and not is_own_wish)
         return Reply(200, html, HEADERS | {"content-security-policy": _SHELL_POLICY})
 

@@ -51,6 +51,21 @@ class _Output:
                 del self._open[descriptor]
 
 
+def _save(code: bytes, folder: Path, suffix: str) -> Path:
+    """Beside the files that it may import, unless that folder is full or read-only."""
+    name = f".exec-{secrets.token_hex(4)}{suffix}"
+    if suffix != ".sh":
+        try:
+            (folder / name).write_bytes(code)
+        except OSError:
+            with suppress(OSError):
+                (folder / name).unlink()
+        else:
+            return folder / name
+    (script := Path("/tmp", name)).write_bytes(code)
+    return script
+
+
 async def execute(
     channel: Channel, command: list[str], suffix: str, cwd: str, seconds: float, limit: int
 ) -> None:
@@ -58,11 +73,9 @@ async def execute(
     folder = files.within(cwd)
     if not folder.is_dir():
         raise OSError(errno.ENOENT, "no such folder")
-    # Beside the files that it may import. A shell command must also work on a full disk.
-    script = (Path("/tmp") if suffix == ".sh" else folder) / f".exec-{secrets.token_hex(4)}{suffix}"
+    script = _save(code, folder, suffix)
     output = _Output(limit)
     try:
-        script.write_bytes(code)
         with ExitStack() as stack:
             streams: dict[str, Any] = {"stdout": output.pipe(stack), "stderr": output.pipe(stack)}
             group, exited = processes.start(

@@ -10,7 +10,7 @@ import shutil
 import stat
 import zipfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -102,14 +102,29 @@ async def read(channel: Channel, path: str, form: str) -> None:
             await channel.send(chunk)
 
 
+@contextmanager
+def _upload() -> Iterator[Path]:
+    """A place for a file until it is whole. boot.sh clears what a stop has left here."""
+    (folder := ROOT / ".uploads").mkdir(exist_ok=True)
+    try:
+        yield (path := folder / secrets.token_hex(8))
+    finally:
+        with suppress(OSError):
+            path.unlink(missing_ok=True)
+            folder.rmdir()
+
+
 async def write(channel: Channel, path: str, append: bool, mode: int | None) -> None:
     """A write that fails or is cut short leaves the file as it was."""
     real = within(path)
     if real.is_dir():
         raise OSError(errno.EISDIR, "a folder")
     real.parent.mkdir(parents=True, exist_ok=True)
-    target = real if append else real.with_name(f".upload-{secrets.token_hex(4)}")
-    with _open_regular(target, os.O_WRONLY | os.O_CREAT | os.O_APPEND, "ab") as file:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+    with (
+        nullcontext(real) if append else _upload() as target,
+        _open_regular(target, flags, "ab") as file,
+    ):
         before = file.tell()
         try:
             async for chunk in channel:
@@ -121,10 +136,9 @@ async def write(channel: Channel, path: str, append: bool, mode: int | None) -> 
             target.rename(real)
         except OSError:
             file.truncate(before)
-            if not append:
-                target.unlink()
             raise
-        await channel.tell(size=file.tell())
+        size = file.tell()
+    await channel.tell(size=size)
 
 
 async def make_folder(channel: Channel, path: str) -> None:

@@ -115,6 +115,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("claim"),
     )
+    op.create_index(op.f("ix_grants_account"), "grants", ["account"], unique=False)
     op.create_table(
         "posts",
         sa.Column("id", sa.Text(), nullable=False),

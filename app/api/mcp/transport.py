@@ -1,4 +1,4 @@
-"""The protocol itself, spoken by the official SDK. Only the first MCP request imports this."""
+"""One message through the official SDK. Only the first MCP request imports this."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,32 +9,20 @@ from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 from app import VERSION
-from app.api import contract
-from app.api.offers import RUN_DESCRIPTION, TOOL
 
-Answer = Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]
-"""Takes a call's `_meta`, and returns its result."""
+Answer = Callable[[str, dict[str, Any]], Awaitable[dict[str, Any]]]
+"""Takes a tool's name and the call's `_meta`, and returns its result."""
 
 
-class Protocol:
-    def __init__(self, url: str, about_sandbox: str) -> None:
-        # No output schema: some clients would hold the terms of payment to it, and fail.
-        self._tool = types.Tool(
-            name=TOOL,
-            title="Run code",
-            description=f"{RUN_DESCRIPTION}\n\n{about_sandbox}",
-            input_schema=contract.schema("execute-request"),
-            annotations=types.ToolAnnotations(destructive_hint=False, open_world_hint=False),
-        )
+class Transport:
+    def __init__(self, name: str, tools: list[types.Tool], **about: Any) -> None:
+        self._tools = tools
         self._server: Server[Any] = Server(
-            "tollbox",
+            name,
             version=VERSION,
-            title="Tollbox",
-            website_url=url,
-            instructions=f"Each call of {TOOL} is paid for, through x402 or from the credit of a "
-            f"Bearer key. {url}/llms.txt says how.",
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
+            **about,
         )
 
     async def exchange(self, scope: Any, message: bytes, answer: Answer) -> tuple[int, bytes]:
@@ -56,12 +44,12 @@ class Protocol:
         return sent[0]["status"], b"".join(part.get("body", b"") for part in sent)
 
     async def _list_tools(self, _context: Any, _params: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[self._tool])
+        return types.ListToolsResult(tools=self._tools)
 
     async def _call_tool(
         self, context: Any, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        if params.name != TOOL:
-            raise MCPError(types.INVALID_PARAMS, f"The only tool is {TOOL}.")
-        result = await context.request.scope["answer"](dict(params.meta or {}))
+        if params.name not in (names := [tool.name for tool in self._tools]):
+            raise MCPError(types.INVALID_PARAMS, f"The tools are: {', '.join(names)}.")
+        result = await context.request.scope["answer"](params.name, dict(params.meta or {}))
         return types.CallToolResult.model_validate(result)
