@@ -58,10 +58,11 @@ class Agents:
         self._database = database
 
     async def authenticate(self, key: str) -> Agent:
-        found = await self._database.rows(_BY_KEY, key_hash=hashed(key))
+        values = {"key_hash": hashed(key)}
+        found = await self._database.peek(lambda db: db.execute(_BY_KEY, values).all())
         if not found:
             raise UnauthorizedError("invalid_key", "This API key is unknown, rotated or revoked.")
-        return Agent(*found[0])
+        return Agent(**found[0]._mapping)
 
     async def get(self, agent_id: str) -> Agent:
         found = await self._database.rows(_ALL.where(_a.id == agent_id))

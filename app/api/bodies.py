@@ -6,6 +6,7 @@ import json
 import re
 import time
 from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from typing import Any, cast
 
 import msgspec
@@ -42,7 +43,8 @@ async def chunks(request: Incoming, limit: int) -> AsyncIterator[bytes]:
     declared = int(request.headers.get("content-length") or 0)
     while more and max(size, declared) <= limit:
         try:
-            async with asyncio.timeout(_SILENCE_SECONDS):
+            # Before its first byte a body holds no more than an idle connection does.
+            async with asyncio.timeout(_SILENCE_SECONDS) if size else nullcontext():
                 message = await request.receive()
         except TimeoutError:
             message = {"type": "http.disconnect"}

@@ -1,6 +1,7 @@
 """What every request passes through: an id, a line in the log, and our standing headers."""
 
-import secrets
+import functools
+import random
 import time
 from typing import Any
 
@@ -25,6 +26,7 @@ OPEN_TO_ALL = CORSConfig(
 _STANDING = [(b"x-content-type-options", b"nosniff"), (b"referrer-policy", b"no-referrer")]
 _NO_STORE = (b"cache-control", b"no-store")
 _PROBED = {"/health", "/health.json", "/ready", "/metrics"}
+_counter = functools.cache(REQUESTS.labels)
 
 
 def application(routes: list[Any], **options: Any) -> Litestar:
@@ -44,13 +46,13 @@ class Edge:
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "http":
             return await self._inner(scope, receive, send)
-        request_id, started, status = secrets.token_hex(8), time.perf_counter(), 0
+        request_id, started, status = f"{random.getrandbits(64):016x}", time.perf_counter(), 0
 
         async def stamp(message: Any) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status, headers = message["status"], list(message["headers"])
-                if not any(name == b"cache-control" for name, _ in headers):
+                if b"cache-control" not in dict(headers):
                     headers.append(_NO_STORE)
                 message["headers"] = [*headers, *_STANDING, (b"x-request-id", request_id.encode())]
             await send(message)
@@ -62,7 +64,7 @@ class Edge:
             give_back_room(scope)
             # The route's pattern, never its path, which may hold a workspace's secret.
             route = scope.get("path_template", "other")
-            REQUESTS.labels(route, status).inc()
+            _counter(route, status).inc()
             if route not in _PROBED and not scope.get("quoted"):
                 elapsed = round((time.perf_counter() - started) * 1000, 2)
                 log.info("request", method=scope["method"], route=route, status=status, ms=elapsed)

@@ -72,7 +72,9 @@ class Facilitator:
     async def __aexit__(self, *_: object) -> None:
         await self._http.aclose()
 
-    async def submit(self, claim_id: str, proof: Proof) -> Submitted | Refused | Unknown:
+    async def submit(
+        self, claim_id: str, proof: Proof, *, just_checked: bool = False
+    ) -> Submitted | Refused | Unknown:
         answer = await self._post("/settle", proof)
         if answer.error_reason == "settlement_pending":
             # Asked again, a facilitator looks at the transaction that it has already sent.

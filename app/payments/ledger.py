@@ -31,6 +31,7 @@ from app.telemetry import REVENUE
 # Past any reorg seen on Base, and well within an authorization's life.
 CONFIRM_SECONDS = 20
 WATCH_SECONDS = 2
+_SMALL_RESULT = 16_384
 
 c = claims.c
 _PAYERS = select(claims).where(c.payer == bindparam("payer"), c.network == bindparam("network"))
@@ -60,6 +61,12 @@ _IF_ATTENDED = _CHANGE.where(c.attended_by == bindparam("visit"))
 _SAME = [c[name] == bindparam(f"its_{name}") for name in ("nonce", "payer", "network")]
 _DROP_ALIAS = delete(claims).where(*_SAME, c.state == "alias")
 _RETIRE_NONCE = update(claims).where(*_SAME, c.state != "paid").values(nonce=c.id)
+_IF_UNSETTLED = _CHANGE.where((c.state == "pending") | (c.state == "refused"))
+_TOTAL = select(func.coalesce(func.sum(c.amount), 0)).where(c.payer == bindparam("payer"))
+_NOT_YET_SHOWN = select(
+    _TOTAL.where(c.check_at.is_not(None), c.state == "pending").scalar_subquery()
+    + _TOTAL.where(c.tx.is_not(None), c.paid_at >= bindparam("since")).scalar_subquery()
+)
 _LOST_OR_VOID = case((c.delivered_at.is_(None), "void"), else_="lost")
 
 
@@ -85,7 +92,7 @@ class Ledger:
         self.present: set[str] = set()
 
     async def earlier(self, draft: Claim, *, may_be_known: bool) -> Earlier | None:
-        return await self.database.read(lambda db: self._earlier(db, draft, may_be_known))
+        return await self.database.peek(lambda db: self._earlier(db, draft, may_be_known))
 
     async def claim(self, draft: Claim, charge: Callable[[Connection, Claim], bool]) -> bool:
         """False if something else has to be looked at first."""
@@ -99,7 +106,7 @@ class Ledger:
             self._add(connection, draft)
             return True
 
-        return await self.database.write(add)
+        return await self.database.write(add, is_small=True)
 
     async def adopt(
         self, earlier: Earlier, draft: Claim, visit: Visit, waive: Callable[[Connection], None]
@@ -151,7 +158,7 @@ class Ledger:
     async def record(self, claim: Claim, settlement: Settlement) -> None:
         """Paid stays paid here; only `reopen` takes it back."""
         now = time.time()
-        unsettled = _CHANGE.where(c.state.in_(("pending", "refused")))
+        unsettled = _IF_UNSETTLED
         values: dict[str, object]
         match settlement:
             case Paid(tx):
@@ -163,7 +170,7 @@ class Ledger:
                 values = {"state": "refused", "check_at": now + WATCH_SECONDS}
             case Unknown():
                 values = {"check_at": now + max(WATCH_SECONDS, (now - claim.created_at) / 20)}
-        changed = await self.database.change(unsettled, claim=claim.id, **values)
+        changed = await self.database.change_row(unsettled, claim=claim.id, **values)
         if isinstance(settlement, Paid):
             claim.state, claim.tx = "paid", settlement.tx
             REVENUE.inc(changed * claim.amount / UNITS_PER_DOLLAR)
@@ -190,7 +197,7 @@ class Ledger:
                 goods.apply(connection)
             return True
 
-        return await self.database.write(add)
+        return await self.database.write(add, is_small=len(goods.body) < _SMALL_RESULT)
 
     async def release(self, claim: Claim, holder: str, *, failed: bool = False) -> None:
         """Gives up a claim with no result. Credit goes back; a transfer stays owed."""
@@ -211,7 +218,7 @@ class Ledger:
 
     async def leave(self, claim_id: str, visit: Visit, *, delivered: bool) -> None:
         if delivered:
-            await self.database.change(_CHANGE, claim=claim_id, delivered_at=time.time())
+            await self.database.change_row(_CHANGE, claim=claim_id, delivered_at=time.time())
         else:
             values = {"claim": claim_id, "visit": visit.token, "attended_by": None}
             await self.database.change(_IF_ATTENDED, **values)
@@ -248,10 +255,9 @@ class Ledger:
     @staticmethod
     def unsettled(connection: Connection, payer: str, since: float) -> int:
         """What a balance that was read at `since` may not yet show as spent."""
-        total = select(func.coalesce(func.sum(c.amount), 0)).where(c.payer == payer)
-        pending = total.where(c.check_at.is_not(None), c.state == "pending")
-        just_paid = total.where(c.tx.is_not(None), c.paid_at >= since)
-        return int(connection.execute(pending).scalar_one() + connection.scalar(just_paid))
+        return int(
+            connection.execute(_NOT_YET_SHOWN, {"payer": payer, "since": since}).scalar_one()
+        )
 
     @staticmethod
     def _add(connection: Connection, claim: Claim) -> None:

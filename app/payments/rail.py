@@ -73,7 +73,7 @@ class Rail:
         if self._spoiled_by_anyone.is_spent("") and payer not in self._customers:
             raise TooManyError("payments_failed", "New wallets must wait half a minute just now.")
 
-    async def settle(self, claim: Claim, *, again: bool) -> Settlement:
+    async def settle(self, claim: Claim, *, again: bool, just_checked: bool = False) -> Settlement:
         proof = Proof.of(claim)
         try:
             async with asyncio.timeout(self._seconds + _UNKNOWN_PATIENCE):
@@ -87,7 +87,7 @@ class Rail:
                     return still
                 if again and self._spoiled_by_wallet.is_spent(claim.payer):
                     return _REVERTED if claim.state == "refused" else Unknown()
-                said = await self.settler.submit(claim.id, proof)
+                said = await self.settler.submit(claim.id, proof, just_checked=just_checked)
                 seen = await self._await_transfer(claim, proof, said)
                 if isinstance(seen, Refused):
                     return await self._weigh_refusal(claim, proof, seen, again=again)

@@ -31,6 +31,7 @@ _JOURNAL_SECONDS = 900
 # In payments at the highest fee and the whole gas limit.
 _RESERVE_FOR_HEALTH = 50
 _RESERVE_TO_ACCEPT = 5
+_ADD = insert(transactions)
 
 
 class _Entry(Struct, frozen=True):
@@ -74,13 +75,16 @@ class Relayer:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
-    async def submit(self, claim_id: str, proof: Proof) -> Submitted | Refused | Unknown:
-        earlier = await self._entries(transactions.c.claim == claim_id)
-        if earlier and earlier[-1].nonce >= await self._mined():
-            return Submitted(await self._send(earlier[-1]))
+    async def submit(
+        self, claim_id: str, proof: Proof, *, just_checked: bool = False
+    ) -> Submitted | Refused | Unknown:
         # Once a nonce is journaled its transaction must be mined, so gas is spent for certain.
-        if refusal := await self._chain.simulate(proof.authorization):
-            return refusal
+        if not just_checked:
+            earlier = await self._entries(transactions.c.claim == claim_id)
+            if earlier and earlier[-1].nonce >= await self._mined():
+                return Submitted(await self._send(earlier[-1]))
+            if refusal := await self._chain.simulate(proof.authorization):
+                return refusal
         base_fee = await self._read_base_fee()
         tip = self._ceiling // 100
         async with self._numbering:
@@ -89,7 +93,7 @@ class Relayer:
             nonce = await self._first_free_nonce() if nonce is None else nonce
             data, max_fee = proof.authorization.calldata(), min(2 * base_fee + tip, self._ceiling)
             entry = _Entry(self.name, nonce, claim_id, data, max_fee, tip, time.time())
-            await self._database.change(insert(transactions), **msgspec.structs.asdict(entry))
+            await self._database.change_row(_ADD, **msgspec.structs.asdict(entry))
             self._next = nonce + 1
         return Submitted(await self._send(entry))
 

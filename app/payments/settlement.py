@@ -46,8 +46,13 @@ class Proof(Struct, frozen=True):
 
 
 class Settler(Protocol):
-    async def submit(self, claim_id: str, proof: Proof) -> Submitted | Refused | Unknown:
-        """Safe to repeat: the token lets an authorization move money once."""
+    async def submit(
+        self, claim_id: str, proof: Proof, *, just_checked: bool = False
+    ) -> Submitted | Refused | Unknown:
+        """Safe to repeat: the token lets an authorization move money once.
+
+        `just_checked`: this is the first attempt, and a simulation has passed a moment ago.
+        """
 
     async def deploys_wallet(self, proof: Proof) -> bool:
         """Whether it will deploy the wallet that this ERC-6492 signature is valid for."""

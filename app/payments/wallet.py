@@ -32,6 +32,8 @@ log = structlog.get_logger()
 MIN_SECONDS_LEFT = 6
 MAX_SECONDS_LEFT = 24 * 3600
 _FUNDS_PATIENCE = 10
+# Little can change in this time that could not also change between sending and mining.
+_FRESH_SECONDS = 0.02
 _EXPLAINED = {
     BAD_SIGNATURE: "The signature is not the payer's, for this chain and token.",
     NONCE_USED: "This authorization has been used or cancelled. Sign a new one.",
@@ -122,8 +124,9 @@ class WalletPayment(Payment):
         """The authorization is never sent, and so expires."""
 
     async def settle(self, claim: Claim, *, again: bool) -> Settlement:
+        just_checked = not again and time.time() - self._read_at < _FRESH_SECONDS
         try:
-            return await self._rail.settle(claim, again=again)
+            return await self._rail.settle(claim, again=again, just_checked=just_checked)
         finally:
             self._promise(0)
 

@@ -9,8 +9,6 @@ the interpreter
 import asyncio
 import os
 import shlex
-import signal
-import subprocess
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +17,7 @@ from app.sandbox.box import UID, Blueprint, Box, Listener, Usage
 from app.sandbox.cgroups import Cgroup, Cgroups
 from app.sandbox.program import SandboxError, Stream
 from app.sandbox.runtime import FONT_CACHE, SYSTEM_FOLDERS
+from app.sandbox.spawn import Child
 
 # Per-user kernel limits are shared by a uid, so each live sandbox gets its own.
 _FIRST_UID = 1_000_000_000
@@ -43,10 +42,6 @@ class Native:
         # One thread for good: --die-with-parent follows the thread that spawned.
         self.launcher = ThreadPoolExecutor(1, "launcher")
         self.reaper = ThreadPoolExecutor(8, "reaper")
-        # An ignored signal, as under nohup, would stay ignored in programs; a handled one resets.
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
-            if signal.getsignal(number) == signal.SIG_IGN:
-                signal.signal(number, lambda *_: None)
         self.walls = self._walls()
 
     def box(self, blueprint: Blueprint, listener: Listener) -> Box:
@@ -74,7 +69,7 @@ class NativeBox(Box):
         self._cgroup: Cgroup = backend.cgroups.new()
         self._uid = backend.free_uids.pop(0)
         self._launch: asyncio.Future[tuple[int, int, int]] | None = None
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Child | None = None
         self._outputs: dict[Stream, int] = {}
         self._idle = True
 
@@ -82,7 +77,7 @@ class NativeBox(Box):
         self._launch = self._loop.run_in_executor(self._backend.launcher, self._spawn)
         try:
             self._adopt(await asyncio.shield(self._launch))
-        except (OSError, subprocess.CalledProcessError) as error:
+        except OSError as error:
             raise SandboxError(f"cannot start a sandbox: {error}") from error
 
     def _adopt(self, pipes: tuple[int, int, int]) -> None:
@@ -106,8 +101,7 @@ class NativeBox(Box):
 
     async def exit_code(self) -> int:
         assert self._process is not None
-        code = await self._loop.run_in_executor(self._backend.reaper, self._process.wait)
-        return code if code >= 0 else 128 - code
+        return await self._loop.run_in_executor(self._backend.reaper, self._process.wait)
 
     async def usage(self, seen_inside: Usage | None) -> Usage:
         return Usage(self._cgroup.memory_peak(), self._cgroup.ran_out_of_memory())
@@ -127,8 +121,7 @@ class NativeBox(Box):
         if self._process is not None:
             if self._idle:
                 self._cgroup.set_idle(False)
-            self._process.kill()
-            self._process.wait()
+            self._process.end()
         self._cgroup.remove()
 
     def _close_input(self, descriptor: int) -> None:
@@ -155,7 +148,7 @@ class NativeBox(Box):
             self._cgroup.set_idle(True)
         joins = "".join(f"echo 0 >{shlex.quote(file)}; " for file in self._cgroup.entrances)
         # Should the whole machine run out of memory, the kernel picks a sandbox, not the server.
-        script = f'set -e; {joins}echo 500 >/proc/self/oom_score_adj; exec "$@" 3<"$0"'
+        script = f'set -e; cd /; {joins}echo 500 >/proc/self/oom_score_adj; exec "$@" 3<"$0"'
         (its_in, our_in), (our_out, its_out), (our_err, its_err) = os.pipe(), os.pipe(), os.pipe()
         ours = (our_in, our_out, our_err)
         try:
@@ -163,14 +156,10 @@ class NativeBox(Box):
                 os.set_blocking(descriptor, False)
                 # Opening /dev/stdout checks the pipe's mode, and the box has another uid.
                 os.fchmod(descriptor, 0o666)
-            self._process = subprocess.Popen(
+            self._process = Child(
                 ["/bin/sh", "-c", script, f"{self._backend.runtime}/seccomp.bpf", *command],
-                stdin=its_in,
-                stdout=its_out,
-                stderr=its_err,
-                env={"PATH": _LAUNCH_PATH},
-                cwd="/",
-                start_new_session=True,
+                [f"PATH={_LAUNCH_PATH}"],
+                (its_in, its_out, its_err),
             )
         except OSError:
             for descriptor in ours:

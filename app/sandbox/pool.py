@@ -107,7 +107,7 @@ class Pool:
     def _discard(self, sandbox: Sandbox, then_refill: _Shelf | None = None) -> None:
         async def destroy() -> None:
             if then_refill is not None:
-                await asyncio.sleep(0.002)  # Lets the answer leave first.
+                await asyncio.sleep(0.005)  # Lets the answer leave first.
                 self._refill(then_refill)
             try:
                 await sandbox.destroy()

@@ -2,8 +2,10 @@
 
 import asyncio
 import fcntl
+import functools
 import hashlib
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -29,6 +31,7 @@ from sqlalchemy.exc import DBAPIError
 T = TypeVar("T")
 SQLITE_FILE = "tollbox.db"
 _POSTGRES_THREADS = 6
+_QUICK_SECONDS = 0.002
 # A replica that stalls inside a transaction must not keep its locks from the others.
 _POSTGRES_OPTIONS = "-c idle_in_transaction_session_timeout=10s -c lock_timeout=15s"
 
@@ -89,6 +92,7 @@ class Database:
         self._writers = ThreadPoolExecutor(_POSTGRES_THREADS if url else 1, "database")
         self._readers = self._writers if url else ThreadPoolExecutor(2, "database")
         self._connections: dict[int, Connection] = {}
+        self._writing, self._is_quick = 0, False
 
     def __enter__(self) -> Self:
         try:
@@ -109,16 +113,38 @@ class Database:
         loop = asyncio.get_running_loop()
         return loop.run_in_executor(self._readers, self.transact, query, False)
 
-    def write(self, change: Callable[[Connection], T]) -> asyncio.Future[T]:
-        """One durable transaction."""
-        return asyncio.get_running_loop().run_in_executor(self._writers, self.transact, change)
+    async def peek(self, query: Callable[[Connection], T]) -> T:
+        """A read of a few small rows by index. SQLite's takes less than the hop to a thread."""
+        return await self.read(query) if self.file is None else self.transact(query, False)
+
+    async def write(self, change: Callable[[Connection], T], *, is_small: bool = False) -> T:
+        """One durable transaction. On a quick disk, a small one is not worth the hop to a thread."""
+        work = functools.partial(self._timed if is_small else self.transact, change)
+        if is_small and self.file is not None and not self._writing and self._is_quick:
+            return work()
+        self._writing += 1
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._writers, work)
+        finally:
+            self._writing -= 1
+
+    def _timed(self, change: Callable[[Connection], T]) -> T:
+        started = time.perf_counter()
+        try:
+            return self.transact(change)
+        finally:
+            self._is_quick = time.perf_counter() - started < _QUICK_SECONDS
 
     async def rows(self, query: Executable, **values: object) -> Sequence[Any]:
         return await self.read(lambda connection: connection.execute(query, values).all())
 
     async def change(self, statement: Executable, **values: object) -> int:
         """Returns how many rows it touched."""
-        return await self.write(lambda connection: connection.execute(statement, values).rowcount)
+        return await self.write(lambda db: db.execute(statement, values).rowcount)
+
+    async def change_row(self, statement: Executable, **values: object) -> int:
+        """The same, for one small row that is found by index."""
+        return await self.write(lambda db: db.execute(statement, values).rowcount, is_small=True)
 
     def transact(self, work: Callable[[Connection], T], writes: bool = True) -> T:
         """Runs on the calling thread, with that thread's connection."""

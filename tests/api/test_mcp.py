@@ -58,7 +58,7 @@ def message(arguments, meta=None):
 async def test_the_tool_is_listed_with_the_published_schema_and_its_libraries(shop, mode):
     async with connected(shop, mode=mode) as client:
         [tool] = (await client.list_tools()).tools
-        with pytest.raises(MCPError, match="only tool is execute"):
+        with pytest.raises(MCPError, match="tools are: execute"):
             await client.call_tool("other", {})
     assert (tool.name, tool.input_schema) == ("execute", contract.schema("execute-request"))
     assert "numpy" in tool.description

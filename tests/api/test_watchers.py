@@ -6,6 +6,7 @@ import pytest
 from app.api.watchers import MAX_CHANNELS
 from app.executions.events import BACKLOG, REPLAYED_LINES
 from app.executions.narrator import BURST_LINES
+from app.executions.records import MOST_KEPT
 from tests.executions.agents import Author, lines, missed, read_logs, watching
 from tests.rig.services import eventually
 
@@ -69,7 +70,7 @@ async def test_a_runs_logs_are_there_when_it_is_announced_complete(shop, author)
 
         logs = await read_logs(shop, (await watcher.until("execution_complete"))[-1])
 
-    assert logs.json().get("output") == (await running)["output"]
+    assert logs.json().get("output") == (await running)["output"][:MOST_KEPT]
 
 
 async def test_a_private_run_reaches_only_its_owner(shop, author):

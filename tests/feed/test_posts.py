@@ -74,7 +74,7 @@ async def test_an_agent_runs_posts_and_iterates_in_a_thread(shop, author):
 
 
 async def test_a_post_shows_the_start_of_a_long_run_and_its_logs_the_rest(shop, author):
-    run = await author.run("print('\\0🙂' * 50_000) #" + "\1" * 9000)
+    run = await author.run("print('\\0🙂' * 20_000) #" + "\1" * 9000)
 
     shown = (await author.post(executionId=run["executionId"]))["execution"]
 

@@ -1,6 +1,5 @@
 """What costs its caller nothing cannot cost us without limit."""
 
-
 import pytest
 
 from app.payments import gate

@@ -173,7 +173,7 @@ async def test_a_write_with_no_body_or_half_of_one_leaves_the_file_whole(boxed, 
     await boxed.put("whole", b"as it was")
 
     async def holds(text):
-        return await boxed.run("cat whole .upload-* 2>/dev/null; true") == text
+        return await boxed.run("cat whole .uploads/* 2>/dev/null; true") == text
 
     reader, writer = await _send_raw(boxed, start + b"\n\r\n")
     assert b" 400 " in await reader.readline()

@@ -25,7 +25,7 @@ _POLICY_VIOLATION = 1008
 
 
 def _header(scope: Any, name: bytes) -> str:
-    return next((v.decode("latin-1").lower() for n, v in scope["headers"] if n == name), "")
+    return str(dict(scope["headers"]).get(name, b"").decode("latin-1").lower())
 
 
 def _host_name(host: str) -> str:
@@ -46,8 +46,8 @@ class Previews:
         return f"{ours.scheme}://{bridge.preview}.{self._domain}{port}{bridge.target_path}/"
 
     def named_by(self, host: str) -> str | None:
-        label, _, domain = _host_name(host).partition(".")
-        return label if domain == self._domain and len(label) == 32 else None
+        label, _, domain = host.partition(".")
+        return label if len(label) == 32 and _host_name(domain) == self._domain else None
 
 
 class Door(ABC):

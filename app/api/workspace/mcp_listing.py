@@ -1,6 +1,5 @@
 """A workspace's tools, as the official SDK lists them. Only the first MCP request imports this."""
 
-
 import msgspec
 from mcp import types
 
