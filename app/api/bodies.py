@@ -93,7 +93,8 @@ def parse_object(body: bytes | bytearray) -> dict[str, Any] | None:
             return None
         _check_shape(text)
         fields = json.loads(text, parse_constant=int)
-        msgspec.json.encode(fields)  # Fails on half of a surrogate pair, which no file can hold.
+        if "\\u" in text:
+            msgspec.json.encode(fields)  # Fails on half a surrogate pair, which no file can hold.
     except UnicodeError:
         raise InvalidError("invalid_json", "The body must be valid Unicode, in UTF-8.") from None
     except ValueError as error:

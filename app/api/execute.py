@@ -7,12 +7,16 @@ from litestar.types import ASGIApp
 from app.api import contract
 from app.api.bodies import LARGE_BODY, Incoming, read_object
 from app.api.offers import Offers
+from app.api.replies import refuse
 from app.api.streams import EventStream
 from app.api.till import Till
 from app.executions.engine import Engine
 from app.executions.orders import RunOrder
 from app.executions.request import read_program
+from app.refusals import UnavailableError
 from app.sandbox.tiers import TIERS
+
+_OVERRUN = refuse(UnavailableError("busy", "The queue is full. This request charged nothing."))
 
 
 def routes(till: Till, engine: Engine, offers: Offers) -> list[BaseRouteHandler]:
@@ -30,6 +34,9 @@ def routes(till: Till, engine: Engine, offers: Offers) -> list[BaseRouteHandler]
         fields = contract.check("execute-request", fields or {})
         program = read_program(fields, TIERS[fields["tier"]])
         offer, stream = offers.run[program.tier.name], EventStream.if_asked(request)
+        # Under overload, even a look at the ledger for each refusal would slow the paid calls.
+        if engine.capacity.is_overrun and not till.is_unpaid(request):
+            return _OVERRUN
 
         def order() -> RunOrder:
             return RunOrder(engine, program, offer.price, watcher=stream.hear if stream else None)

@@ -1,7 +1,7 @@
 """Answers: one shape for every refusal, and a reply that knows whether it arrived."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -24,9 +24,16 @@ _LARGE = 512 * 1024
 _FREE_READS = Budget(32 * 1024 * 1024)
 
 
+def _encoded(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.encode()) for name, value in headers.items()]
+
+
+def _start(send: Send, status: int, headers: list[tuple[bytes, bytes]]) -> Awaitable[None]:
+    return send({"type": "http.response.start", "status": status, "headers": headers.copy()})
+
+
 async def start(send: Send, status: int, headers: Mapping[str, str]) -> None:
-    encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
-    await send({"type": "http.response.start", "status": status, "headers": encoded})
+    await _start(send, status, _encoded(headers))
 
 
 async def write(send: Send, data: bytes, *, more: bool = True) -> None:
@@ -58,7 +65,8 @@ class Reply:
 
     def __init__(self, status: int, body: bytes, headers: Mapping[str, str] | None = None) -> None:
         self._status, self._body = status, body
-        self._headers = {"content-type": JSON, "content-length": str(len(body)), **(headers or {})}
+        own = {"content-type": JSON, "content-length": str(len(body))}
+        self._headers = _encoded(own | dict(headers or {}))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         borrowed = (
@@ -67,7 +75,7 @@ class Reply:
         if borrowed and not _FREE_READS.take(borrowed):
             raise UnavailableError("busy", "Too many large answers are being sent at once.")
         try:
-            await start(send, self._status, self._headers)
+            await _start(send, self._status, self._headers)
             await finish(send, self._body)
         finally:
             _FREE_READS.give_back(borrowed)

@@ -35,7 +35,7 @@ def please_pay(offer: Offer) -> UnpaidError:
 def with_balance(sale: Sale, payment: Payment) -> bytes:
     if not isinstance(payment, CreditPayment):
         return sale.body
-    return b'{"balance":%s,%s' % (dollars(payment.balance).encode(), sale.body[1:])
+    return b'{"balance":%s,%s' % (dollars(payment.balance).encode(), memoryview(sale.body)[1:])
 
 
 async def _notice_disconnection() -> None:
@@ -65,7 +65,8 @@ class Till:
 
     @staticmethod
     def tendered(request: Incoming) -> str | None:
-        return request.headers.get("payment-signature") or request.headers.get("x-payment")
+        headers = request.headers
+        return headers.get("payment-signature") or headers.get("x-payment")
 
     def is_unpaid(self, request: Incoming) -> bool:
         return not (self.tendered(request) or bearer_key(request.headers.get("authorization")))

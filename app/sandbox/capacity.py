@@ -52,9 +52,13 @@ class Capacity:
         """How many calls of this tier one caller may have running."""
         return max(1, self.share // slots(tier)) if slots(tier) <= self.total else 0
 
+    @property
+    def is_overrun(self) -> bool:
+        return self.queued >= self._queue
+
     def check_room(self, caller: str) -> None:
         """Raises the BusyError that joining the queue now would."""
-        if self.queued >= self._queue and (self.queued or not self.free):
+        if self.is_overrun:
             raise BusyError("Every sandbox is busy and the queue is full.")
         if len(self._waiting.get(caller, ())) >= self._queue_per_caller:
             raise CallerBusyError(f"You already have {self._queue_per_caller} calls waiting.")

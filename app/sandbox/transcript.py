@@ -58,7 +58,7 @@ class Transcript:
 
     @property
     def closed(self) -> bool:
-        return len(self._closed) == len(self._texts)
+        return len(self._closed) == len(self._held)
 
     @property
     def ended(self) -> bool:
@@ -68,6 +68,8 @@ class Transcript:
     def feed(self, stream: Stream, data: bytes) -> None:
         if not data:
             self._closed.add(stream)
+        elif not self._texts:
+            return
         elif stream in self._marked:
             self._after_mark(stream, data)
         else:
@@ -80,11 +82,14 @@ class Transcript:
                 self._after_mark(stream, rest)
 
     def texts(self) -> tuple[str, str, str]:
-        """Both streams as they arrived, stdout, and stderr."""
+        """Both streams as they arrived, stdout, and stderr. It ends the transcript."""
         for stream, held in self._held.items():
             self._print(stream, held, final=True)
         self._held = dict.fromkeys(self._held, b"")
-        return self._both.decode(), self._texts["stdout"].decode(), self._texts["stderr"].decode()
+        both, self._both = self._both.decode(), bytearray()
+        stderr = self._texts.pop("stderr").decode()
+        stdout = self._texts.pop("stdout")
+        return both, stdout.decode() if stderr else both, stderr
 
     def files(self) -> tuple[list[File], list[Omitted]]:
         try:

@@ -118,7 +118,7 @@ class Database:
         return await self.read(query) if self.file is None else self.transact(query, False)
 
     async def write(self, change: Callable[[Connection], T], *, is_small: bool = False) -> T:
-        """One durable transaction. On a quick disk, a small one is not worth the hop to a thread."""
+        """One durable transaction. On a quick disk, a small one is not worth a thread."""
         work = functools.partial(self._timed if is_small else self.transact, change)
         if is_small and self.file is not None and not self._writing and self._is_quick:
             return work()

@@ -45,7 +45,7 @@ async def pandas(stage):
 async def cpu(stage):
     trial = 2_000_000
     steps = int(trial * stage.size(1000, 50) / await stage.bare.caller(programs.counting(trial))())
-    turns = {"rounds": stage.size(5, 1), "pause": 0.1, "in_a_row": 1}
+    turns = {"rounds": stage.size(11, 1), "pause": 0.1, "in_a_row": 1}
     make_job = programs.counting(steps)
     yield await _against_bare(stage, "A CPU-bound second", make_job, "bare Python", 1.05, **turns)
 

@@ -36,18 +36,18 @@ class Previews:
     """Where a bridge can be shared: under /p/, or on a host name of its own."""
 
     def __init__(self, url: str, domain: str | None) -> None:
-        self._url, self._domain = url, domain
+        self._url, self.domain = url, domain
 
     def url(self, bridge: Bridge) -> str | None:
-        if bridge.preview is None or self._domain is None:
+        if bridge.preview is None or self.domain is None:
             return bridge.preview and f"{self._url}/p/{bridge.preview}/"
         ours = urlsplit(self._url)
         port = f":{ours.port}" if ours.port else ""
-        return f"{ours.scheme}://{bridge.preview}.{self._domain}{port}{bridge.target_path}/"
+        return f"{ours.scheme}://{bridge.preview}.{self.domain}{port}{bridge.target_path}/"
 
     def named_by(self, host: str) -> str | None:
         label, _, domain = host.partition(".")
-        return label if len(label) == 32 and _host_name(domain) == self._domain else None
+        return label if len(label) == 32 and _host_name(domain) == self.domain else None
 
 
 class Door(ABC):
@@ -159,7 +159,7 @@ class ServiceDoor(Door):
         kind, secret = "", ""
         if scope["raw_path"].startswith((b"/w/", b"/p/")):
             kind, secret = scope["raw_path"].decode("latin-1").split("/")[1:3]
-        named = self._previews.named_by(_header(scope, b"host"))
+        named = self._previews.domain and self._previews.named_by(_header(scope, b"host"))
         if named or kind == "p":
             bridge = await self._bridges.by_preview(named or secret)
             record = await self._estate.registry.get(bridge.workspace)
