@@ -46,8 +46,11 @@ async def cpu(stage):
     trial = 2_000_000
     steps = int(trial * stage.size(1000, 50) / await stage.bare.caller(programs.counting(trial))())
     turns = {"rounds": stage.size(11, 1), "pause": 0.1, "in_a_row": 1}
+    turns["summary"] = min  # On a shared machine the same loop varies far more than 5%.
     make_job = programs.counting(steps)
-    yield await _against_bare(stage, "A CPU-bound second", make_job, "bare Python", 1.05, **turns)
+    yield await _against_bare(
+        stage, "A CPU-bound second, best of 11", make_job, "bare Python", 1.05, **turns
+    )
 
 
 async def x402(stage):

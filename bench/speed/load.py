@@ -11,7 +11,7 @@ def percentile(values, share):
     return sorted(values)[math.ceil(share * len(values)) - 1]
 
 
-async def in_turns(callers, rounds, pause, in_a_row=1):
+async def in_turns(callers, rounds, pause, in_a_row=1, summary=statistics.median):
     """The median of each caller, after a round that warms caches and is not counted.
 
     Every turn is followed by the pause, so that our refilling never slows a baseline.
@@ -22,7 +22,7 @@ async def in_turns(callers, rounds, pause, in_a_row=1):
             taken = [await call() for _ in range(in_a_row)]
             own.extend(taken if number else ())
             await asyncio.sleep(pause)
-    return [statistics.median(own) for own in times]
+    return [summary(own) for own in times]
 
 
 async def rate(call, at_once, seconds, lead_in):
