@@ -37,7 +37,7 @@ def _estate(
     settings: Settings, backend: Backend, capacity: Capacity, database: Database, node: str
 ) -> Estate:
     known = registry.Registry(database, settings.workspace_days * 86400)
-    egress, disks = Egress(settings.allowed_hosts), settings.data_dir.absolute() / "workspaces"
+    egress, disks = Egress(settings.allowed_hosts), settings.data_dir / "workspaces"
     idle_seconds = settings.workspace_idle_minutes * 60
     return Estate(Machine(backend, capacity, known, egress, disks, idle_seconds), node)
 

@@ -68,7 +68,7 @@ class Session:
 
     def __init__(self, backend: Backend, tier: Tier, disk: Path, egress: Egress) -> None:
         script = ("-c", (_STEWARD / "boot.sh").read_text(), "init", str(len(_steward())))
-        blueprint = Blueprint(tier, script, _variables(backend, tier, egress), disk)
+        blueprint = Blueprint(tier, script, _variables(backend, tier, egress), disk.absolute())
         self._box = backend.box(blueprint, self._hear)
         self._egress, self._errands = egress, Errands()
         self.mux = Mux(self._write, self._accept, is_host=True)

@@ -1,7 +1,7 @@
 import re
 
 from app.devnet.anvil import free_port
-from tests.rig.services import on_chain
+from tests.rig.services import as_process, on_chain
 
 
 def verdicts(done):
@@ -52,3 +52,12 @@ async def test_a_wrong_chain_and_a_silent_facilitator_are_found(tollbox, chain, 
     assert found["chain"] == ("FAIL", "TOLLBOX_RPC_URL leads to chain 84532, not base")
     assert found["settlement"][0] == "FAIL"
     assert "TOLLBOX_FACILITATOR_URL" in found["settlement"][1]
+
+
+async def test_it_finds_the_chain_of_a_dev_server_in_the_default_folder(tollbox, tmp_path):
+    with as_process(
+        ["dev"], {"port": free_port(), "data_dir": tmp_path / "data"}, tmp_path / "log"
+    ):
+        done = await tollbox("doctor")
+
+    assert done.returncode == 0, done.stdout
