@@ -33,13 +33,15 @@ COPY authorities.pem /etc/
 ENV SSL_CERT_FILE=/etc/authorities.pem PIP_CERT=/etc/authorities.pem
 ENV NODE_EXTRA_CA_CERTS=/etc/authorities.pem
 """
-# The part of --privileged that a paid call needs. The whole asks for every capability, which
+# The part of --privileged that the service needs. The whole asks for every capability, which
 # an engine that lacks one cannot give.
 PRIVILEGES = (
     "--cap-add=SYS_ADMIN",
     "--security-opt=seccomp=unconfined",
     "--security-opt=apparmor=unconfined",
     "--security-opt=systempaths=unconfined",
+    # Loop devices, for workspaces' disks.
+    *("--volume=/dev:/dev", "--device-cgroup-rule=c 10:237 rw", "--device-cgroup-rule=b 7:* rw"),
 )
 WITH_OWN_CGROUPS_WRITABLE = (
     *("sh", "-ec"),
