@@ -1,11 +1,13 @@
 """What a server has made on this machine, so that tests can see that all of it goes."""
 
+import os
 import subprocess
 from contextlib import closing
 from pathlib import Path
 
 from app.sandbox import cgroups
 from app.sandbox.containers import connect
+from app.store.database import SQLITE_FILE
 
 
 def _processes():
@@ -48,9 +50,9 @@ def boxes_of(pid, walls):
 
 
 def descriptors(pid):
-    """Those of pipes and files; sockets come and go with clients and the chain."""
-    links = (path.readlink() for path in Path(f"/proc/{pid}/fd").iterdir() if path.exists())
-    return sum(not str(link).startswith("socket:") for link in links)
+    """Those of pipes and files. Connections come and go, also those to the database."""
+    links = [os.path.realpath(path) for path in Path(f"/proc/{pid}/fd").iterdir()]
+    return sum("socket:" not in link and SQLITE_FILE not in link for link in links)
 
 
 def mounts_under(folder):

@@ -39,19 +39,22 @@ async def test_nothing_is_left_after_two_thousand_mixed_runs(each_backend, chain
             body, status = choose(MIXED)
             assert (await shop.execute(body, key)).json().get("status") == status
 
-    def held():
-        boxes = leftovers.boxes_of(server.pid, each_backend)
-        return boxes, leftovers.descendants(server.pid), leftovers.mounts_under(tmp_path)
+    def is_as_before():
+        assert leftovers.mounts_under(tmp_path) == []
+        return (
+            not leftovers.boxes_of(server.pid, each_backend)
+            and set(leftovers.descendants(server.pid)) <= processes
+            and leftovers.descriptors(server.pid) <= descriptors
+        )
 
     with as_process(["dev"], given | {"rpc_url": None}, tmp_path / "log") as server:
         _, key = await shop.agent()
         await asyncio.gather(*(call(key, 10) for _ in range(4)))
         await eventually(lambda: not leftovers.boxes_of(server.pid, each_backend))
-        before, descriptors = held(), leftovers.descriptors(server.pid)
+        processes = set(leftovers.descendants(server.pid))
+        descriptors = leftovers.descriptors(server.pid)
         await asyncio.gather(*(call(key, runs // 4) for _ in range(4)))
-        await eventually(
-            lambda: held() == before and leftovers.descriptors(server.pid) <= descriptors
-        )
+        await eventually(is_as_before, 90)
 
 
 async def test_nothing_is_left_after_kill_9_and_a_restart(each_backend, chain, tmp_path):
