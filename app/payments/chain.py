@@ -55,22 +55,37 @@ class RevertError(ChainError):
     """The node answered that the call fails."""
 
 
+class _Provider(AsyncHTTPProvider):
+    """web3's own transport resends transactions, and keeps no connection open. It also takes a
+    process-wide lock that a cancelled call never gives back, after which every call hangs."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self._http = aiohttp.ClientSession(
+            headers=self.get_request_headers(),
+            timeout=aiohttp.ClientTimeout(10),
+            raise_for_status=True,
+        )
+
+    async def _make_request(self, method: RPCEndpoint, request_data: bytes) -> bytes:
+        async with self._http.post(str(self.endpoint_uri), data=request_data) as reply:
+            return await reply.read()
+
+    async def disconnect(self) -> None:
+        await self._http.close()
+
+
 class Chain:
     def __init__(self, url: str, network: Network, gas_limit: int = 300_000) -> None:
         self.network = network
         self._gas = hex(gas_limit)
-        # web3 would resend transactions by itself, and fetch URLs that a contract names.
-        self._provider = AsyncHTTPProvider(
-            url, {"timeout": aiohttp.ClientTimeout(10)}, exception_retry_configuration=None
-        )
-        self._provider.global_ccip_read_enabled = False
+        self._url = url
         self._is_right_chain = False
         self._head: dict[str, Any] = {}
         self._head_at = 0.0
 
     async def __aenter__(self) -> Self:
-        # Unlike web3's own session, this one keeps its connections open.
-        await self._provider.cache_async_session(aiohttp.ClientSession(raise_for_status=True))
+        self._provider = _Provider(self._url)
         return self
 
     async def __aexit__(self, *_: object) -> None:

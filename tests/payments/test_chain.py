@@ -1,0 +1,17 @@
+import asyncio
+
+from app.devnet.anvil import NETWORK
+from app.payments.chain import Chain
+
+
+async def test_cancelled_questions_leave_the_next_one_answered(chain):
+    async with Chain(chain.url, NETWORK) as node:
+        for turns in range(200):
+            asking = [asyncio.create_task(node.number("eth_chainId")) for _ in range(8)]
+            for _ in range(1 + turns % 5):
+                await asyncio.sleep(0)
+            for task in asking:
+                task.cancel()
+            await asyncio.wait(asking)
+
+            assert await asyncio.wait_for(node.number("eth_chainId"), 20) == NETWORK.chain_id
