@@ -6,15 +6,13 @@ from sqlalchemy.exc import DBAPIError
 from app.sandbox.languages import LANGUAGES, Language
 from app.sandbox.pool import Pool
 from app.sandbox.program import Outcome, Program, SandboxError
-from app.sandbox.tiers import TIERS
+from app.sandbox.tiers import SMALLEST
 from app.store.database import Database
 from app.store.tables import replicas
 
-_SMALLEST = next(iter(TIERS.values()))
-
 
 async def _run(pool: Pool, language: Language, code: str) -> Outcome:
-    program = Program(language, _SMALLEST, code, 60)
+    program = Program(language, SMALLEST, code, 60)
     async with pool.take(program.tier, program.boot, demand=False) as sandbox:
         return await sandbox.run(program)
 
@@ -42,7 +40,7 @@ async def database_fault(database: Database) -> str | None:
 async def walls_hold(pool: Pool) -> None:
     """Tries, gently, the limits that depend on how this machine is set up."""
     trials = {
-        "the memory limit": (f"b'x' * {_SMALLEST.memory * 3 // 2}", "memory_limit"),
+        "the memory limit": (f"b'x' * {SMALLEST.memory * 3 // 2}", "memory_limit"),
         "the read-only root": ("import os; assert os.statvfs('/usr/bin').f_flag & 1", "ok"),
         "the ban on a network": ("assert not open('/proc/net/route').readlines()[1:]", "ok"),
     }

@@ -7,13 +7,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from app.sandbox.cgroups import memory_ceiling
-from app.sandbox.tiers import MIB, TIERS, Tier
+from app.sandbox.tiers import MIB, SMALLEST, Tier
 
 # Most programs wait or end at once, so a tier's CPU is a ceiling, not a reservation.
 _CPU_OVERCOMMIT = 4
 _FOR_THE_SERVER = 512 * MIB
-# The room that the smallest tier takes.
-_SMALLEST = min(TIERS.values(), key=lambda tier: tier.memory)
 # All workspaces queue as this one caller, so together they get one caller's share.
 WORKSPACES = "workspaces"
 
@@ -27,14 +25,14 @@ class CallerBusyError(BusyError):
 
 
 def slots(tier: Tier) -> int:
-    return -(-tier.memory // _SMALLEST.memory)
+    return -(-tier.memory // SMALLEST.memory)
 
 
 def machine_slots(idle_budget: int) -> int:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     memory = min(memory, memory_ceiling() or memory) - _FOR_THE_SERVER - idle_budget
-    by_cpu = (os.cpu_count() or 1) * _CPU_OVERCOMMIT / _SMALLEST.cpu
-    return max(1, int(min(memory / _SMALLEST.memory, by_cpu)))
+    by_cpu = (os.cpu_count() or 1) * _CPU_OVERCOMMIT / SMALLEST.cpu
+    return max(1, int(min(memory / SMALLEST.memory, by_cpu)))
 
 
 class Capacity:

@@ -4,10 +4,14 @@ import re
 
 from msgspec import Struct
 
-from app.sandbox.tiers import MIB
+from app.sandbox.tiers import MIB, Tier
 
 # V8 sizes its heap from the host's memory, and would collect too lazily for a tier.
 NODE_HEAP_SHARE = 0.8
+
+
+def node_heap_mib(tier: Tier) -> int:
+    return int(tier.memory * NODE_HEAP_SHARE) // MIB
 
 
 class Boot(Struct, frozen=True):

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 
 from app.sandbox.box import Backend, Blueprint, Usage, environment
-from app.sandbox.languages import NODE_HEAP_SHARE, Boot
+from app.sandbox.languages import NODE_HEAP_SHARE, Boot, node_heap_mib
 from app.sandbox.program import (
     MAX_BYTES_OUT,
     MAX_FILES_OUT,
@@ -22,7 +22,7 @@ from app.sandbox.program import (
     Status,
     Stream,
 )
-from app.sandbox.tiers import MIB, Tier
+from app.sandbox.tiers import Tier
 from app.sandbox.transcript import Transcript, Watcher
 
 _BOOT_SECONDS = 120
@@ -44,7 +44,7 @@ class Sandbox:
         self.broken = False
 
         inside = f"{backend.runtime}/inside"
-        blanks = {"inside": inside, "heap": int(tier.memory * NODE_HEAP_SHARE) // MIB}
+        blanks = {"inside": inside, "heap": node_heap_mib(tier)}
         collecting = f"{self._stamp},{MAX_FILES_OUT},{MAX_BYTES_OUT},{MAX_OMITTED}"
         command = [word.format_map(blanks) for word in boot.command]
         variables = environment(backend.runtime, tier)

@@ -32,3 +32,4 @@ TIERS = {
         Tier("premium", 1024 * MIB, 2, 300, 256, 512 * MIB, 8 * MIB),
     )
 }
+SMALLEST = min(TIERS.values(), key=lambda tier: tier.memory)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from app.executions.request import clean_code
 from app.refusals import ConflictError, InvalidError, MissingError
-from app.sandbox.languages import LANGUAGES, NODE_HEAP_SHARE
+from app.sandbox.languages import LANGUAGES, node_heap_mib
 from app.sandbox.tiers import MIB
 from app.workspaces import files, replies
 from app.workspaces.steward.mux import CHUNK, Channel
@@ -63,7 +63,7 @@ async def execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, Any
 async def _execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, Any]:
     language, tier = LANGUAGES[fields.get("language", "bash")], workspace.tier
     name, interpreter = _INTERPRETERS[language.name]
-    blanks = {"runtime": workspace.runtime, "heap": int(tier.memory * NODE_HEAP_SHARE) // MIB}
+    blanks = {"runtime": workspace.runtime, "heap": node_heap_mib(tier)}
     code, cwd = clean_code(fields["command"]).encode(), files.absolute(fields.get("cwd", ""))
     seconds = fields.get("timeoutSecs", DEFAULT_SECONDS)
     async with workspace.channel(

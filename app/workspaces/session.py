@@ -13,7 +13,7 @@ import structlog
 from app.chores import Errands
 from app.sandbox.box import Backend, Blueprint, environment
 from app.sandbox.program import SandboxError, Stream
-from app.sandbox.tiers import TIERS, Tier
+from app.sandbox.tiers import SMALLEST, Tier
 from app.workspaces.egress import Egress
 from app.workspaces.steward.mux import (
     MAX_CHANNELS,
@@ -125,7 +125,7 @@ class Session:
 async def try_out(backend: Backend, folder: Path) -> None:
     """Starts a workspace with a disk in `folder`, and removes it. Raises SandboxError."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        session = Session(backend, next(iter(TIERS.values())), Path(scratch, "trial"), Egress(""))
+        session = Session(backend, SMALLEST, Path(scratch, "trial"), Egress(""))
         try:
             await session.start()
         finally:

@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from app.sandbox.box import environment
-from app.sandbox.languages import LANGUAGES, NODE_HEAP_SHARE
-from app.sandbox.tiers import MIB, TIERS
+from app.sandbox.languages import LANGUAGES, node_heap_mib
+from app.sandbox.tiers import TIERS
 
 TIER = TIERS["standard"]
 
@@ -27,7 +27,7 @@ class Bare:
         if job.language == "python":
             command = [self._runtime / "python/bin/python"]
         else:
-            heap = int(TIER.memory * NODE_HEAP_SHARE) // MIB
+            heap = node_heap_mib(TIER)
             command = [self._runtime / "bin/node", f"--max-old-space-size={heap}"]
         main = LANGUAGES[job.language].main
         with tempfile.TemporaryDirectory(dir=self._folder) as work:

@@ -11,17 +11,10 @@ for i in range(5):
 print("Done!", flush=True)"""
 
 
-@pytest.fixture(
-    scope="module", params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)]
-)
-def url(request):
-    return None if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
-
-
 @pytest.fixture(scope="module")
-async def shop(open_shared_shop, url):
+async def shop(open_shared_shop, shared_database_url):
     """Its runs expire at once, and go when a test prunes them."""
-    return await open_shared_shop(database_url=url, run_days=1e-9)
+    return await open_shared_shop(database_url=shared_database_url, run_days=1e-9)
 
 
 @pytest.fixture(autouse=True, scope="module")
