@@ -1,0 +1,72 @@
+"""The release's database and its backup, opened by today's commands."""
+
+import csv
+
+import pytest
+
+TABLES = ("claims", "results", "transactions", "accounts", "grants", "agents")
+# The two claims whose state a migration may change from `paid` to the purchase's name.
+MAY_CHANGE_STATE = ("refund_due", "refunded")
+
+
+@pytest.fixture(params=["folder", "backup"])
+def copy(request, unpack):
+    copy = unpack(from_backup=request.param == "backup")
+    copy.reports = copy.manifest["backupReports" if request.param == "backup" else "reports"]
+    return copy
+
+
+def with_released_states(claims, copy):
+    allowed = {(copy.purchases[name]["claim"], name) for name in MAY_CHANGE_STATE}
+    return [
+        claim | {"state": "paid"} if (claim["id"], claim["state"]) in allowed else claim
+        for claim in claims
+    ]
+
+
+def words(lines):
+    return [line.split() for line in lines]
+
+
+def test_the_stored_claims_are_in_every_state(unpack):
+    claims = unpack().rows("claims")
+    by_wallet = {claim["state"] for claim in claims if claim["network"] != "credit"}
+    by_credit = {(c["state"], bool(c["holder"])) for c in claims if c["network"] == "credit"}
+
+    assert by_wallet == {"pending", "paid", "refused", "void", "alias", "lost"}
+    assert by_credit == {("paid", False), ("paid", True), ("void", False), ("alias", False)}
+
+
+def test_every_row_is_kept(copy):
+    before, after = copy.migrate(*TABLES)
+
+    assert all(before.values())
+    assert after | {"claims": with_released_states(after["claims"], copy)} == before
+
+
+def test_the_reports_are_the_releases(copy):
+    for command in ("ledger", "agents"):
+        code, lines = copy.command(command)
+        assert (code, words(lines)) == (0, words(copy.reports[command]))
+
+    released = list(csv.DictReader(copy.reports["ledger export"]))
+    exported = csv.DictReader(copy.command("ledger", "export")[1])
+    claims = [{column: claim[column] for column in released[0]} for claim in exported]
+    assert with_released_states(claims, copy) == released
+
+
+def test_the_audit_finds_what_the_release_found(copy):
+    code, lines = copy.command("ledger", "audit")
+
+    assert (code, sorted(lines)) == (1, sorted(copy.reports["ledger audit"]))
+
+
+def test_a_refund_that_was_due_can_be_noted(unpack):
+    copy, tx = unpack(), "0x" + "ab" * 32
+    due = copy.purchases["refund_due"]["claim"]
+
+    assert copy.command("ledger", "refunded", due, tx)[0] == 0
+
+    totals = words(copy.command("ledger")[1])
+    assert ["refund", "due", "$0.00", "0", "payments"] in totals
+    assert ["refunded", "$0.04", "2", "payments"] in totals

@@ -1,0 +1,69 @@
+"""The release's workspaces: their disk, their bridges and their purchases."""
+
+import base64
+
+import pytest
+
+FUNDS = 1_000_000
+
+
+def run(upgraded, command):
+    url = upgraded.manifest["workspace"]["url"]
+    answer = upgraded.http.post(f"{url}/exec", json={"command": command, "timeoutSecs": 60}).json()
+    assert answer.get("exitCode") == 0, answer
+    return answer["stdout"]
+
+
+@pytest.mark.parametrize("from_backup", [False, True], ids=["folder", "backup"])
+def test_every_workspace_and_bridge_is_kept(unpack, from_backup):
+    before, after = unpack(from_backup=from_backup).migrate("workspaces", "bridges")
+
+    assert (len(before["workspaces"]), len(before["bridges"])) == (2, 1)
+    assert after == before
+
+
+def test_its_files_are_there_and_can_be_changed(upgraded):
+    workspace = upgraded.manifest["workspace"]
+
+    for path, content in workspace["files"].items():
+        reply = upgraded.http.get(f"{workspace['url']}/fs/{path}")
+        assert (reply.status_code, reply.content) == (200, base64.b64decode(content))
+    assert run(upgraded, "./run.sh && echo more >>link && cat notes.txt") == "ran\nnaïve ✓\nmore\n"
+
+
+def test_its_bridge_and_its_preview_lead_to_a_server_inside(upgraded):
+    workspace = upgraded.manifest["workspace"]
+    run(upgraded, "python -m http.server 8000 --bind 127.0.0.1 >/dev/null 2>&1 &")
+    run(upgraded, "until curl -s 127.0.0.1:8000; do sleep 0.05; done")
+
+    [bridge] = upgraded.http.get(f"{workspace['url']}/bridges").json()["bridges"]
+
+    assert bridge.items() >= workspace["bridge"].items()
+    assert bridge["previewUrl"].endswith(workspace["preview"])
+    for url in (f"{workspace['url']}/app/", workspace["preview"]):
+        assert upgraded.http.get(f"{url}index.html").text == "<h1>Release 1</h1>\n"
+
+
+def test_a_lost_url_is_recovered_with_a_fresh_payment_that_is_not_charged(upgraded):
+    purchase = upgraded.purchases["workspace_keyed"]
+
+    status = upgraded.http.get(f"{upgraded.retry(purchase).json()['url']}/status").json()
+
+    assert status["workspaceId"] == purchase["answer"]["workspaceId"]
+    assert upgraded.funds(purchase) == FUNDS - purchase["price"]
+
+
+def test_bought_time_is_kept_and_a_replay_adds_none(upgraded):
+    """One test, because the fingerprint takes a new purchase, which adds time."""
+    purchase = upgraded.purchases["workspace_time"]
+
+    assert upgraded.replay(purchase).json()["secondsLeft"] == 3600
+    # It covers the workspace's id, which differs between the two databases.
+    assert upgraded.fingerprint_of_repeat(purchase) == purchase["fingerprint"]
+    assert upgraded.replay(purchase).json()["secondsLeft"] == 5400
+
+
+def test_a_workspace_has_the_releases_fingerprint(upgraded):
+    fingerprint = "993ae1490363da24347eadfd2a34e6c446034b733e76bb38cf932a301792e476"
+
+    assert upgraded.fingerprint_of_repeat(upgraded.purchases["workspace"]) == fingerprint
