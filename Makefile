@@ -10,7 +10,7 @@ demo: .venv/.has-app
 
 test: .venv/.has-dev
 	$(BIN)/tollbox setup
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
 
 bench: .venv/.has-bench
 	$(BIN)/tollbox setup

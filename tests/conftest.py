@@ -1,18 +1,25 @@
 """Fixtures that start real parts. A test whose part is missing fails; it never skips."""
 
+import faulthandler
 import functools
+import os
+import signal
 import tempfile
-from contextlib import AsyncExitStack
+import threading
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import pytest
+import pytest_timeout
 import uvloop
 from hypothesis import settings as hypothesis_settings
+from xdist.scheduler import LoadFileScheduling
 
 from app.devnet import anvil
 from app.server import parts
 from app.settings import read_settings
 from tests.rig import postgres as postgres_server
+from tests.rig.leftovers import descendants
 from tests.rig.services import in_process, on_chain, variables
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -27,6 +34,72 @@ BACKENDS = {
 
 def pytest_asyncio_loop_factories():
     return {"uvloop": uvloop.new_event_loop}
+
+
+STDERR = pytest.StashKey[int]()
+TIMER = pytest.StashKey[threading.Timer]()
+TIMEOUT = pytest.StashKey[pytest_timeout.Settings]()
+POSTGRES = pytest.StashKey[postgres_server.Postgres]()
+
+
+def pytest_configure(config):
+    config.stash[STDERR] = os.dup(2)  # While a test runs, descriptor 2 is captured.
+
+
+def _exit_after_timeout(item, seconds):
+    """No fixture is torn down after this, so it stops what they have started."""
+    if pytest_timeout.is_debugging():
+        return
+    stash = item.config.stash
+    try:
+        os.write(stash[STDERR], f"\nTimeout after {seconds:g} s: {item.nodeid}\n".encode())
+        faulthandler.dump_traceback(stash[STDERR])
+        for pid in descendants(os.getpid()):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        if POSTGRES in stash:  # A daemon, and so no descendant.
+            stash[POSTGRES].stop()
+    finally:
+        os._exit(1)
+
+
+def pytest_timeout_set_timer(item, settings):
+    """uvloop swallows what the signal method raises, and the thread method leaves servers up."""
+    timer = threading.Timer(settings.timeout, _exit_after_timeout, (item, settings.timeout))
+    timer.daemon = True
+    item.stash[TIMER], item.stash[TIMEOUT] = timer, settings
+    timer.start()
+    return True
+
+
+def pytest_timeout_cancel_timer(item):
+    if TIMER in item.stash:
+        item.stash[TIMER].cancel()
+    return True
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_exception_interact(node):
+    """pytest-timeout cancels its timer at a failure, but the teardown may still hang."""
+    if TIMEOUT in node.stash and not node.stash[TIMEOUT].func_only:
+        pytest_timeout_set_timer(node, node.stash[TIMEOUT])
+
+
+class FileScheduling(LoadFileScheduling):
+    """xdist's own hands the test that ended a worker to the next one, where it hangs again."""
+
+    def remove_node(self, node):
+        for tests in self.assigned_work[node].values():
+            for test, is_done in tests.items():
+                if not is_done:
+                    tests[test] = True
+                    super().remove_node(node)
+                    return test
+        return super().remove_node(node)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return FileScheduling(config, log) if config.getvalue("dist") == "loadfile" else None
 
 
 @functools.cache
@@ -58,8 +131,9 @@ def chain(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def postgres(pytestconfig):
     with postgres_server.running() as server:
+        pytestconfig.stash[POSTGRES] = server
         yield server
 
 
