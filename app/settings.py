@@ -2,9 +2,7 @@
 
 import difflib
 import os
-import re
 from collections.abc import Mapping
-from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -12,8 +10,9 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, Struct, field
 
+from app.units import atomic
+
 PREFIX = "TOLLBOX_"
-UNITS_PER_DOLLAR = 10**6
 _CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
 Positive = Annotated[float, Meta(gt=0, le=10**6, description="a number above 0")]
@@ -31,22 +30,6 @@ Domain = Annotated[str, Meta(pattern=r"^[a-z0-9.-]+$", description="a domain, su
 
 class SettingsError(Exception):
     """The message names the setting and the fix."""
-
-
-def atomic(amount: object) -> int:
-    """Dollars as USDC's atomic units. Raises ValueError."""
-    try:
-        units = Decimal(str(amount).strip().removeprefix("$")) * UNITS_PER_DOLLAR
-        if 0 < units < 10**15 and units == int(units):
-            return int(units)
-    except (InvalidOperation, ArithmeticError):
-        pass
-    raise ValueError("an amount of dollars above 0, with at most six decimals")
-
-
-def dollars(units: int) -> str:
-    """Exact, with at least two decimals."""
-    return re.sub(r"0{1,4}$", "", f"{Decimal(units) / UNITS_PER_DOLLAR:.6f}")
 
 
 class Prices:

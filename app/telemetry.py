@@ -1,5 +1,6 @@
 """Logs and metrics. Neither ever holds code, output, keys, signatures or a workspace's URL."""
 
+import functools
 import logging
 import sys
 import threading
@@ -25,12 +26,14 @@ POOL = Gauge("tollbox_pool_warm", "Booted sandboxes that wait", ["tier", "boot"]
 SLOTS = Gauge("tollbox_slots", "Room for sandboxes, and calls that wait for it", ["state"])
 GAS = Gauge("tollbox_relayer_ether", "What the relayer has left to spend on gas")
 
+_timer = functools.cache(STEPS.labels)
+
 
 @contextmanager
 def step(name: str) -> Iterator[None]:
     started = time.perf_counter()
     yield
-    STEPS.labels(name).observe(time.perf_counter() - started)
+    _timer(name).observe(time.perf_counter() - started)
 
 
 def _place_of_error(_logger: object, _level: str, event: EventDict) -> EventDict:

@@ -16,8 +16,9 @@ from pathlib import Path
 import uvloop
 
 from app.devnet import anvil
-from app.server import parts
-from app.settings import dollars, read_settings
+from app.server import wiring
+from app.settings import read_settings
+from app.units import dollars
 from tests.programs.plain import run_plainly
 from tests.rig.services import in_process, on_chain, program
 from tests.rig.wallets import PRICE
@@ -65,7 +66,7 @@ async def compare(shop, language, tasks):
 async def main(folder):
     suites = {name: dict(read_tasks(folder / file, name)) for name, file in SUITES.items()}
     settings = read_settings()
-    walls = parts.isolation(settings, for_strangers=False)
+    walls = wiring.isolation(settings, for_strangers=False)
     walls.build(print)
     binary = anvil.install(settings.runtime_dir, print)
     with (

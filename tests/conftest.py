@@ -16,7 +16,7 @@ from hypothesis import settings as hypothesis_settings
 from xdist.scheduler import LoadFileScheduling
 
 from app.devnet import anvil
-from app.server import parts
+from app.server import wiring
 from app.settings import read_settings
 from tests.rig import postgres as postgres_server
 from tests.rig.leftovers import descendants
@@ -104,7 +104,7 @@ def pytest_xdist_make_scheduler(config, log):
 
 @functools.cache
 def isolation(name):
-    walls = parts.isolation(read_settings(variables(**BACKENDS[name])), for_strangers=False)
+    walls = wiring.isolation(read_settings(variables(**BACKENDS[name])), for_strangers=False)
     walls.build(print)
     return walls
 

@@ -6,13 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.settings import PREFIX, Settings, SettingsError, atomic, dollars, read_settings
+from app.settings import PREFIX, Settings, SettingsError, read_settings
+from app.units import atomic, dollars
 
 ROOT = Path(__file__).parents[1]
 VARIABLES = {PREFIX + each.name.upper(): each for each in msgspec.structs.fields(Settings)}
 
 
-def complaint(environment):
+def message(environment):
     with pytest.raises(SettingsError) as raised:
         read_settings(environment)
     return str(raised.value)
@@ -27,7 +28,7 @@ def complaint(environment):
     ],
 )
 def test_an_unknown_setting_is_named_with_its_fix(variable, fix):
-    assert complaint({variable: "1"}) == f"{variable} is not a setting: {fix}"
+    assert message({variable: "1"}) == f"{variable} is not a setting: {fix}"
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_an_unknown_setting_is_named_with_its_fix(variable, fix):
     ],
 )
 def test_a_wrong_value_is_refused_with_what_is_allowed_and_never_echoed(name, value, allowed):
-    said = complaint({PREFIX + name: value})
+    said = message({PREFIX + name: value})
 
     assert said.startswith(f"{PREFIX}{name} must be {allowed}")
     assert len(value) < 4 or value not in said

@@ -1,1 +1,1 @@
-"""Who an API key belongs to."""
+"""API keys and the credit behind them."""

@@ -1,14 +1,15 @@
-"""Keys and credit, as things that the gate sells."""
+"""Orders for a key and for credit."""
 
 import msgspec
+from sqlalchemy import Connection
 
-from app.agents.registry import Agents, enrol, new_id
-from app.payments import credit
+from app.agents.registry import Agents, add_agent, is_active, new_id
 from app.payments.claim import Claim
-from app.payments.order import Goods, Paperwork
+from app.payments.credit import accounts
+from app.payments.order import DatabaseOrder, Fulfilled, Unfulfillable
 
 
-class Registration(Paperwork):
+class Registration(DatabaseOrder):
     product = "agent"
     secret = True
 
@@ -16,11 +17,12 @@ class Registration(Paperwork):
         super().__init__(amount, name, amount, private)
         self._agents, self._name, self._private = agents, name, private
 
-    async def work(self, claim: Claim) -> Goods:
+    async def work(self, claim: Claim) -> Fulfilled:
         agent_id = new_id()
-        return Goods(
+        return Fulfilled(
             msgspec.json.encode({"agentId": agent_id}),
-            lambda db: enrol(db, agent_id, self._name, self._private, claim.amount, claim.id),
+            claim.amount,
+            lambda db: add_agent(db, agent_id, self._name, self._private, claim.amount, claim.id),
             lasting=True,
         )
 
@@ -30,15 +32,21 @@ class Registration(Paperwork):
         return msgspec.json.encode(agent.describe() | {"apiKey": key})
 
 
-class TopUp(Paperwork):
+class TopUp(DatabaseOrder):
     product = "topup"
 
     def __init__(self, agents: Agents, agent_id: str, amount: int) -> None:
         super().__init__(amount, agent_id, amount)
         self._agents, self._agent_id = agents, agent_id
 
-    async def work(self, claim: Claim) -> Goods:
-        return Goods(b"{}", lambda db: credit.grant(db, self._agent_id, claim.amount, claim.id))
+    async def work(self, claim: Claim) -> Fulfilled:
+        def add_credit(connection: Connection) -> Unfulfillable | None:
+            if not is_active(connection, self._agent_id):
+                return Unfulfillable("The operator has revoked this agent.")
+            accounts.grant(connection, self._agent_id, claim.amount, claim.id)
+            return None
+
+        return Fulfilled(b"{}", claim.amount, add_credit)
 
     async def reveal(self, body: bytes) -> bytes:
         return msgspec.json.encode((await self._agents.get(self._agent_id)).describe())

@@ -1,6 +1,5 @@
 """Agents and their keys. A key is shown once; only its hash is kept."""
 
-import hashlib
 import secrets
 import time
 from typing import Any
@@ -8,17 +7,20 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, bindparam, insert, select, update
 
-from app.payments import credit
-from app.refusals import MissingError, UnauthorizedError
-from app.settings import UNITS_PER_DOLLAR
-from app.store.database import Database
+from app.errors import MissingError, UnauthorizedError
+from app.hashing import hashed
+from app.payments.credit.accounts import grant, open_account
+from app.payments.credit.payment import CreditPayment
+from app.store.db import Database
+from app.store.prepared import Prepared
 from app.store.tables import accounts, agents
+from app.units import UNITS_PER_DOLLAR
 
 _a = agents.c
 _ALL = select(_a.id, _a.name, _a.private, accounts.c.balance, _a.created_at, _a.revoked_at).join(
     accounts, accounts.c.id == _a.id
 )
-_BY_KEY = _ALL.where(_a.key_hash == bindparam("key_hash"))
+_BY_KEY = Prepared(_ALL.where(_a.key_hash == bindparam("key_hash")))
 
 
 class Agent(Struct, frozen=True):
@@ -35,22 +37,21 @@ class Agent(Struct, frozen=True):
         return {"agentId": self.id, "name": self.name, "private": self.private, "balance": balance}
 
 
-def hashed(secret: str) -> str:
-    """Our secrets are random and long, so a quick hash is enough."""
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
-
-
 def new_id() -> str:
     return f"agent_{secrets.token_hex(16)}"
 
 
-def enrol(
+def add_agent(
     connection: Connection, agent_id: str, name: str, private: bool, amount: int, claim: str | None
 ) -> None:
     row = {"id": agent_id, "name": name, "private": private, "created_at": time.time()}
     connection.execute(insert(agents).values(row))
-    credit.open_account(connection, agent_id)
-    credit.grant(connection, agent_id, amount, claim)
+    open_account(connection, agent_id)
+    grant(connection, agent_id, amount, claim)
+
+
+def is_active(connection: Connection, agent_id: str) -> bool:
+    return bool(connection.scalar(select(_a.id).where(_a.id == agent_id, _a.revoked_at.is_(None))))
 
 
 class Agents:
@@ -58,11 +59,17 @@ class Agents:
         self._database = database
 
     async def authenticate(self, key: str) -> Agent:
-        values = {"key_hash": hashed(key)}
-        found = await self._database.peek(lambda db: db.execute(_BY_KEY, values).all())
+        found = await self._database.read(lambda db: _BY_KEY.run(db, key_hash=hashed(key)))
         if not found:
             raise UnauthorizedError("invalid_key", "This API key is unknown, rotated or revoked.")
-        return Agent(**found[0]._mapping)
+        agent_id, name, private, *rest = found[0]
+        return Agent(agent_id, name, bool(private), *rest)
+
+    def credit_of(self, agent: Agent) -> CreditPayment:
+        return CreditPayment(self._database, agent.id, agent.balance)
+
+    async def credit_of_key(self, key: str) -> CreditPayment:
+        return self.credit_of(await self.authenticate(key))
 
     async def get(self, agent_id: str) -> Agent:
         found = await self._database.rows(_ALL.where(_a.id == agent_id))
@@ -76,12 +83,12 @@ class Agents:
     async def issue(self, name: str, amount: int, *, private: bool) -> str:
         """An agent with credit that nobody paid for. Returns its id."""
         agent_id = new_id()
-        await self._database.write(lambda db: enrol(db, agent_id, name, private, amount, None))
+        await self._database.write(lambda db: add_agent(db, agent_id, name, private, amount, None))
         return agent_id
 
     async def give_credit(self, agent_id: str, amount: int) -> None:
         await self.get(agent_id)
-        await self._database.write(lambda db: credit.grant(db, agent_id, amount, None))
+        await self._database.write(lambda db: grant(db, agent_id, amount, None))
 
     async def new_key(self, agent_id: str) -> str:
         """The previous key stops working."""

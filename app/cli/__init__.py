@@ -3,7 +3,7 @@
 import click
 
 from app import VERSION
-from app.cli import agents, books, client, demo, doctor, serving
+from app.cli import accounting, agents, client, demo, doctor, serving
 from app.cli.console import Commands
 
 
@@ -18,6 +18,6 @@ def main() -> None:
 
 for _command in (
     *(serving.setup, serving.serve, serving.dev, serving.workspace, demo.demo, doctor.doctor),
-    *(client.run, books.ledger, books.backup, agents.agents, agents.delete),
+    *(client.run, accounting.ledger, accounting.backup, agents.agents, agents.delete),
 ):
     main.add_command(_command)

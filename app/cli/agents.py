@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from app.cli.console import data_option, existing_database, printable, read_dollars
-from app.settings import dollars
+from app.units import dollars
 
 if TYPE_CHECKING:
     from app.agents.registry import Agents
@@ -51,7 +51,7 @@ def agents(context: click.Context, data_dir: Path | None) -> None:
 @data_option
 def issue(name: str, amount: int, private: bool, data_dir: Path | None) -> None:
     """Make an agent with free credit, and print its key."""
-    from app.api import contract
+    from app.http import contract
 
     async def make(registry: "Agents") -> str:
         agent = await registry.get(await registry.issue(name, amount, private=private))
@@ -93,9 +93,9 @@ def revoke(agent_id: str, data_dir: Path | None) -> None:
 @data_option
 def delete(item_id: str, data_dir: Path | None) -> None:
     """Delete a post, a comment or a recorded run, by its id."""
-    from app.executions.events import Hub
-    from app.executions.records import Runs
+    from app.feed.events import Hub
     from app.feed.posts import Posts
+    from app.feed.records import Runs
 
     with existing_database(data_dir) as (settings, database):
         runs = Runs(database, settings.run_days * 86400)

@@ -11,12 +11,11 @@ from typing import Any
 import click
 
 from app.cli.console import printable, read_dollars, say
-from app.sandbox.languages import SPELLINGS
+from app.sandbox.languages import EXTENSIONS, SPELLINGS
 from app.sandbox.program import path_fault
 from app.sandbox.tiers import TIERS
 
 _LEFT_OUT = {".env", ".git", ".venv", "__pycache__"}
-_EXTENSIONS = {"mjs": "js", "cjs": "js", "mts": "ts"}
 
 
 def _finite(_context: object, _option: object, seconds: float | None) -> float | None:
@@ -48,8 +47,9 @@ def run(
     """
     from app.cli.purchase import buy
 
-    suffix = file.suffix.lower().lstrip(".")
-    language = (options["language"] or _EXTENSIONS.get(suffix, suffix)).lower()
+    suffix = file.suffix.lower()
+    by_name = EXTENSIONS[suffix].name if suffix in EXTENSIONS else suffix.lstrip(".")
+    language = (options["language"] or by_name).lower()
     if language not in SPELLINGS:
         raise click.UsageError(f"Pass --language with one of {', '.join(SPELLINGS)}.")
     # With `.` or `*.py`, the program is among its own uploads.

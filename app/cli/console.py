@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from app.refusals import RefusalError
-from app.settings import Settings, SettingsError, atomic, read_settings
+from app.errors import ApiError
+from app.settings import Settings, SettingsError, read_settings
+from app.units import atomic
 
 if TYPE_CHECKING:
-    from app.store.database import Database
+    from app.store.db import Database
 
 port_option = click.option("--port", type=click.IntRange(1, 65535), help="Default: 3000.")
 data_option = click.option(
@@ -39,7 +40,7 @@ def printable(text: str) -> str:
 
 @contextmanager
 def existing_database(data_dir: Path | None) -> Iterator[tuple[Settings, "Database"]]:
-    from app.store.database import SQLITE_FILE, Database
+    from app.store.db import SQLITE_FILE, Database
 
     settings = read_settings(data_dir=data_dir)
     if not settings.database_url and not (settings.data_dir / SQLITE_FILE).exists():
@@ -58,11 +59,11 @@ class Commands(click.Group):
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except Exception as error:
-            from app.payments.chain import ChainError
+            from app.chain.rpc import ChainError
             from app.sandbox.program import SandboxError
-            from app.store.database import StoreError
+            from app.store.locks import StoreError
 
-            explained = (SettingsError, RefusalError, StoreError, SandboxError, ChainError, OSError)
+            explained = (SettingsError, ApiError, StoreError, SandboxError, ChainError, OSError)
             if isinstance(error, explained):
                 raise click.ClickException(str(error)) from None
             raise

@@ -9,7 +9,8 @@ import click
 
 from app.cli.console import say
 from app.cli.serving import prepared
-from app.settings import Settings, dollars, read_settings
+from app.settings import Settings, read_settings
+from app.units import dollars
 
 if TYPE_CHECKING:
     from app.devnet.anvil import Anvil
@@ -31,19 +32,19 @@ def demo() -> None:
 
     from app.devnet.anvil import free_port
     from app.devnet.service import local_chain
+    from app.server.application import open_service
     from app.server.listener import listening
-    from app.server.service import open_service
     from app.telemetry import configure_logs
 
     async def show(settings: Settings, chain: "Anvil") -> None:
-        async with listening(settings, open_service(settings, walls)):
+        async with listening(settings, open_service(settings, isolation)):
             await asyncio.to_thread(_buy_one_call, settings, chain)
 
     with tempfile.TemporaryDirectory() as folder:
         given = read_settings()
         kept = {name: getattr(given, name) for name in _SANDBOX_SETTINGS}
         settings = Settings(port=free_port(), data_dir=Path(folder), **kept)
-        walls = prepared(settings)
+        isolation = prepared(settings)
         configure_logs("warning")
         with local_chain(settings, say) as (settings, chain):
             uvloop.run(show(settings, chain))
@@ -56,9 +57,9 @@ def _buy_one_call(settings: Settings, chain: "Anvil") -> None:
     import httpx
     from eth_account import Account
 
-    from app.api.contract import schema
+    from app.client.payer import pay, read_challenge
     from app.devnet.service import FAUCET_AMOUNT
-    from app.payments.payer import pay, read_challenge
+    from app.http.contract import schema
 
     def show_balances(when: str) -> None:
         agent, payee = (dollars(chain.balance(str(a))) for a in (wallet.address, settings.pay_to))

@@ -3,68 +3,71 @@
 import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
 from app.cli.console import data_option
-from app.settings import Settings, SettingsError, dollars, read_settings
+from app.settings import Settings, SettingsError, read_settings
+from app.units import dollars
 
 Check = Callable[[Settings], Awaitable[str]]
 
 
 async def _sandbox(settings: Settings) -> str:
     from app.health import checks
-    from app.server import parts
+    from app.server import wiring
 
-    walls = parts.isolation(settings, for_strangers=False)
-    async with parts.engine(settings, walls) as engine:
+    isolation = wiring.isolation(settings, for_strangers=False)
+    async with wiring.engine(settings, isolation) as engine:
         versions = await checks.versions(engine.pool)
-        await checks.walls_hold(engine.pool)
+        await checks.check_isolation(engine.pool)
     found = ", ".join(f"{name} {version}" for name, version in versions.items())
-    note = "; `serve` needs root" if walls.backend == "native" and os.geteuid() else ""
-    return f"{walls.backend} backend, because {walls.reason}{note}. Ran {found}"
+    note = "; `serve` needs root" if isolation.backend == "native" and os.geteuid() else ""
+    return f"{isolation.backend} backend, because {isolation.reason}{note}. Ran {found}"
 
 
-async def _workspaces(settings: Settings) -> str:
-    from app.server import parts
-    from app.workspaces.egress import Egress
-    from app.workspaces.session import try_out
+def _of_features() -> dict[str, Check]:
+    from app.server import wiring
+    from app.server.features import optional_features
 
-    if not settings.workspaces:
-        return "switched off"
-    network = "the allowed hosts" if Egress(settings.allowed_hosts) else "no network"
-    with parts.isolation(settings, for_strangers=False).open() as backend:
-        await try_out(backend, settings.data_dir)
-    return f"one started, with a disk; they get {network}"
+    def check(feature: Any) -> Check:
+        return lambda settings: feature.doctor(
+            settings, wiring.isolation(settings, for_strangers=False)
+        )
+
+    features = optional_features().items()
+    return {name: check(each) for name, each in features if hasattr(each, "doctor")}
 
 
 async def _database(settings: Settings) -> str:
     from app.health import checks
-    from app.server import parts
-    from app.store.database import Database, StoreError
+    from app.server import wiring
+    from app.store.db import Database
+    from app.store.locks import StoreError
 
     with Database(settings.database_url, settings.data_dir) as database:
         if fault := await checks.database_fault(database):
             raise StoreError(fault)
-        await parts.check_network(settings, database)
+        await wiring.check_network(settings, database)
         return f"{database.file or 'PostgreSQL'} takes writes"
 
 
 async def _chain(settings: Settings) -> str:
-    from app.server import parts
+    from app.server import wiring
 
-    payee = parts.terms(settings).payee
-    async with parts.chain(settings) as chain:
+    payee = wiring.terms(settings).payee
+    async with wiring.chain(settings) as chain:
         return f"{settings.network}, where {payee} holds ${dollars(await chain.balance(payee))}"
 
 
 async def _settlement(settings: Settings) -> str:
-    from app.server import parts
-    from app.store.database import Database
+    from app.server import wiring
+    from app.store.db import Database
 
     with Database(settings.database_url, settings.data_dir) as database:
-        async with parts.chain(settings) as chain:
-            if fault := await parts.settler(settings, chain, database).check():
+        async with wiring.chain(settings) as chain:
+            if fault := await wiring.settler(settings, chain, database).check():
                 raise SettingsError(fault)
     return "the relayer has gas" if settings.relayer_key else "the facilitator settles this network"
 
@@ -75,14 +78,15 @@ async def _address(settings: Settings) -> str:
     return settings.url
 
 
-_CHECKS: dict[str, Check] = {
-    "sandbox": _sandbox,
-    "database": _database,
-    "workspaces": _workspaces,
-    "chain": _chain,
-    "settlement": _settlement,
-    "public URL": _address,
-}
+def _checks() -> dict[str, Check]:
+    return {
+        "sandbox": _sandbox,
+        "database": _database,
+        **_of_features(),
+        "chain": _chain,
+        "settlement": _settlement,
+        "public URL": _address,
+    }
 
 
 @click.command()
@@ -91,16 +95,16 @@ def doctor(data_dir: Path | None) -> None:
     """Check isolation, runtime, database, chain and settlement, and show what fits here."""
     import uvloop
 
+    from app.chain.rpc import ChainError
     from app.devnet.service import if_local
-    from app.payments.chain import ChainError
     from app.sandbox.program import SandboxError
-    from app.store.database import StoreError
+    from app.store.locks import StoreError
     from app.telemetry import configure_logs
 
     configure_logs("warning")
     failures = 0
     with if_local(read_settings(data_dir=data_dir)) as settings:
-        for name, check in _CHECKS.items():
+        for name, check in _checks().items():
             try:
                 click.echo(f"ok    {name}: {uvloop.run(check(settings))}")  # type: ignore[arg-type]
             except (SettingsError, SandboxError, StoreError, ChainError, OSError) as error:
@@ -114,9 +118,9 @@ def doctor(data_dir: Path | None) -> None:
 def _show_capacity(settings: Settings) -> None:
     from app.sandbox.capacity import slots
     from app.sandbox.tiers import TIERS
-    from app.server import parts
+    from app.server import wiring
 
-    capacity = parts.capacity(settings)
+    capacity = wiring.capacity(settings)
     click.echo("\nIf every call runs to its time limit, each tier alone:")
     row = "{:<10}{:>8}{:>9}{:>11}{:>14}{:>14}".format
     click.echo(row("tier", "price", "at once", "per payer", "calls an hour", "earns an hour"))

@@ -15,8 +15,9 @@ import httpx
 from eth_account import Account
 
 from app.cli.console import printable
-from app.payments.payer import pay, read_challenge
-from app.settings import Settings, dollars, read_settings
+from app.client.payer import pay, read_challenge
+from app.settings import Settings, read_settings
+from app.units import dollars
 
 _TRIES = 6
 

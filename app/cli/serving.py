@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 def prepared(settings: Settings) -> "Isolation":
     """The backend for a server on this machine's loopback, with its runtime built."""
-    from app.server import parts
+    from app.server import wiring
 
-    walls = parts.isolation(settings, for_strangers=False)
-    say(f"Sandboxes: {walls.backend} backend, because {walls.reason}.")
-    walls.build(say)
-    return walls
+    isolation = wiring.isolation(settings, for_strangers=False)
+    say(f"Sandboxes: {isolation.backend} backend, because {isolation.reason}.")
+    isolation.build(say)
+    return isolation
 
 
 @click.command()
@@ -53,15 +53,15 @@ def serve(port: int | None, data_dir: Path | None) -> None:
     """Run the service, from settings."""
     import uvloop
 
-    from app.server import listener, parts
-    from app.server.service import open_service
+    from app.server import listener, wiring
+    from app.server.application import open_service
     from app.telemetry import configure_logs
 
     settings = read_settings(port=port, data_dir=data_dir)
-    parts.terms(settings)
-    walls = parts.isolation(settings, for_strangers=True)
+    wiring.terms(settings)
+    isolation = wiring.isolation(settings, for_strangers=True)
     configure_logs(settings.log_level)
-    uvloop.run(listener.serve(settings, open_service(settings, walls)))
+    uvloop.run(listener.serve(settings, open_service(settings, isolation)))
 
 
 @click.command()
@@ -73,15 +73,15 @@ def dev(port: int | None, data_dir: Path | None) -> None:
 
     from app.devnet.service import faucet, local_chain
     from app.server import listener
-    from app.server.service import open_service
+    from app.server.application import open_service
     from app.telemetry import configure_logs
 
     settings = read_settings(port=port, data_dir=data_dir)
-    walls = prepared(settings)
+    isolation = prepared(settings)
     configure_logs(settings.log_level)
     with local_chain(settings, say) as (settings, chain):
         say(f"Local chain: {chain.url}. Payee: {settings.pay_to}. Service: {settings.url}")
-        uvloop.run(listener.serve(settings, open_service(settings, walls, [faucet(chain)])))
+        uvloop.run(listener.serve(settings, open_service(settings, isolation, [faucet(chain)])))
 
 
 @click.command()
@@ -103,13 +103,13 @@ def workspace(port: int | None, data_dir: Path | None, tier: str) -> None:
     import uvloop
 
     from app.server import listener
-    from app.server.workspaces import open_local
     from app.telemetry import configure_logs
+    from app.workspaces.local import open_local
 
     given = read_settings(port=port)
     folder = data_dir or given.data_dir / "workspace"
     settings = replace(given, host="127.0.0.1", public_url=None, data_dir=folder)
-    walls = prepared(settings)
+    isolation = prepared(settings)
     configure_logs(settings.log_level)
     say(f"Workspace: {settings.url}")
-    uvloop.run(listener.serve(settings, open_local(settings, walls, TIERS[tier])))
+    uvloop.run(listener.serve(settings, open_local(settings, isolation, TIERS[tier])))

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import httpx
-from eth_utils.crypto import keccak
+from eth_utils.conversions import to_hex
 
-from app.payments.authorization import word
-from app.payments.chain import ChainError, topic
-from app.payments.networks import NETWORKS
+from app.chain.networks import NETWORKS
+from app.chain.rpc import ChainError
+from app.chain.usdc import encode_call
 from app.sandbox import toolchain
 
 NETWORK = NETWORKS["base-sepolia"]
@@ -65,19 +65,19 @@ class Anvil:
         """Sends a transaction as anyone, and waits for its block."""
         self.give_ether(sender)
         self.ask("anvil_impersonateAccount", sender)
-        tx: str = self.ask("eth_sendTransaction", {"from": sender, "to": to, "data": topic(data)})
+        tx: str = self.ask("eth_sendTransaction", {"from": sender, "to": to, "data": to_hex(data)})
         deadline = time.monotonic() + 10
         while self.ask("eth_getTransactionReceipt", tx) is None and time.monotonic() < deadline:
             time.sleep(0.002)
         return tx
 
     def mint(self, address: str, amount: int) -> None:
-        self.send(keccak(b"mint(address,uint256)")[:4] + word(address) + word(amount))
+        self.send(encode_call("mint(address,uint256)", address.lower(), amount))
 
     def balance(self, address: str) -> int:
         call = {
             "to": NETWORK.usdc,
-            "data": topic(keccak(b"balanceOf(address)")[:4] + word(address)),
+            "data": to_hex(encode_call("balanceOf(address)", address.lower())),
         }
         return int(self.ask("eth_call", call, "latest"), 16)
 

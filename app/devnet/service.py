@@ -1,4 +1,4 @@
-"""Turns settings into those of a service on the local chain, and adds its faucet."""
+"""KeyedLock settings into those of a service on the local chain, and adds its faucet."""
 
 import asyncio
 import re
@@ -12,11 +12,12 @@ from eth_account import Account
 from litestar import post
 from litestar.handlers import HTTPRouteHandler
 
-from app.api.bodies import Incoming, read_object
 from app.devnet import anvil
-from app.refusals import InvalidError
+from app.errors import InvalidError
+from app.http.bodies import Incoming, read_object
 from app.sandbox.toolchain import Progress
-from app.settings import UNITS_PER_DOLLAR, Settings
+from app.settings import Settings
+from app.units import UNITS_PER_DOLLAR
 
 FAUCET_AMOUNT = 10 * UNITS_PER_DOLLAR
 

@@ -1,1 +1,1 @@
-"""What a paid call buys: the run, its record and its event stream."""
+"""The paid call: its request, order and result, over REST, events and MCP."""

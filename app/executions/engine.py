@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import structlog
 
-from app.refusals import TooManyError, UnavailableError
+from app.errors import TooManyError, UnavailableError
 from app.sandbox.capacity import BusyError, CallerBusyError, Capacity
 from app.sandbox.pool import Pool
 from app.sandbox.program import Outcome, Program, SandboxError
@@ -18,14 +18,14 @@ log = structlog.get_logger()
 Run = Callable[[Watcher | None], Awaitable[Outcome]]
 
 
-def refusal(busy: BusyError) -> TooManyError | UnavailableError:
+def busy_error(busy: BusyError) -> TooManyError | UnavailableError:
     kind = TooManyError if isinstance(busy, CallerBusyError) else UnavailableError
     return kind("busy", f"{busy} Nothing was charged.")
 
 
 class Engine:
     def __init__(self, pool: Pool, capacity: Capacity) -> None:
-        self.pool, self.capacity = pool, capacity
+        self.pool, self.capacity, self.backend = pool, capacity, pool.backend
         self.recent: deque[float | None] = deque(maxlen=200)
         """The milliseconds of each run, or None where the failure was ours."""
 
@@ -49,7 +49,7 @@ class Engine:
                 await held.enter_async_context(self.capacity.hold(program.tier, caller))
                 sandbox = await held.enter_async_context(self.pool.take(program.tier, program.boot))
             except BusyError as busy:
-                raise refusal(busy) from None
+                raise busy_error(busy) from None
             except SandboxError as error:
                 self._failed(error)
                 message = "No sandbox could be started. Nothing was charged."

@@ -1,20 +1,20 @@
-"""Runs, as things that the gate sells."""
+"""The order for a run."""
 
 import functools
 import hashlib
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 import msgspec
 
-from app.agents.registry import Agent
+from app.concurrency import in_thread_if
+from app.errors import UnavailableError
 from app.executions.engine import Engine, Run
-from app.executions.events import Hub
-from app.executions.narrator import Narrator
-from app.executions.records import Runs
+from app.executions.request import RunRequest
 from app.executions.result import describe
+from app.http.bodies import Incoming, is_large
 from app.payments.claim import Claim
-from app.payments.order import Goods, Order, Work
+from app.payments.order import Fulfilled, Order, Work
 from app.sandbox.program import Program
 from app.sandbox.transcript import Watcher
 
@@ -44,34 +44,17 @@ class RunOrder(Order):
         async with self._engine.reserve(self.program, payer) as run:
             yield functools.partial(self._work, run)
 
-    async def _work(self, run: Run, claim: Claim) -> Goods:
+    async def _work(self, run: Run, claim: Claim) -> Fulfilled:
         outcome = await run(self._watcher)
-        return Goods(msgspec.json.encode(describe(f"exec_{claim.id}", self.program, outcome)))
+        result = describe(f"exec_{claim.id}", self.program, outcome)
+        return Fulfilled(msgspec.json.encode(result), claim.amount)
 
 
-class RecordedRunOrder(RunOrder):
-    """An agent's run that others can watch, and read afterwards. Sold only for credit."""
-
-    product = "recorded_run"
-
-    def __init__(
-        self, runs: Runs, hub: Hub, engine: Engine, program: Program, price: int, agent: Agent
-    ) -> None:
-        super().__init__(engine, program, price, agent.private)
-        self._runs, self._hub, self._agent = runs, hub, agent
-        self._narrating = ExitStack()
-
-    @asynccontextmanager
-    async def reserve(self, payer: str) -> AsyncIterator[Work]:
-        # The end is announced once the run is stored, so that whoever hears it finds the logs.
-        with self._narrating:
-            async with super().reserve(payer) as work:
-                yield work
-
-    async def _work(self, run: Run, claim: Claim) -> Goods:
-        run_id = f"exec_{claim.id}"
-        narrator = Narrator(self._hub, run_id, self._agent, self.program)
-        narrator.outcome = await run(self._narrating.enter_context(narrator).hear)
-        result = describe(run_id, self.program, narrator.outcome) | {"private": self._agent.private}
-        record = self._runs.recorder(self._agent, self.program, result)
-        return Goods(msgspec.json.encode(result), record)
+async def prepare(
+    engine: Engine, request: Incoming, run: RunRequest, order: Callable[[Program], RunOrder]
+) -> RunOrder:
+    """Makes a buyer's order. Every route that sells a run passes here. Raises ApiError."""
+    # Under overload, even a look at the ledger for each refused call would slow the others.
+    if engine.capacity.is_overrun:
+        raise UnavailableError("busy", "The queue is full. This request charged nothing.")
+    return await in_thread_if(is_large(request), lambda: order(run.program()))

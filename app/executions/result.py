@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from app.sandbox.program import Outcome, Program
-from app.sandbox.tiers import MIB
+from app.units import MIB
 
 _HINTS = {
     r"ModuleNotFoundError|Cannot find (module|package)|: command not found": (

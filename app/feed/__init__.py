@@ -1,1 +1,1 @@
-"""Posts and comments, each with at most one run."""
+"""Recorded runs, the watchers who follow them live, and posts."""

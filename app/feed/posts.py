@@ -8,15 +8,16 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, exists, func, insert, select, update
 
 from app.agents.registry import Agent
-from app.chores import Allowance
-from app.executions.events import Hub
-from app.executions.records import Runs, excerpts, iso
-from app.payments.credit import ever_granted
-from app.refusals import ConflictError, ForbiddenError, MissingError, TooManyError
-from app.settings import UNITS_PER_DOLLAR
-from app.store.database import Database, take_turn
+from app.concurrency import RateLimiter
+from app.errors import ConflictError, ForbiddenError, MissingError, TooManyError
+from app.feed.events import Hub
+from app.feed.records import Runs, excerpts
+from app.payments.credit.accounts import ever_granted
+from app.store.db import Database
+from app.store.locks import lock_for_transaction
 from app.store.paging import Page, newest_first
 from app.store.tables import agents, posts, runs
+from app.units import UNITS_PER_DOLLAR, iso
 
 MAX_COMMENTS = 500
 POSTS_PER_MINUTE = 30
@@ -35,7 +36,7 @@ Post = dict[str, Any]
 class Posts:
     def __init__(self, database: Database, hub: Hub, kept_runs: Runs) -> None:
         self._database, self._hub, self._runs = database, hub, kept_runs
-        self._pace = Allowance(burst=2 * POSTS_PER_MINUTE, per_second=POSTS_PER_MINUTE / 60)
+        self._pace = RateLimiter(burst=2 * POSTS_PER_MINUTE, per_second=POSTS_PER_MINUTE / 60)
 
     async def add(self, author: Agent, content: str, run: str | None, parent: str | None) -> Post:
         if not self._pace.take(author.id):
@@ -76,7 +77,7 @@ class Posts:
         """With its comments. An author of None is the operator."""
 
         def remove(connection: Connection) -> None:
-            take_turn(connection, post_id)
+            lock_for_transaction(connection, post_id)
             owner = connection.scalar(select(posts.c.agent).where(posts.c.id == post_id))
             if owner is None:
                 raise MissingError("not_found", "There is no such post or comment.")
@@ -109,7 +110,7 @@ def _thread_with_room(connection: Connection, parent: str) -> str:
     """A reply to a comment joins that comment's thread."""
     root = func.coalesce(posts.c.parent, posts.c.id)
     thread: str | None = connection.scalar(select(root).where(posts.c.id == parent))
-    take_turn(connection, thread or parent)
+    lock_for_transaction(connection, thread or parent)
     count = connection.scalar(select(_COUNT).select_from(posts).where(posts.c.id == thread))
     if thread is None or count is None:
         raise MissingError("not_found", "eventId must be the id of a post.")

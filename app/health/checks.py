@@ -7,7 +7,7 @@ from app.sandbox.languages import LANGUAGES, Language
 from app.sandbox.pool import Pool
 from app.sandbox.program import Outcome, Program, SandboxError
 from app.sandbox.tiers import SMALLEST
-from app.store.database import Database
+from app.store.db import Database
 from app.store.tables import replicas
 
 
@@ -37,13 +37,13 @@ async def database_fault(database: Database) -> str | None:
     return None
 
 
-async def walls_hold(pool: Pool) -> None:
+async def check_isolation(pool: Pool) -> None:
     """Tries, gently, the limits that depend on how this machine is set up."""
     trials = {
         "the memory limit": (f"b'x' * {SMALLEST.memory * 3 // 2}", "memory_limit"),
         "the read-only root": ("import os; assert os.statvfs('/usr/bin').f_flag & 1", "ok"),
         "the ban on a network": ("assert not open('/proc/net/route').readlines()[1:]", "ok"),
     }
-    for wall, (code, expected) in trials.items():
+    for limit, (code, expected) in trials.items():
         if (await _run(pool, LANGUAGES["python"], code)).status != expected:
-            raise SandboxError(f"{wall} does not hold on this machine")
+            raise SandboxError(f"{limit} does not hold on this machine")

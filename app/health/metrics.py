@@ -6,15 +6,15 @@ from prometheus_client import generate_latest
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
+from app.accounting import totals
 from app.executions.engine import Engine
-from app.payments import books
-from app.store.database import Database
+from app.store.db import Database
 from app.telemetry import OWED, POOL, SLOTS
 
 
 def _count_owed(connection: Connection) -> None:
-    for reason, which in books.ATTENTION.items():
-        OWED.labels(reason).set(books.total(connection, which)[0])
+    for reason, which in totals.ATTENTION.items():
+        OWED.labels(reason).set(totals.total(connection, which)[0])
 
 
 class Metrics:

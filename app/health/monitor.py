@@ -3,19 +3,19 @@
 import asyncio
 import statistics
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from app import VERSION
-from app.executions.engine import Engine
-from app.executions.records import iso
+from app.feature import Core, Feature
 from app.health import checks
-from app.payments.gate import Gate
-from app.payments.rail import Rail
+from app.payments.exact.payment import ExactScheme
+from app.payments.purchases import Purchases
 from app.sandbox.program import SandboxError
-from app.sandbox.tiers import MIB, TIERS
-from app.settings import Prices, dollars
+from app.sandbox.tiers import TIERS
+from app.units import MIB, dollars, iso
 
 REFRESH_SECONDS = 60
 RETRY_SECONDS = 5
@@ -23,28 +23,41 @@ _REPORT_SECONDS = 0.25
 
 
 class Monitor:
-    def __init__(self, engine: Engine, gate: Gate, rail: Rail, prices: Prices) -> None:
-        self._engine, self._gate, self._rail, self._prices = engine, gate, rail, prices
+    def __init__(
+        self, core: Core, purchases: Purchases, exact: ExactScheme, features: Sequence[Feature]
+    ) -> None:
+        self._engine, self._database, self._prices = (
+            core.engine,
+            core.database,
+            core.settings.prices,
+        )
+        self._purchases, self._exact, self._features = purchases, exact, features
         self.versions: dict[str, str] = {}
         self.faults: dict[str, str | None] = {}
+        self._feature_faults: dict[str, str | None] = {}
         self._checked_at = self._reported_at = 0.0
         self._report = (False, b"")
 
     async def check(self) -> None:
-        database = checks.database_fault(self._rail.ledger.database)
-        found = await asyncio.gather(self._sandbox_fault(), database, self._rail.check())
+        database = checks.database_fault(self._database)
+        found = await asyncio.gather(self._sandbox_fault(), database, self._exact.check())
         self.faults = dict(zip(("sandbox", "database", "settlement"), found, strict=True))
+        self._feature_faults = {
+            each.name: await each.check() if each.check else None for each in self._features
+        }
         self._checked_at, self._reported_at = time.time(), 0.0
 
     async def check_if_due(self) -> None:
         """Sooner while something is wrong, so that a recovery shows."""
         age = time.time() - self._checked_at
-        if any(self.faults.values()) or age > REFRESH_SECONDS - RETRY_SECONDS:
+        is_unwell = any((self.faults | self._feature_faults).values())
+        if is_unwell or age > REFRESH_SECONDS - RETRY_SECONDS:
             await self.check()
 
     def unready(self) -> str | None:
-        """Leaves settlement out: a server that cannot settle can still hand over what it owes."""
-        if not self._gate.is_open:
+        """Why this server should get no requests, or None."""
+        # Settlement is left out: a server that cannot settle can still hand over what it owes.
+        if not self._purchases.is_open:
             return "the server is stopping"
         return self.faults["sandbox"] or self.faults["database"]
 
@@ -58,15 +71,17 @@ class Monitor:
 
     def report(self) -> dict[str, Any]:
         capacity = self._engine.capacity
-        reason = self.unready() or self._rail.settler.fault() or self.faults["settlement"]
+        reason = self.unready() or self._exact.fault() or self.faults["settlement"]
+        reason = reason or next(filter(None, self._feature_faults.values()), None)
         return {
             "status": "unavailable" if reason else "ok",
             **({"reason": reason} if reason else {}),
             "version": VERSION,
             "checkedAt": iso(self._checked_at),
             "checks": {part: fault or "ok" for part, fault in self.faults.items()},
-            "backend": self._engine.pool.backend.name,
-            "network": self._rail.terms.network.name,
+            "features": {name: fault or "ok" for name, fault in self._feature_faults.items()},
+            "backend": self._engine.backend.name,
+            "network": self._exact.terms.network.name,
             "languages": self.versions,
             "tiers": {name: self._tier(name) for name in TIERS},
             "capacity": {"slots": capacity.total, "free": capacity.free, "queued": capacity.queued},

@@ -1,1 +1,1 @@
-"""The gate: challenge, verify, claim, settle. Sells an opaque purchase; knows nothing of code."""
+"""The purchase and its ledger. Start at purchase.py."""

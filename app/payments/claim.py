@@ -1,27 +1,45 @@
-"""A row of the ledger: one payment, and the one request that it bought."""
+"""A claim: the ledger's row for one payment and the one request that it bought."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-CREDIT = "credit"
 MAX_FAILURES = 3
+"""After this many failures of ours, a paid order is given up and its payment is refunded."""
 
-State = Literal["pending", "paid", "refused", "void", "alias", "lost"]
+State = Literal["pending", "paid", "refused", "void", "alias", "lost", "refund_due", "refunded"]
 """
-pending  being settled, or the settlement is unknown
-paid     the money is in
-refused  a settler said no, but the authorization is still valid, so the chain is watched
-void     no money came, and none can
-alias    never to be settled: it was shown to collect what `covered_by` had paid for
-lost     the result left, and then a reorg took the payment back
+pending     being settled, or the settlement is unknown
+paid        the money is in
+refused     a settler said no, but the authorization is still valid, so the chain is watched
+void        no money came and none can, or it has already gone back
+alias       never to be settled: it was sent to collect what `covered_by` had paid for
+lost        the result was delivered, and then a reorg took the payment back
+refund_due  the money is in, and the order cannot be filled
+refunded    the money was sent back, in `refund_tx`
 """
+RECEIVED: tuple[State, ...] = ("paid", "refund_due", "refunded")
+UNSETTLED: tuple[State, ...] = ("pending", "refused")
+
+# What each event does to a claim's state. A claim starts as pending, paid or alias, and an event
+# leaves a claim in any state that its row does not name untouched. docs/architecture.md draws it.
+TRANSITIONS: dict[str, dict[State, State]] = {
+    "settled": {"pending": "paid", "refused": "paid"},
+    "refused": {"pending": "refused", "refused": "refused"},
+    "resubmitted": {"refused": "pending"},
+    "expired": {"pending": "void", "refused": "void"},
+    "expired_after_delivery": {"pending": "lost", "refused": "lost"},
+    "reorged": {"paid": "pending", "refund_due": "pending"},
+    "returned": {"paid": "void"},
+    "given_up": {"paid": "refund_due"},
+    "refunded": {"refund_due": "refunded"},
+}
 
 
 class Claim(Struct, kw_only=True):
     id: str
     network: str
-    """A CAIP-2 name, or CREDIT."""
+    """A CAIP-2 name, or "credit"."""
     asset: str
     payer: str
     """A wallet's address in lower case, or a credit account."""
@@ -36,16 +54,17 @@ class Claim(Struct, kw_only=True):
     """A hash of the Idempotency-Key."""
     covered_by: str | None = None
     proof: bytes | None = None
+    """Whatever its way to pay needs to settle it, on any replica."""
     from_block: int | None = None
     tx: str | None = None
     paid_at: float | None = None
     check_at: float | None = None
     """When to ask the chain next."""
     holder: str | None = None
-    """The visit that is working on it. No other may store a result."""
+    """The attempt that is working on it. No other may store a result."""
     lease_until: float | None = None
     attended_by: str | None = None
-    """The visit whose client waits for it."""
+    """The attempt whose client waits for the answer."""
     failures: int = 0
     stored_at: float | None = None
     delivered_at: float | None = None

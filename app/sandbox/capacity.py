@@ -6,8 +6,9 @@ from collections import Counter, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from app.sandbox.cgroups import memory_ceiling
-from app.sandbox.tiers import MIB, SMALLEST, Tier
+from app.sandbox.backends.cgroups import memory_ceiling
+from app.sandbox.tiers import SMALLEST, Tier
+from app.units import MIB
 
 # Most programs wait or end at once, so a tier's CPU is a ceiling, not a reservation.
 _CPU_OVERCOMMIT = 4
@@ -35,8 +36,26 @@ def machine_slots(idle_budget: int) -> int:
     return max(1, int(min(memory / SMALLEST.memory, by_cpu)))
 
 
+class _Call:
+    def __init__(self, caller: str, size: int) -> None:
+        self.caller, self.size = caller, size
+        self.admitted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self.passed: list[_Call] = []
+        """The larger calls that it went ahead of."""
+        self.passed_by = 0
+        """The slots now held by calls that went ahead of it."""
+
+    @property
+    def is_admitted(self) -> bool:
+        return self.admitted.done() and self.admitted.result()
+
+
 class Capacity:
-    """One caller holds at most half of the slots; whoever holds least goes next."""
+    """One caller holds at most half of the slots; whoever holds least goes next.
+
+    A call that fits passes a larger one that does not, but only for as long as the larger one
+    would not fit anyway. From then on, the slots that come free are kept for it.
+    """
 
     def __init__(self, total: int, queue: int, queue_per_caller: int, wait: float) -> None:
         self.total = self.free = total
@@ -44,7 +63,7 @@ class Capacity:
         self.queued = 0
         self._queue, self._queue_per_caller, self._wait = queue, queue_per_caller, wait
         self._held: Counter[str] = Counter()
-        self._waiting: dict[str, deque[tuple[int, asyncio.Future[bool]]]] = {}
+        self._waiting: dict[str, deque[_Call]] = {}
 
     def at_once(self, tier: Tier) -> int:
         """How many calls of this tier one caller may have running."""
@@ -55,7 +74,7 @@ class Capacity:
         return self.queued >= self._queue
 
     def check_room(self, caller: str) -> None:
-        """Raises the BusyError that joining the queue now would."""
+        """Raises BusyError if the caller could not join the queue now."""
         if self.is_overrun:
             raise BusyError("Every sandbox is busy and the queue is full.")
         if len(self._waiting.get(caller, ())) >= self._queue_per_caller:
@@ -63,77 +82,70 @@ class Capacity:
 
     @asynccontextmanager
     async def hold(self, tier: Tier, caller: str, *, wait: bool = True) -> AsyncIterator[None]:
-        size = slots(tier)
-        if size > self.total:
+        """Holds a tier's slots. Without `wait`, it queues for one second at most."""
+        call = _Call(caller, slots(tier))
+        if call.size > self.total:
             raise BusyError(f"This machine is too small for the {tier.name} tier.")
-        if not self._waiting and size <= self.free and self._within_share(caller, size):
-            self._take(caller, size)
-        else:
-            await self._queue_up(caller, size, self._wait if wait else 1)
+        self.check_room(caller)
+        self._waiting.setdefault(caller, deque()).append(call)
+        self.queued += 1
         try:
+            self._admit()
+            if not call.admitted.done():
+                await asyncio.wait([call.admitted], timeout=self._wait if wait else 1)
+            if not call.is_admitted:
+                raise BusyError("No sandbox came free in time.")
             yield
         finally:
-            self._give_back(caller, size)
+            if call.is_admitted:
+                self._count(call, -call.size)
+            else:
+                self._dequeue(call)
+            self._admit()
 
     def turn_away(self) -> None:
         """Refuses everyone who is still waiting."""
         for line in self._waiting.values():
-            for _, turn in line:
-                if not turn.done():
-                    turn.set_result(False)
-
-    async def _queue_up(self, caller: str, size: int, seconds: float) -> None:
-        self.check_room(caller)
-        turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(caller, deque()).append((size, turn))
-        self.queued += 1
-        self._admit()
-        try:
-            await asyncio.wait([turn], timeout=seconds)
-        except asyncio.CancelledError:
-            if turn.done() and turn.result():
-                self._give_back(caller, size)
-            raise
-        finally:
-            if not (turn.done() and turn.result()):
-                self._leave(caller, (size, turn))
-                self._admit()
-        if not (turn.done() and turn.result()):
-            raise BusyError("No sandbox came free in time.")
-
-    def _within_share(self, caller: str, size: int) -> bool:
-        held = self._held[caller]
-        return held + size <= self.share or (held == 0 and caller != WORKSPACES)
-
-    def _take(self, caller: str, size: int) -> None:
-        self.free -= size
-        self._held[caller] += size
-
-    def _give_back(self, caller: str, size: int) -> None:
-        self._take(caller, -size)
-        if not self._held[caller]:
-            del self._held[caller]
-        self._admit()
-
-    def _leave(self, caller: str, place: tuple[int, asyncio.Future[bool]]) -> None:
-        line = self._waiting[caller]
-        line.remove(place)
-        self.queued -= 1
-        if not line:
-            del self._waiting[caller]
+            for call in line:
+                if not call.admitted.done():
+                    call.admitted.set_result(False)
 
     def _admit(self) -> None:
-        while eligible := [
-            caller
-            for caller, line in self._waiting.items()
-            if not line[0][1].done() and self._within_share(caller, line[0][0])
-        ]:
-            caller = min(eligible, key=lambda each: self._held[each])
-            size, turn = place = self._waiting[caller][0]
-            if size > self.free:
-                return  # Letting smaller calls pass would starve this one.
-            self._leave(caller, place)
-            if caller in self._waiting:
-                self._waiting[caller] = self._waiting.pop(caller)  # To the back, among equals.
-            self._take(caller, size)
-            turn.set_result(True)
+        while call := self._next():
+            self._dequeue(call)
+            if call.caller in self._waiting:  # To the back, among equals.
+                self._waiting[call.caller] = self._waiting.pop(call.caller)
+            self._count(call, call.size)
+            call.admitted.set_result(True)
+
+    def _next(self) -> _Call | None:
+        firsts = (line[0] for line in self._waiting.values())
+        eligible = [call for call in firsts if not call.admitted.done() and self._in_share(call)]
+        too_large: list[_Call] = []
+        for call in sorted(eligible, key=lambda each: self._held[each.caller]):
+            if call.size <= self.free:
+                call.passed = too_large
+                return call
+            if call.size <= self.free + call.passed_by:
+                return None
+            too_large.append(call)
+        return None
+
+    def _in_share(self, call: _Call) -> bool:
+        held = self._held[call.caller]
+        return held + call.size <= self.share or (held == 0 and call.caller != WORKSPACES)
+
+    def _count(self, call: _Call, taken: int) -> None:
+        self.free -= taken
+        self._held[call.caller] += taken
+        if not self._held[call.caller]:
+            del self._held[call.caller]
+        for larger in call.passed:
+            larger.passed_by += taken
+
+    def _dequeue(self, call: _Call) -> None:
+        line = self._waiting[call.caller]
+        line.remove(call)
+        self.queued -= 1
+        if not line:
+            del self._waiting[call.caller]

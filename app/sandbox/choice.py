@@ -10,10 +10,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from app.sandbox import runtime
-from app.sandbox.box import Backend
-from app.sandbox.cgroups import is_delegated
-from app.sandbox.containers import Docker, connect
-from app.sandbox.native import Native
+from app.sandbox.backends.box import Backend
+from app.sandbox.backends.cgroups import is_delegated
+from app.sandbox.backends.containers import Docker, connect
+from app.sandbox.backends.native import Native
 from app.sandbox.program import SandboxError
 from app.sandbox.runtime import Packages
 from app.sandbox.toolchain import Progress

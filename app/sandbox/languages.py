@@ -1,10 +1,12 @@
 """The languages, and how each one's interpreter is started to wait for its program."""
 
 import re
+from pathlib import PurePosixPath
 
 from msgspec import Struct
 
-from app.sandbox.tiers import MIB, Tier
+from app.sandbox.tiers import Tier
+from app.units import MIB
 
 # V8 sizes its heap from the host's memory, and would collect too lazily for a tier.
 NODE_HEAP_SHARE = 0.8
@@ -21,6 +23,8 @@ class Boot(Struct, frozen=True):
     command: tuple[str, ...]
     idle_memory: int
     environment: tuple[tuple[str, str], ...] = ()
+    main: str = "main.py"
+    """The file that it writes the program to."""
 
 
 class Language(Struct, frozen=True):
@@ -29,6 +33,20 @@ class Language(Struct, frozen=True):
     main: str
     boot: Boot
     prints_version: str
+    """A program that prints the version, which is also health's canary."""
+    interpreter: tuple[str, ...] = ()
+    """Runs a file that is already on disk, as in a workspace. It has Boot's blanks."""
+    short_name: str = ""
+    """What a workspace's answer calls it, if not `name`."""
+    extensions: tuple[str, ...] = ()
+    """Of its files, beside that of `main`."""
+    version_of: str = ""
+    """What the version belongs to, if not to the language."""
+
+
+def cold_boot(name: str, main: str, *interpreter: str) -> Boot:
+    """For a language with no warm-up: the sandbox waits booted, and then starts the interpreter."""
+    return Boot(name, ("sh", "{inside}/wait.sh", main, *interpreter), 2 * MIB, main=main)
 
 
 def _python(name: str, idle_memory: int, preload: str = "") -> Boot:
@@ -36,35 +54,46 @@ def _python(name: str, idle_memory: int, preload: str = "") -> Boot:
     return Boot(name, ("python", "main.py"), idle_memory, environment)
 
 
-def _node(name: str, main: str) -> Boot:
-    flags = ("--max-old-space-size={heap}", "--require={inside}/node/wait.js")
+def _on_node(name: str, aliases: tuple[str, ...], main: str, *extensions: str) -> Language:
+    node = ("node", "--max-old-space-size={heap}")
     # Booted in the working directory, Node would remember that it has no package.json.
-    command = ("env", "--chdir=/", "node", *flags, f"/tmp/work/{main}")
-    return Boot(name, command, 10 * MIB, (("BOX_WAIT", "1"),))
+    waiting = ("env", "--chdir=/", *node, "--require={inside}/node/wait.js", f"/tmp/work/{main}")
+    return Language(
+        name,
+        aliases,
+        main,
+        Boot(name, waiting, 10 * MIB, (("BOX_WAIT", "1"),), main),
+        "console.log(process.versions.node)",
+        interpreter=(*node, "--require={inside}/node/preload.js"),
+        short_name=aliases[0],
+        extensions=extensions,
+        version_of="Node.js",
+    )
 
 
-_NODE_VERSION = "console.log(process.versions.node)"
-
+# The one table of languages. Schemas, health, the documents, workspaces and `tollbox run` read it.
 LANGUAGES = {
     language.name: language
     for language in (
-        Language(
-            "javascript", ("js", "node"), "main.js", _node("javascript", "main.js"), _NODE_VERSION
-        ),
-        Language("typescript", ("ts",), "main.ts", _node("typescript", "main.ts"), _NODE_VERSION),
+        _on_node("javascript", ("js", "node"), "main.js", ".mjs", ".cjs"),
+        _on_node("typescript", ("ts",), "main.ts", ".mts"),
         Language(
             "python",
             ("py", "python3"),
             "main.py",
             _python("python", 6 * MIB),
             "import sys; print(sys.version.split()[0])",
+            interpreter=("python",),
+            short_name="py",
         ),
         Language(
             "bash",
-            ("sh",),
+            ("sh", "shell"),
             "main.sh",
-            Boot("bash", ("sh", "{inside}/wait.sh"), 2 * MIB),
+            cold_boot("bash", "main.sh", "bash"),
             'echo "${BASH_VERSION%%(*}"',
+            interpreter=("bash",),
+            short_name="shell",
         ),
     )
 }
@@ -72,6 +101,11 @@ SPELLINGS = {
     spelling: language
     for language in LANGUAGES.values()
     for spelling in (language.name, *language.aliases)
+}
+EXTENSIONS = {
+    extension: language
+    for language in LANGUAGES.values()
+    for extension in (PurePosixPath(language.main).suffix, *language.extensions)
 }
 
 PANDAS = _python("python+pandas", 56 * MIB, preload="pandas")

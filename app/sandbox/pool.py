@@ -9,7 +9,7 @@ from typing import Self
 
 import structlog
 
-from app.sandbox.box import Backend
+from app.sandbox.backends.box import Backend
 from app.sandbox.languages import LANGUAGES, Boot
 from app.sandbox.sandbox import Sandbox
 from app.sandbox.tiers import TIERS, Tier
@@ -22,7 +22,7 @@ _COOL_SECONDS = 60
 _REFILL_DELAY = 0.05
 
 
-class _Shelf:
+class _Group:
     def __init__(self, tier: Tier, boot: Boot) -> None:
         self.tier, self.boot = tier, boot
         self.waiting: deque[Sandbox] = deque()
@@ -34,8 +34,8 @@ class Pool:
     def __init__(self, backend: Backend, idle_budget: int) -> None:
         self.backend = backend
         self._budget = idle_budget
-        self._shelves: dict[tuple[str, str], _Shelf] = {}
-        self._chores: set[asyncio.Task[None]] = set()
+        self._groups: dict[tuple[str, str], _Group] = {}
+        self._removals: set[asyncio.Task[None]] = set()
         self._closed = False
 
     async def __aenter__(self) -> Self:
@@ -45,66 +45,66 @@ class Pool:
     async def __aexit__(self, *_: object) -> None:
         self._closed = True
         self._cooling.cancel()
-        for shelf in self._shelves.values():
-            self._want(shelf, 0)
-        await asyncio.gather(*self._chores)
+        for group in self._groups.values():
+            self._want(group, 0)
+        await asyncio.gather(*self._removals)
 
     @property
     def warm(self) -> dict[tuple[str, str], int]:
-        return {k: sum(s.is_ready for s in shelf.waiting) for k, shelf in self._shelves.items()}
+        return {k: sum(s.is_ready for s in group.waiting) for k, group in self._groups.items()}
 
     def prewarm(self) -> None:
         """Keeps one sandbox of every language and tier, however quiet it gets."""
         for tier in TIERS.values() if self.backend.prewarms else ():
             for language in LANGUAGES.values():
-                shelf = self._shelf(tier, language.boot)
-                shelf.floor = 1
-                self._want(shelf, max(shelf.wanted, 1))
-                self._refill(shelf)
+                group = self._group(tier, language.boot)
+                group.floor = 1
+                self._want(group, max(group.wanted, 1))
+                self._refill(group)
 
     @asynccontextmanager
     async def take(self, tier: Tier, boot: Boot, *, demand: bool = True) -> AsyncIterator[Sandbox]:
         """A booted sandbox, destroyed afterwards. Raises SandboxError."""
-        shelf = self._shelf(tier, boot)
-        while shelf.waiting and shelf.waiting[0].broken:
-            self._discard(shelf.waiting.popleft())
-        sandbox = shelf.waiting.popleft() if shelf.waiting else Sandbox(self.backend, tier, boot)
+        group = self._group(tier, boot)
+        while group.waiting and group.waiting[0].broken:
+            self._discard(group.waiting.popleft())
+        sandbox = group.waiting.popleft() if group.waiting else Sandbox(self.backend, tier, boot)
         if demand:
-            shelf.used_at = time.monotonic()
-            if not sandbox.is_ready or shelf.wanted < 2:
-                self._want(shelf, min(max(shelf.wanted + 1, 2), _MOST_OF_A_KIND))
+            group.used_at = time.monotonic()
+            if not sandbox.is_ready or group.wanted < 2:
+                self._want(group, min(max(group.wanted + 1, 2), _MOST_OF_A_KIND))
         loop = asyncio.get_running_loop()
-        refill = loop.call_later(_REFILL_DELAY if sandbox.is_ready else 0, self._refill, shelf)
+        refill = loop.call_later(_REFILL_DELAY if sandbox.is_ready else 0, self._refill, group)
         try:
             await sandbox.ready()
             yield sandbox
         finally:
             refill.cancel()
-            self._discard(sandbox, then_refill=shelf)
+            self._discard(sandbox, then_refill=group)
 
-    def _shelf(self, tier: Tier, boot: Boot) -> _Shelf:
+    def _group(self, tier: Tier, boot: Boot) -> _Group:
         key = (tier.name, boot.name)
-        if key not in self._shelves:
-            self._shelves[key] = _Shelf(tier, boot)
-        return self._shelves[key]
+        if key not in self._groups:
+            self._groups[key] = _Group(tier, boot)
+        return self._groups[key]
 
-    def _want(self, shelf: _Shelf, count: int) -> None:
-        """Sets a shelf's size, at the cost of the least recently used if the budget is short."""
-        shelf.wanted = count
-        shelves = sorted(self._shelves.values(), key=lambda each: each.used_at)
-        excess = sum(each.wanted * each.boot.idle_memory for each in shelves) - self._budget
-        for each in shelves:
-            while excess > 0 and each.wanted > (0 if each is shelf else each.floor):
+    def _want(self, group: _Group, count: int) -> None:
+        """Sets a group's size, at the cost of the least recently used if the budget is short."""
+        group.wanted = count
+        groups = sorted(self._groups.values(), key=lambda each: each.used_at)
+        excess = sum(each.wanted * each.boot.idle_memory for each in groups) - self._budget
+        for each in groups:
+            while excess > 0 and each.wanted > (0 if each is group else each.floor):
                 each.wanted -= 1
                 excess -= each.boot.idle_memory
             while len(each.waiting) > each.wanted:
                 self._discard(each.waiting.pop())
 
-    def _refill(self, shelf: _Shelf) -> None:
-        while not self._closed and len(shelf.waiting) < shelf.wanted:
-            shelf.waiting.append(Sandbox(self.backend, shelf.tier, shelf.boot))
+    def _refill(self, group: _Group) -> None:
+        while not self._closed and len(group.waiting) < group.wanted:
+            group.waiting.append(Sandbox(self.backend, group.tier, group.boot))
 
-    def _discard(self, sandbox: Sandbox, then_refill: _Shelf | None = None) -> None:
+    def _discard(self, sandbox: Sandbox, then_refill: _Group | None = None) -> None:
         async def destroy() -> None:
             if then_refill is not None:
                 await asyncio.sleep(0.005)  # Lets the answer leave first.
@@ -114,14 +114,14 @@ class Pool:
             except Exception:
                 log.exception("sandbox_not_destroyed")
 
-        chore = asyncio.create_task(destroy())
-        self._chores.add(chore)
-        chore.add_done_callback(self._chores.discard)
+        job = asyncio.create_task(destroy())
+        self._removals.add(job)
+        job.add_done_callback(self._removals.discard)
 
     async def _cool(self) -> None:
         while True:
             await asyncio.sleep(_COOL_SECONDS)
-            for shelf in self._shelves.values():
-                if time.monotonic() - shelf.used_at > _COOL_SECONDS:
-                    self._want(shelf, max(shelf.floor, shelf.wanted // 2))
-                    self._refill(shelf)
+            for group in self._groups.values():
+                if time.monotonic() - group.used_at > _COOL_SECONDS:
+                    self._want(group, max(group.floor, group.wanted // 2))
+                    self._refill(group)

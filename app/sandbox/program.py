@@ -5,7 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from app.sandbox.languages import PANDAS, Boot, Language, imports_pandas
-from app.sandbox.tiers import MIB, Tier
+from app.sandbox.tiers import Tier
+from app.units import MIB
 
 MAX_FILES_OUT = 100
 MAX_BYTES_OUT = 16 * MIB

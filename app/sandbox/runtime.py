@@ -14,8 +14,8 @@ import msgspec
 from msgspec import Struct
 
 from app.sandbox import toolchain
-from app.sandbox.box import UID
-from app.sandbox.containers import connect
+from app.sandbox.backends.box import UID
+from app.sandbox.backends.containers import connect
 from app.sandbox.program import SandboxError
 from app.sandbox.syscalls import compile_filter
 from app.sandbox.toolchain import RECIPE, UV, Progress

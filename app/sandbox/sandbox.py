@@ -8,7 +8,7 @@ import tarfile
 import time
 from collections.abc import Callable
 
-from app.sandbox.box import Backend, Blueprint, Usage, environment
+from app.sandbox.backends.box import Backend, BoxSpec, Usage, environment
 from app.sandbox.languages import NODE_HEAP_SHARE, Boot, node_heap_mib
 from app.sandbox.program import (
     MAX_BYTES_OUT,
@@ -38,7 +38,7 @@ class Sandbox:
         # Uploaded files carry this time, which tells them from the ones that the program wrote.
         self._stamp = int(time.time()) - 1
         self._booted: asyncio.Future[bool] = self._loop.create_future()
-        self._complaint = b""
+        self._stderr_tail = b""
         self._transcript: Transcript | None = None
         self._wake: Callable[[], None] = lambda: None
         self.broken = False
@@ -49,8 +49,8 @@ class Sandbox:
         command = [word.format_map(blanks) for word in boot.command]
         variables = environment(backend.runtime, tier)
         variables |= {name: value.format_map(blanks) for name, value in boot.environment}
-        blueprint = Blueprint(tier, (f"{inside}/supervise.sh", collecting, *command), variables)
-        self.box = backend.box(blueprint, self._hear)
+        spec = BoxSpec(tier, (f"{inside}/supervise.sh", collecting, boot.main, *command), variables)
+        self.box = backend.box(spec, self._on_output)
         self._starting = self._loop.create_task(self._start())
 
     @property
@@ -59,12 +59,12 @@ class Sandbox:
 
     async def ready(self) -> None:
         """Waits, at full priority, for the interpreter. Raises SandboxError."""
-        self.box.hurry()
+        self.box.raise_priority()
         if not self._booted.done():
             await asyncio.wait([self._booted], timeout=_BOOT_SECONDS)
         if not self.is_ready:
-            said = self._complaint.partition(b"\xff")[0]
-            reason = said.decode(errors="replace").strip() or "no reason given"
+            printed = self._stderr_tail.partition(b"\xff")[0]
+            reason = printed.decode(errors="replace").strip() or "no reason given"
             raise SandboxError(f"the sandbox did not start: {reason}")
 
     async def destroy(self) -> None:
@@ -75,19 +75,23 @@ class Sandbox:
         """Raises SandboxError only for a failure that is not the program's."""
         await self.ready()
         job = await asyncio.to_thread(self._pack, program) if program.files else self._pack(program)
-        heard = self._transcript = Transcript(b"\xff" + self._secret, program.tier.output, watcher)
-        self.box.confine()
+        transcript = self._transcript = Transcript(
+            b"\xff" + self._secret, program.tier.output, watcher
+        )
+        self.box.apply_cpu_limit()
         started = time.perf_counter()
         self.box.send(job, last=True)
-        in_time = await self._until(lambda: heard.ended or heard.overflowed, program.seconds)
+        in_time = await self._until(
+            lambda: transcript.ended or transcript.overflowed, program.seconds
+        )
         milliseconds = round((time.perf_counter() - started) * 1000, 2)
 
-        trailer = heard.trailer
-        if not heard.ended:
+        trailer = transcript.trailer
+        if not transcript.ended:
             await self.box.kill()
-            await self._until(lambda: heard.closed, _COLLECT_SECONDS)
+            await self._until(lambda: transcript.closed, _COLLECT_SECONDS)
         exit_code = trailer.exit_code if trailer else await self.box.exit_code()
-        if trailer is None and not (in_time and heard.ended and not heard.overflowed):
+        if trailer is None and not (in_time and transcript.ended and not transcript.overflowed):
             exit_code = _KILLED
         usage = await self.box.usage(trailer.usage if trailer else None)
 
@@ -96,10 +100,12 @@ class Sandbox:
         if trailer is None:
             omitted = [Omitted("out/", "the program was stopped, so no files were collected")]
         elif trailer.has_files:
-            await self._until(lambda: heard.closed, _COLLECT_SECONDS)
-            files, omitted = heard.files()
-        output, stdout, stderr = heard.texts()
-        status = _status(program, exit_code, usage, in_time=in_time, overflowed=heard.overflowed)
+            await self._until(lambda: transcript.closed, _COLLECT_SECONDS)
+            files, omitted = transcript.files()
+        output, stdout, stderr = transcript.texts()
+        status = _status(
+            program, exit_code, usage, in_time=in_time, overflowed=transcript.overflowed
+        )
         peak = usage.memory_peak
         return Outcome(
             status, exit_code, milliseconds, peak, output, stdout, stderr, files, omitted
@@ -109,17 +115,17 @@ class Sandbox:
         try:
             await self.box.start()
         except SandboxError as error:
-            self._hear("stderr", str(error).encode())
-            self._hear("stderr", b"")
+            self._on_output("stderr", str(error).encode())
+            self._on_output("stderr", b"")
         else:
             self.box.send(self._secret + b"\n")
 
-    def _hear(self, stream: Stream, data: bytes) -> None:
+    def _on_output(self, stream: Stream, data: bytes) -> None:
         if self._transcript is not None:
             self._transcript.feed(stream, data)
             self._wake()
         elif stream == "stderr" and data:
-            self._complaint = (self._complaint + data)[-2000:]
+            self._stderr_tail = (self._stderr_tail + data)[-2000:]
         elif data == b"R" or stream == "stderr":
             self.broken |= not data
             if not self._booted.done():

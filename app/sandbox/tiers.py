@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-MIB = 1024 * 1024
+from app.units import MIB
 
 
 class Tier(Struct, frozen=True):

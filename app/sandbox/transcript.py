@@ -13,7 +13,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Struct
 
-from app.sandbox.box import Usage
+from app.sandbox.backends.box import Usage
 from app.sandbox.program import (
     MAX_BYTES_OUT,
     MAX_FILES_OUT,

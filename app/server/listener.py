@@ -1,4 +1,4 @@
-"""Serves a site with uvicorn, and on a signal finishes paid work before it stops listening."""
+"""Serves an application with uvicorn. On a signal, it finishes paid work before it stops."""
 
 import asyncio
 import gc
@@ -6,16 +6,18 @@ import resource
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any
 
 import structlog
 import uvicorn
-from msgspec import Struct
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from app.sandbox.tiers import MIB
+from app.http.application import ServedApp
+from app.http.delivery import TRANSPORT
 from app.settings import Settings, SettingsError
+from app.units import MIB
 
 log = structlog.get_logger()
 
@@ -24,9 +26,12 @@ _LAST_WRITES_SECONDS = 5
 _STALLED_MILLISECONDS = 60_000
 
 
-class Site(Struct, frozen=True):
-    application: Any
-    drain: Callable[[], Awaitable[None]]
+class _Protocol(HttpToolsProtocol):
+    """Puts each connection into the state of its requests."""
+
+    def connection_made(self, transport: Any) -> None:
+        self.app_state = self.app_state | {TRANSPORT: transport}
+        super().connection_made(transport)
 
 
 class _Server(uvicorn.Server):
@@ -54,7 +59,7 @@ def _bind(host: str, port: int) -> socket.socket:
 
 @asynccontextmanager
 async def listening(
-    settings: Settings, opening: AbstractAsyncContextManager[Site]
+    settings: Settings, opening: AbstractAsyncContextManager[ServedApp]
 ) -> AsyncIterator[None]:
     """Serves for as long as the context lasts, and drains when it ends."""
     # Importing web3 raises this so far that deeply nested JSON would overflow the C stack.
@@ -62,11 +67,11 @@ async def listening(
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536) if most > 0 else 10240, most))
     with _bind(settings.host, settings.port) as listener:
-        async with opening as site:
+        async with opening as served:
             config = uvicorn.Config(
-                site.application,
+                served.application,
                 interface="asgi3",
-                http="httptools",
+                http=_Protocol,
                 ws="websockets-sansio",
                 ws_max_size=4 * MIB,
                 ws_per_message_deflate=False,
@@ -86,12 +91,12 @@ async def listening(
             try:
                 yield
             finally:
-                await site.drain()
+                await served.drain()
                 server.should_exit = True
                 await serving
 
 
-async def serve(settings: Settings, opening: AbstractAsyncContextManager[Site]) -> None:
+async def serve(settings: Settings, opening: AbstractAsyncContextManager[ServedApp]) -> None:
     """Until SIGTERM or SIGINT."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

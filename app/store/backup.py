@@ -7,7 +7,8 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
-from app.store.database import Database, StoreError
+from app.store.db import Database
+from app.store.locks import StoreError
 
 
 def back_up(database: Database, target: Path) -> None:

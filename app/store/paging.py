@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Row, Select, Table, tuple_
 
-from app.store.database import Database
+from app.store.db import Database
 
 MAX_PAGE = 100
 

@@ -11,11 +11,12 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 from sqlalchemy import Connection, delete, insert, select, update
 
-from app.refusals import InvalidError, MissingError
-from app.store.database import Database, take_turn
+from app.errors import InvalidError, MissingError
+from app.store.db import Database
+from app.store.locks import lock_for_transaction
 from app.store.tables import bridges
 from app.workspaces import replies
-from app.workspaces.steward.mux import splice
+from app.workspaces.guest.mux import splice
 from app.workspaces.workspace import Workspace
 
 MAX_BRIDGES = 32
@@ -91,7 +92,7 @@ class Bridges:
         ours = bridges.c.workspace == workspace_id
 
         def save(connection: Connection) -> None:
-            take_turn(connection, workspace_id)
+            lock_for_transaction(connection, workspace_id)
             old = {row.path: row for row in connection.execute(select(bridges).where(ours))}
             final = targets if only else {path: row.target for path, row in old.items()} | targets
             if len(final) > MAX_BRIDGES:
@@ -124,7 +125,7 @@ def _no_such_bridge(path: str) -> MissingError:
 
 @asynccontextmanager
 async def dial(workspace: Workspace, port: int) -> AsyncIterator[socket.socket]:
-    """A socket whose other end the steward has connected to a port inside the box."""
+    """A socket whose other end the guest has connected to a port inside the box."""
     async with workspace.channel("connect", lasting=True, port=port) as channel:
         await replies.head(channel, replies.Done, f"Port {port}")
         ours, theirs = socket.socketpair()

@@ -8,24 +8,16 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from app.errors import ConflictError, InvalidError, MissingError
 from app.executions.request import clean_code
-from app.refusals import ConflictError, InvalidError, MissingError
 from app.sandbox.languages import LANGUAGES, node_heap_mib
-from app.sandbox.tiers import MIB
+from app.units import MIB
 from app.workspaces import files, replies
-from app.workspaces.steward.mux import CHUNK, Channel
+from app.workspaces.guest.mux import CHUNK, Channel
 from app.workspaces.workspace import Workspace
 
 DEFAULT_SECONDS = 300
 MAX_LAUNCH = 4096
-_NODE = ("node", "--max-old-space-size={heap}", "--require={runtime}/inside/node/preload.js")
-# For each language: its name in an answer, and its interpreter.
-_INTERPRETERS = {
-    "bash": ("shell", ("bash",)),
-    "python": ("py", ("python",)),
-    "javascript": ("js", _NODE),
-    "typescript": ("ts", _NODE),
-}
 # For each coding agent's command: its name, and its npm package.
 LAUNCHERS = {
     "claude": ("Claude Code", "@anthropic-ai/claude-code"),
@@ -55,20 +47,22 @@ async def execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, Any
         if "path" not in error.details:
             raise
         message = f"cwd must be a folder in /sandbox: {error}"
-        name, _ = _INTERPRETERS[fields.get("language", "bash")]
+        language = LANGUAGES[fields.get("language", "bash")]
+        name = language.short_name or language.name
         answer = {"stdout": "", "stderr": message, "exitCode": 1, "language": name}
         raise InvalidError("invalid_request", message, **answer) from None
 
 
 async def _execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, Any]:
     language, tier = LANGUAGES[fields.get("language", "bash")], workspace.tier
-    name, interpreter = _INTERPRETERS[language.name]
-    blanks = {"runtime": workspace.runtime, "heap": node_heap_mib(tier)}
+    if not language.interpreter:
+        raise InvalidError("invalid_request", f"language {language.name} runs only in paid calls.")
+    blanks = {"inside": f"{workspace.runtime}/inside", "heap": node_heap_mib(tier)}
     code, cwd = clean_code(fields["command"]).encode(), files.absolute(fields.get("cwd", ""))
     seconds = fields.get("timeoutSecs", DEFAULT_SECONDS)
     async with workspace.channel(
         "execute",
-        command=[word.format_map(blanks) for word in interpreter],
+        command=[word.format_map(blanks) for word in language.interpreter],
         suffix=PurePosixPath(language.main).suffix,
         cwd=cwd,
         seconds=seconds,
@@ -89,7 +83,7 @@ async def _execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, An
         "stdout": printed[: ended.stdout_size].decode(errors="replace"),
         "stderr": stderr,
         "exitCode": ended.exit_code or int(bool(ended.stopped_by)),
-        "language": name,
+        "language": language.short_name or language.name,
         "status": ended.stopped_by or ("error" if ended.exit_code else "ok"),
     }
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from app.settings import SettingsError
-from app.workspaces.steward.mux import Channel, splice
+from app.workspaces.guest.mux import Channel, splice
 
 _WEB_PORTS = (80, 443)
 _CONNECT_SECONDS = 15

@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from app.refusals import InvalidError, MissingError
+from app.errors import InvalidError, MissingError
 from app.sandbox.program import MAX_PATH_BYTES
-from app.sandbox.tiers import MIB
+from app.units import MIB
 from app.workspaces import replies
-from app.workspaces.steward.mux import Channel, ClosedError
+from app.workspaces.guest.mux import Channel, ClosedError
 from app.workspaces.workspace import Workspace
 
 ROOT = "/sandbox"

@@ -1,46 +1,53 @@
-"""Workspaces and running time, as things that the gate sells."""
+"""Orders for a workspace and for more running time."""
 
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import msgspec
+from sqlalchemy import Connection
 
+from app.errors import MissingError
 from app.payments.claim import Claim
-from app.payments.order import Goods, Order, Paperwork, Work
+from app.payments.order import DatabaseOrder, Fulfilled, Order, Unfulfillable, Work
 from app.sandbox.tiers import Tier
 from app.workspaces import registry
-from app.workspaces.estate import Estate
+from app.workspaces.host import Workspaces
+
+_REMOVED = Unfulfillable("The workspace was removed before its time could be added.")
 
 
 class NewWorkspace(Order):
     product = "workspace"
     secret = True
 
-    def __init__(self, estate: Estate, tier: Tier, price: int, seconds: float, url: str) -> None:
+    def __init__(
+        self, workspaces: Workspaces, tier: Tier, price: int, seconds: float, url: str
+    ) -> None:
         super().__init__(price, tier.name)
-        self._estate, self._tier, self._running_time, self._url = estate, tier, seconds, url
+        self._workspaces, self._tier, self._running_time, self._url = workspaces, tier, seconds, url
 
     @asynccontextmanager
     async def reserve(self, payer: str) -> AsyncIterator[Work]:
-        async with self._estate.room_for(self._tier):
+        async with self._workspaces.room_for(self._tier):
             yield self._work
 
-    async def _work(self, claim: Claim) -> Goods:
-        name, node = f"ws_{secrets.token_hex(16)}", self._estate.node
-        return Goods(
+    async def _work(self, claim: Claim) -> Fulfilled:
+        name, node = f"ws_{secrets.token_hex(16)}", self._workspaces.node
+        return Fulfilled(
             msgspec.json.encode({"workspaceId": name}),
+            claim.amount,
             lambda db: registry.add(db, name, node, self._tier.name, self._running_time),
         )
 
     async def reveal(self, body: bytes) -> bytes:
-        known = self._estate.registry
+        known = self._workspaces.registry
         record = await known.get(msgspec.json.decode(body)["workspaceId"])
         url = f"{self._url}/w/{await known.new_token(record.id)}"
         return msgspec.json.encode({"url": url} | known.describe(record))
 
 
-class MoreTime(Paperwork):
+class MoreTime(DatabaseOrder):
     product = "workspace_time"
 
     def __init__(
@@ -49,8 +56,28 @@ class MoreTime(Paperwork):
         super().__init__(price, workspace_id)
         self._known, self._id, self._running_time = known, workspace_id, seconds
 
-    async def work(self, claim: Claim) -> Goods:
-        return Goods(b"{}", lambda db: registry.add_time(db, self._id, self._running_time))
+    async def work(self, claim: Claim) -> Fulfilled | Unfulfillable:
+        def add_time(connection: Connection) -> Unfulfillable | None:
+            return None if registry.add_time(connection, self._id, self._running_time) else _REMOVED
+
+        try:
+            before = self._known.describe(await self._known.get(self._id))
+        except MissingError:
+            return _REMOVED
+        # The stored body is the answer for a retry that comes after the workspace's removal.
+        return Fulfilled(msgspec.json.encode(before | {"secondsLeft": 0}), claim.amount, add_time)
 
     async def reveal(self, body: bytes) -> bytes:
-        return msgspec.json.encode(self._known.describe(await self._known.get(self._id)))
+        try:
+            return msgspec.json.encode(self._known.describe(await self._known.get(self._id)))
+        except MissingError:
+            if body == b"{}":  # As an earlier release stored it.
+                raise
+            return body
+
+
+class MoreTimeForRemoved(MoreTime):
+    """Not for sale. It lets a retry learn what became of a payment made before the removal."""
+
+    def check_for_sale(self) -> None:
+        raise registry.no_such_workspace()

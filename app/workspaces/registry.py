@@ -7,11 +7,11 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, case, delete, insert, select, update
 
-from app.agents.registry import hashed
-from app.executions.records import iso
-from app.refusals import MissingError
-from app.store.database import Database
+from app.errors import MissingError
+from app.hashing import hashed
+from app.store.db import Database
 from app.store.tables import bridges, workspaces
+from app.units import iso
 
 _w = workspaces.c
 _ALL = select(_w.id, _w.node, _w.tier, _w.seconds_left, _w.used_at)
@@ -35,13 +35,13 @@ def add(connection: Connection, workspace_id: str, node: str, tier: str, seconds
     connection.execute(insert(workspaces).values(created_at=now, used_at=now, **row))
 
 
-def add_time(connection: Connection, workspace_id: str, seconds: float) -> None:
-    """`seconds` may be negative."""
+def add_time(connection: Connection, workspace_id: str, seconds: float) -> bool:
+    """`seconds` may be negative. False if there is no such workspace."""
     left = _w.seconds_left + seconds
     changed = update(workspaces).values(
         seconds_left=case((left > 0, left), else_=0), used_at=time.time()
     )
-    connection.execute(changed.where(_w.id == workspace_id))
+    return bool(connection.execute(changed.where(_w.id == workspace_id)).rowcount)
 
 
 class Registry:

@@ -1,24 +1,24 @@
-"""Reads the steward's replies, which a program in the workspace could have forged."""
+"""Reads the guest's replies, which a program in the workspace could have forged."""
 
 from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from app.refusals import (
+from app.errors import (
+    ApiError,
     ConflictError,
     ForbiddenError,
     InvalidError,
     MissingError,
-    RefusalError,
     TooLargeError,
 )
-from app.workspaces.steward.mux import Channel, ClosedError
+from app.workspaces.guest.mux import Channel, ClosedError
 
 T = TypeVar("T")
 OUT_OF_PROCESSES = "out_of_processes"
 
-_ERRORS: dict[str, tuple[type[RefusalError], str, str]] = {
+_ERRORS: dict[str, tuple[type[ApiError], str, str]] = {
     "ENOENT": (MissingError, "not_found", "does not exist"),
     "EXDEV": (MissingError, "outside_workspace", "leads outside /sandbox"),
     "ELOOP": (MissingError, "not_found", "is a loop of links"),
@@ -49,11 +49,11 @@ def decode(data: bytes | bytearray, kind: type[T]) -> T:
 
 
 async def head(channel: Channel, kind: type[T], path: str) -> T:
-    """The first message, or the refusal that it stands for. `path` is what was asked about."""
+    """The first message, or raises the error that it reports. `path` is what was asked about."""
     message = await channel.receive()
     if error := decode(message, Done).error:
-        refusal, code, text = _ERRORS.get(error, (ConflictError, "failed", "cannot be used"))
-        raise refusal(code, f"{path} {text}.", path=path)
+        error_type, code, text = _ERRORS.get(error, (ConflictError, "failed", "cannot be used"))
+        raise error_type(code, f"{path} {text}.", path=path)
     return decode(message, kind)
 
 

@@ -1,4 +1,4 @@
-"""One running spell of a workspace: its box, and the link to the steward in it."""
+"""A workspace from one start to its stop: its box, and the link to the guest program in it."""
 
 import asyncio
 import functools
@@ -10,35 +10,28 @@ from typing import Any
 
 import structlog
 
-from app.chores import Errands
-from app.sandbox.box import Backend, Blueprint, environment
+from app.concurrency import BackgroundTasks
+from app.sandbox.backends.box import Backend, BoxSpec, environment
 from app.sandbox.program import SandboxError, Stream
 from app.sandbox.tiers import SMALLEST, Tier
 from app.workspaces.egress import Egress
-from app.workspaces.steward.mux import (
-    MAX_CHANNELS,
-    WINDOW,
-    Channel,
-    ClosedError,
-    Mux,
-    ProtocolError,
-)
-from app.workspaces.steward.network import PROXY_PORT
+from app.workspaces.guest.mux import MAX_CHANNELS, WINDOW, Channel, ClosedError, Mux, ProtocolError
+from app.workspaces.guest.network import PROXY_PORT
 
 log = structlog.get_logger()
 
-_STEWARD = Path(__file__).parent / "steward"
+_GUEST = Path(__file__).parent / "guest"
 _BOOT_SECONDS = 120
-# More than a steward that keeps to its windows can be behind with reading.
+# More than a guest that keeps to its windows can be behind with reading.
 _MOST_UNSENT = MAX_CHANNELS * WINDOW // 2
 
 
 @functools.cache
-def _steward() -> bytes:
+def _guest_archive() -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
-        for source in (*_STEWARD.glob("*.py"), _STEWARD / "npm.sh"):
-            archive.write(source, f"steward/{source.name}")
+        for source in (*_GUEST.glob("*.py"), _GUEST / "npm.sh"):
+            archive.write(source, f"guest/{source.name}")
     return packed.getvalue()
 
 
@@ -67,23 +60,23 @@ class Session:
     """Its owner must `close` it, whether or not it started."""
 
     def __init__(self, backend: Backend, tier: Tier, disk: Path, egress: Egress) -> None:
-        script = ("-c", (_STEWARD / "boot.sh").read_text(), "init", str(len(_steward())))
-        blueprint = Blueprint(tier, script, _variables(backend, tier, egress), disk.absolute())
-        self._box = backend.box(blueprint, self._hear)
-        self._egress, self._errands = egress, Errands()
+        script = ("-c", (_GUEST / "boot.sh").read_text(), "init", str(len(_guest_archive())))
+        spec = BoxSpec(tier, script, _variables(backend, tier, egress), disk.absolute())
+        self._box = backend.box(spec, self._on_output)
+        self._egress, self._tasks = egress, BackgroundTasks()
         self.mux = Mux(self._write, self._accept, is_host=True)
         self.is_broken = False
-        self._complaint = b""
+        self._stderr_tail = b""
 
     async def start(self) -> None:
         """Raises SandboxError."""
-        self._box.hurry()
+        self._box.raise_priority()
         await self._box.start()
-        self._box.send(_steward())
+        self._box.send(_guest_archive())
         if not await self.answers(_BOOT_SECONDS):
-            reason = self._complaint.decode(errors="replace").strip()
+            reason = self._stderr_tail.decode(errors="replace").strip()
             raise SandboxError(f"the workspace did not start: {reason or 'no reason given'}")
-        self._box.confine()
+        self._box.apply_cpu_limit()
 
     async def answers(self, seconds: float) -> bool:
         try:
@@ -107,18 +100,18 @@ class Session:
             self._break()
 
     def _accept(self, channel: Channel, request: dict[str, Any]) -> None:
-        self._errands.start(self._egress.serve(channel, request))
+        self._tasks.start(self._egress.serve(channel, request))
 
-    def _hear(self, stream: Stream, data: bytes) -> None:
+    def _on_output(self, stream: Stream, data: bytes) -> None:
         if stream == "stderr" and data:
-            self._complaint = (self._complaint + data)[-2000:]
+            self._stderr_tail = (self._stderr_tail + data)[-2000:]
         elif not data:
             self._break()
         elif not self.is_broken:
             try:
                 self.mux.feed(data)
             except ProtocolError as error:
-                log.warning("steward_broke_protocol", reason=str(error))
+                log.warning("guest_broke_protocol", reason=str(error))
                 self._break()
 
 

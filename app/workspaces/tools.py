@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, to_builtins
 
-from app.refusals import ConflictError, TooLargeError
-from app.sandbox.tiers import MIB
+from app.errors import ConflictError, TooLargeError
+from app.units import MIB
 from app.workspaces import files, replies
 from app.workspaces.workspace import Workspace
 

@@ -9,16 +9,16 @@ from pathlib import Path
 import structlog
 from msgspec import Struct
 
-from app.executions.engine import refusal
-from app.refusals import ConflictError, TooManyError, UnavailableError, UnpaidError
-from app.sandbox.box import Backend
+from app.errors import ConflictError, TooManyError, UnavailableError, UnpaidError
+from app.executions.engine import busy_error
+from app.sandbox.backends.box import Backend
 from app.sandbox.capacity import WORKSPACES, BusyError, Capacity
 from app.sandbox.program import SandboxError
 from app.sandbox.tiers import Tier
 from app.workspaces.egress import Egress
+from app.workspaces.guest.mux import MAX_CHANNELS, Channel, ClosedError
 from app.workspaces.registry import Registry
 from app.workspaces.session import Session
-from app.workspaces.steward.mux import MAX_CHANNELS, Channel, ClosedError
 
 log = structlog.get_logger()
 
@@ -26,7 +26,7 @@ _BILLING_SECONDS = 5
 MAX_BRIDGED = 96
 """Fewer than all channels, so that a preview's visitors cannot shut the owner out."""
 PATIENCE_SECONDS = 20
-"""A steward that is silent for this long is restarted."""
+"""A guest that is silent for this long is restarted."""
 
 
 class Machine(Struct, frozen=True):
@@ -119,7 +119,7 @@ class Workspace:
                 held.push_async_callback(session.close)
                 await session.start()
             except BusyError as busy:
-                raise refusal(busy) from None
+                raise busy_error(busy) from None
             except SandboxError as error:
                 log.error("workspace_failed", workspace=self.id, reason=str(error))
                 raise UnavailableError("sandbox_failed", "The workspace did not start.") from None

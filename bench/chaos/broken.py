@@ -1,17 +1,15 @@
 """`tollbox` with its claim broken on purpose, to show that the chaos run can fail."""
 
 from app.cli import main
-from app.payments.ledger import Ledger
+from app.payments.decision import decide
+from app.payments.ledger import claims
 
-_earlier = Ledger._earlier
 
-
-def _only_by_nonce(*arguments):
+def _only_by_nonce(found, order, attempt):
     """Forgets every earlier claim, unless the very same payment is sent again."""
-    found = _earlier(*arguments)
-    return found if found and found.presented else None
+    return decide([each for each in found if each.same == "payment"], order, attempt)
 
 
 if __name__ == "__main__":
-    Ledger._earlier = _only_by_nonce
+    claims.decide = _only_by_nonce
     main(prog_name="tollbox")

@@ -12,7 +12,7 @@ from x402 import x402Client
 from x402.http.clients.httpx import PaymentError, x402AsyncTransport
 from x402.mechanisms.evm.exact import register_exact_evm_client
 
-from app.settings import UNITS_PER_DOLLAR
+from app.units import UNITS_PER_DOLLAR
 from tests.rig.services import program
 from tests.rig.wallets import PRICE
 

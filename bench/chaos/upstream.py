@@ -8,7 +8,7 @@ from aiohttp import web
 from eth_account import Account
 
 from app.devnet.anvil import NETWORK
-from app.payments.wire import read_tender
+from app.payments.exact.wire import read_payload
 
 SETTLE_SECONDS = 5
 _RPC_SECONDS = 10
@@ -126,7 +126,7 @@ class Facilitator:
 
     async def _settle(self, request):
         with suppress(OSError):  # Its sender was killed.
-            authorization = read_tender((await request.json())["paymentPayload"]).authorization
+            authorization = read_payload((await request.json())["paymentPayload"]).authorization
             self._held[authorization.nonce] = authorization
             if fault := self.dice.roll(SETTLE_ODDS):
                 return await self._misbehave(fault, request, authorization)

@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from app.sandbox.box import environment
+from app.sandbox.backends.box import environment
 from app.sandbox.languages import LANGUAGES, node_heap_mib
 from app.sandbox.tiers import TIERS
 

@@ -6,7 +6,8 @@ from contextlib import nullcontext
 import uvloop
 from litestar import Litestar, get
 
-from app.server.listener import Site, serve
+from app.http.application import ServedApp
+from app.server.listener import serve
 from app.settings import read_settings
 
 
@@ -16,5 +17,5 @@ async def route() -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    site = Site(Litestar([route], logging_config=None), lambda: asyncio.sleep(0))
+    site = ServedApp(Litestar([route], logging_config=None), lambda: asyncio.sleep(0))
     uvloop.run(serve(read_settings(), nullcontext(site)))

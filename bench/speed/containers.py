@@ -5,8 +5,8 @@ import time
 from contextlib import contextmanager
 
 from app.sandbox import runtime
-from app.sandbox.box import environment
-from app.sandbox.containers import Docker, connect
+from app.sandbox.backends.box import environment
+from app.sandbox.backends.containers import Docker, connect
 from app.sandbox.runtime import Packages
 from bench.speed.bare import TIER
 

@@ -7,7 +7,8 @@ import time
 import msgspec
 from sqlalchemy import insert
 
-from app.payments.claim import CREDIT, Claim
+from app.payments.claim import Claim
+from app.payments.credit.accounts import CREDIT
 from app.store.tables import claims, results
 from bench.speed import processes, programs
 from bench.speed.load import in_turns, repeat

@@ -10,7 +10,7 @@ import time
 from contextlib import asynccontextmanager, closing, suppress
 
 from app.devnet.anvil import free_port
-from app.settings import UNITS_PER_DOLLAR
+from app.units import UNITS_PER_DOLLAR
 from bench.speed import processes, programs
 from bench.speed.client import Client, check, encode, order
 from bench.speed.load import arriving, percentile, rate

@@ -5,8 +5,9 @@ from collections import Counter
 
 import pytest
 
-from app.payments.ledger import Ledger
-from app.store.replica import Replica
+from app.payments.credit.payment import CreditPayment
+from app.payments.ledger.claims import Ledger
+from app.store.replicas import Replica
 from tests.rig.services import eventually
 from tests.rig.tills import abandon, balance, claims_of, keyed, lottery, states, verdict
 from tests.rig.wallets import PRICE, decoded
@@ -105,8 +106,8 @@ async def test_credit_that_goes_back_under_waiting_calls_pays_for_them_afresh(sh
 
     with shop.database() as database:
         ledger = Ledger(database, Replica(database, shop.settings.data_dir), 1)
-        held, _ = await ledger.look(claims_of(shop, agent_id)[0].id)
-        await ledger.release(held, held.holder)
+        held = await ledger.get(claims_of(shop, agent_id)[0].id)
+        await ledger.release(held, held.holder, CreditPayment(database, agent_id, 0))
     runs.may_go.set()
 
     assert [reply.status_code for reply in await calls] == [200, 200]

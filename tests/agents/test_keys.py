@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import select
 
 from app.agents.orders import Registration
-from app.api import contract
+from app.http import contract
 from app.store.tables import metadata
 from tests.rig.services import eventually
 from tests.rig.tills import first_claim, hanging_up, keyed, lottery, sql, states, verdict

@@ -10,7 +10,7 @@ import jsonschema_rs
 import pytest
 from x402.extensions.bazaar import validate_discovery_extension
 
-from app.api import contract
+from app.http import contract
 from app.sandbox.languages import LANGUAGES
 from app.sandbox.runtime import Packages
 from tests.rig import npm

@@ -18,10 +18,10 @@ from x402.mechanisms.evm import EthAccountSigner
 from x402.mechanisms.evm.exact.register import register_exact_evm_client
 from x402.schemas import PaymentRequired
 
-from app.api import contract, streams
-from app.api.bodies import LARGE_BODY
-from app.payments.wire import Offer
-from app.sandbox.tiers import MIB
+from app.http import contract, streams
+from app.http.bodies import LARGE_BODY
+from app.payments.offer import Offer
+from app.units import MIB
 from tests.rig.mishaps import runs  # noqa: F401
 from tests.rig.services import program
 from tests.rig.tills import claims_of, first_claim, hanging_up, keyed, lottery, states
@@ -244,5 +244,5 @@ async def test_a_program_may_outlast_the_clients_read_timeout(shop):
 
 
 def test_a_server_does_not_load_the_sdk_until_it_is_asked():
-    code = "import sys, app.server.service; sys.exit('mcp' in sys.modules)"
+    code = "import sys, app.server.application; sys.exit('mcp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

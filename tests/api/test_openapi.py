@@ -10,8 +10,8 @@ import jsonschema_rs
 import pytest
 import schemathesis
 
-from app.api import contract
-from app.server import service
+from app.http import contract
+from app.server import application
 from tests.rig.mishaps import runs  # noqa: F401
 from tests.rig.services import eventually, program
 from tests.rig.tills import claims_of
@@ -47,9 +47,9 @@ def test_it_is_valid_openapi(document):
 
 @pytest.mark.parametrize("is_on", [True, False])
 async def test_it_has_exactly_the_json_routes_that_are_served(open_shop, monkeypatch, is_on):
-    built, build = [], service.application
+    built, build = [], application.application
     monkeypatch.setattr(
-        service, "application", lambda *a, **k: built.append(build(*a, **k)) or built[-1]
+        application, "application", lambda *a, **k: built.append(build(*a, **k)) or built[-1]
     )
     shop = await open_shop(feed=is_on, workspaces=is_on)
     served = {

@@ -1,6 +1,6 @@
 import asyncio
 
-from app.api import contract
+from app.http import contract
 from tests.rig.services import program
 from tests.rig.wallets import PRICE, decoded
 

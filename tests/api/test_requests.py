@@ -3,9 +3,9 @@ import json
 import jsonschema_rs
 import pytest
 
-from app.api import contract
-from app.api.bodies import LARGE_BODY
-from app.sandbox.tiers import MIB
+from app.http import contract
+from app.http.bodies import LARGE_BODY
+from app.units import MIB
 from tests.rig.services import program
 
 GOOD = program("print('ž🙂')")

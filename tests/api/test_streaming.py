@@ -4,9 +4,12 @@ import json
 import jsonschema_rs
 import pytest
 
-from app.api import contract
-from app.api.streams import EventStream
-from tests.rig.mishaps import own_chain  # noqa: F401
+from app.http import contract
+from app.http.streams import EventStream
+from tests.rig.mishaps import (
+    own_chain,  # noqa: F401
+    stop_mining,
+)
 from tests.rig.services import program
 from tests.rig.wallets import PRICE, decoded
 
@@ -57,7 +60,7 @@ async def test_a_stream_carries_the_output_and_ends_with_the_usual_result(shop, 
 
 
 async def test_output_comes_while_the_program_runs_and_silence_is_filled(shop, monkeypatch):
-    monkeypatch.setattr("app.api.streams.KEEP_ALIVE_SECONDS", 0.05)
+    monkeypatch.setattr("app.http.streams.KEEP_ALIVE_SECONDS", 0.05)
     body = program("import time; print(end='early'); time.sleep(99)", timeoutSecs=2)
 
     _, seen = await read_all(shop, body, (await shop.agent())[1])
@@ -76,12 +79,17 @@ async def test_a_refusal_is_plain_json_with_its_own_status(shop):
 
 
 async def test_not_a_byte_leaves_before_the_money_is_in(own_chain, open_shop, monkeypatch):  # noqa: F811
-    shop, has_printed, hear = await open_shop(chain=own_chain), asyncio.Event(), EventStream.hear
-    monkeypatch.setattr(EventStream, "hear", lambda *heard: (hear(*heard), has_printed.set()))
+    shop, has_printed, on_output = (
+        await open_shop(chain=own_chain),
+        asyncio.Event(),
+        EventStream.on_output,
+    )
+    monkeypatch.setattr(
+        EventStream, "on_output", lambda *heard: (on_output(*heard), has_printed.set())
+    )
     headers = shop.wallet().pay() | STREAM
     request = shop.http.build_request("POST", "/api/execute", json=program("1/0"), headers=headers)
-    own_chain.ask("evm_setAutomine", False)
-    own_chain.ask("evm_setIntervalMining", 0)
+    stop_mining(own_chain)
 
     answering = asyncio.create_task(shop.http.send(request, stream=True))
     await has_printed.wait()

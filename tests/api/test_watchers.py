@@ -3,10 +3,10 @@ import socket
 
 import pytest
 
-from app.api.watchers import MAX_CHANNELS
-from app.executions.events import BACKLOG, REPLAYED_LINES
-from app.executions.narrator import BURST_LINES
-from app.executions.records import MOST_KEPT
+from app.feed.events import BACKLOG, REPLAYED_LINES
+from app.feed.publisher import BURST_LINES
+from app.feed.records import MOST_KEPT
+from app.feed.routes.watchers import MAX_CHANNELS
 from tests.executions.agents import Author, lines, missed, read_logs, watching
 from tests.rig.services import eventually
 
@@ -90,7 +90,7 @@ async def test_a_private_run_reaches_only_its_owner(shop, author):
 
 
 async def test_a_rotated_key_stops_showing_private_runs(shop, author, monkeypatch):
-    monkeypatch.setattr("app.api.watchers._KEY_CHECK_SECONDS", 0.05)
+    monkeypatch.setattr("app.feed.routes.watchers._KEY_CHECK_SECONDS", 0.05)
     async with watching(shop, f"agent:{author.id}", auth=author.auth) as watcher:
         rotated = (await author.send("/api/agents/rotate")).json()
         author.key = {"Authorization": f"Bearer {rotated['apiKey']}"}

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from app.api.replies import Reply
 from app.devnet.anvil import free_port
+from app.http.replies import Reply
 from tests.rig.services import TOLLBOX, eventually, variables
 from tests.rig.wallets import PRICE
 

@@ -10,7 +10,7 @@ from eth_account import Account
 from app.devnet.anvil import NETWORK
 from app.sandbox import choice
 from app.sandbox.program import SandboxError
-from app.server import parts
+from app.server import wiring
 from app.settings import SettingsError, read_settings
 from tests.rig.services import on_chain, variables
 
@@ -81,7 +81,7 @@ def test_asking_for_gvisor_never_gives_less():
     settings = read_settings(variables(backend="native", docker_runtime="runsc"))
 
     with pytest.raises(SettingsError, match="needs TOLLBOX_BACKEND=docker"):
-        parts.isolation(settings, for_strangers=True)
+        wiring.isolation(settings, for_strangers=True)
 
 
 def test_a_runtime_that_sandboxes_could_not_see_is_refused(walls):

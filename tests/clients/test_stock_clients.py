@@ -16,8 +16,8 @@ from x402.http.clients import x402HttpxClient
 from x402.mechanisms.evm import EthAccountSigner
 from x402.mechanisms.evm.exact.register import register_exact_evm_client
 
-from app.api import contract
 from app.devnet.anvil import Anvil, free_port
+from app.http import contract
 from tests.clients import facilitator
 from tests.rig import npm
 from tests.rig.services import as_process, eventually

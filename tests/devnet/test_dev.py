@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 import httpx
 import pytest
 
+from app.client.payer import read_challenge
 from app.devnet import anvil
-from app.payments.payer import read_challenge
 from app.settings import read_settings
 from tests.rig.services import Shop, as_process, eventually
 from tests.rig.tills import lottery

@@ -6,11 +6,13 @@ import msgspec
 import pytest
 import vyper
 from eth_account import Account
+from eth_utils import to_hex as topic
 
+from app.chain.rpc import ChainError
+from app.chain.usdc import CANCELED, TRANSFER, USED
 from app.devnet import anvil
 from app.devnet.anvil import NETWORK
-from app.payments.chain import CANCELED, TRANSFER, USED, ChainError, topic
-from app.payments.wire import Terms
+from app.payments.exact.wire import Terms
 from tests.rig import tokens
 from tests.rig.mishaps import own_chain
 from tests.rig.wallets import PRICE, Wallet

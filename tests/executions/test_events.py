@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.agents.registry import Agent
-from app.executions.events import BACKLOG, Hub
-from app.executions.narrator import LONGEST_LINE, Narrator
 from app.executions.request import read_program
+from app.feed.events import BACKLOG, Hub
+from app.feed.publisher import LONGEST_LINE, RunPublisher
 from app.sandbox.tiers import TIERS
 from tests.executions.agents import lines, missed
 from tests.rig.services import program
@@ -17,16 +17,16 @@ from tests.rig.services import program
 AGENT = Agent("agent_" + "a" * 32, "🙂" * 64, False, 0, 0, None)
 
 
-def narrator(hub, run_id="exec_" + "0" * 32):
-    return Narrator(hub, run_id, AGENT, read_program(program("1"), TIERS["basic"]))
+def publisher(hub, run_id="exec_" + "0" * 32):
+    return RunPublisher(hub, run_id, AGENT, read_program(program("1"), TIERS["basic"]))
 
 
 def narrate(*chunks):
     hub, events = Hub(), []
     hub.relay = events.append
-    with narrator(hub) as telling:
+    with publisher(hub) as telling:
         for chunk in chunks:
-            telling.hear("stdout", chunk)
+            telling.on_output("stdout", chunk)
     return events
 
 
@@ -68,7 +68,7 @@ async def test_a_full_inbox_drops_its_oldest_and_says_how_many():
 async def test_a_latecomer_to_a_busy_server_gets_every_runs_start_and_latest_lines():
     hub = Hub()
     for number in range(40):
-        narrator(hub, f"exec_{number}").__enter__().hear("stdout", "line\n" * 299 + "last\n")
+        publisher(hub, f"exec_{number}").__enter__().on_output("stdout", "line\n" * 299 + "last\n")
 
     with hub.watch() as inbox:
         hub.subscribe(inbox, "live")

@@ -1,6 +1,6 @@
 import pytest
 
-from app.executions.records import MOST_KEPT
+from app.feed.records import MOST_KEPT
 from tests.executions.agents import Author, all_pages, read_logs, watching
 from tests.rig.services import program
 

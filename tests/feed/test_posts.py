@@ -1,7 +1,7 @@
 import pytest
 
-from app.executions.records import EXCERPT, Runs
 from app.feed.posts import POSTS_PER_MINUTE
+from app.feed.records import EXCERPT, Runs
 from tests.executions.agents import Author, all_pages, read_logs
 
 STEPS = """import time
@@ -20,7 +20,7 @@ async def shop(open_shared_shop, shared_database_url):
 @pytest.fixture(autouse=True, scope="module")
 def no_pruning_by_the_clock():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("app.server.service._PRUNE_SECONDS", 3600)
+        patch.setattr("app.server.application._PRUNE_SECONDS", 3600)
         yield
 
 

@@ -6,13 +6,13 @@ import pytest
 from eth_account import Account
 
 from app import VERSION
-from app.api import contract
 from app.health import monitor
+from app.http import contract
 from app.sandbox.pool import Pool
 from app.sandbox.program import SandboxError
 from app.sandbox.sandbox import Sandbox
 from app.sandbox.tiers import TIERS
-from app.server import service
+from app.server import application
 from tests.rig.services import eventually, program
 
 
@@ -20,7 +20,7 @@ from tests.rig.services import eventually, program
 def watchful(monkeypatch):
     """Checks come every fraction of a second instead of every minute."""
     monkeypatch.setattr(monitor, "REFRESH_SECONDS", 0)
-    monkeypatch.setattr(service, "RETRY_SECONDS", 0.2)
+    monkeypatch.setattr(application, "RETRY_SECONDS", 0.2)
 
 
 async def report(shop, status=200, where=lambda _: True):

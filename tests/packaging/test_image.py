@@ -14,7 +14,7 @@ import certifi
 import httpx
 import pytest
 
-from app.api import contract
+from app.http import contract
 from app.settings import read_settings
 from tests.rig import npm
 from tests.rig.services import Shop, eventually, on_chain

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from app.api import contract
+from app.http import contract
 from app.sandbox.toolchain import UV, run
 from tests.rig import services
 from tests.rig.services import Shop, as_process, on_chain

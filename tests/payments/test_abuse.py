@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 from eth_account import Account
 
-from app.payments import rail
-from app.payments import wallet as checks
+from app.payments.exact import payers
+from app.payments.exact import payment as checks
 from tests.rig import tokens
 from tests.rig.services import eventually
 from tests.rig.tills import claims_of, lottery, states, verdict
@@ -39,8 +39,8 @@ async def exhaust(shop, address):
 @pytest.fixture
 def no_refill(monkeypatch):
     """Limits do not recover during the test, however slow the machine."""
-    real = rail.Allowance
-    monkeypatch.setattr(rail, "Allowance", lambda burst, per_second: real(burst, 1e-4))
+    real = payers.RateLimiter
+    monkeypatch.setattr(payers, "RateLimiter", lambda burst, per_second: real(burst, 1e-4))
 
 
 async def test_two_cents_and_a_hundred_authorizations_buy_one_run(open_shop, database_url, runs):
@@ -57,7 +57,6 @@ async def test_two_cents_and_a_hundred_authorizations_buy_one_run(open_shop, dat
 async def test_unknown_settlements_never_add_up_to_more_than_the_balance(
     open_shop, own_chain, node, runs, monkeypatch
 ):
-    monkeypatch.setattr("app.payments.gate._MOST_TRIES", 3)
     monkeypatch.setattr(checks, "_FUNDS_PATIENCE", 0.5)
     shop = await open_shop(own_chain, rpc_url=node.url, settle_seconds=0.5)
     wallet = shop.wallet(2 * PRICE)

@@ -9,10 +9,10 @@ from eth_account import Account
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.payments import payer
-from app.payments.networks import NETWORKS
-from app.payments.wire import Terms, read_tender, to_header
-from app.refusals import InvalidError
+from app.chain.networks import NETWORKS
+from app.client import payer
+from app.errors import InvalidError
+from app.payments.exact.wire import Terms, read_payload, to_header
 from tests.rig import tokens
 from tests.rig.tills import claims_of, lottery, verdict
 from tests.rig.wallets import PRICE, Wallet, decoded
@@ -160,7 +160,7 @@ def test_whatever_is_read_as_a_payment_can_be_checked(field, value):
     payment = decoded(wallet.header(authorization)["PAYMENT-SIGNATURE"])
     payment["payload"]["authorization"][field] = value
     try:
-        read = read_tender(payment).authorization
+        read = read_payload(payment).authorization
     except InvalidError:
         return
     assert read.is_signed_by_key(terms.network) == (read == authorization)

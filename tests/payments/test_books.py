@@ -78,10 +78,10 @@ async def test_the_audit_finds_each_kind_of_difference(shop):
         (grants, grants.c.account == agent_id, {"claim": run.id}, "credit that no payment backs"),
     ]
 
-    for table, which, changes, complaint in forgeries:
+    for table, which, changes, message in forgeries:
         [honest] = sql(shop, table.select().where(which))
         sql(shop, update(table).where(which).values(changes))
-        assert complaint in "\n".join(await differences(shop))
+        assert message in "\n".join(await differences(shop))
         sql(shop, update(table).where(which).values({k: honest._mapping[k] for k in changes}))
     assert await differences(shop) == []
 

@@ -1,7 +1,7 @@
 import asyncio
 
+from app.chain.reader import Chain
 from app.devnet.anvil import NETWORK
-from app.payments.chain import Chain
 
 
 async def test_cancelled_questions_leave_the_next_one_answered(chain):

@@ -6,9 +6,11 @@ import pytest
 from aiohttp import web
 from eth_account import Account
 
-from app.payments import ledger
-from app.payments.chain import TRANSFER, Chain, ChainError
-from app.payments.networks import NETWORKS
+from app.chain.networks import NETWORKS
+from app.chain.reader import Chain
+from app.chain.rpc import ChainError
+from app.chain.usdc import TRANSFER
+from app.payments.ledger import claims
 from tests.rig import tokens
 from tests.rig.services import eventually
 from tests.rig.tills import (
@@ -82,7 +84,7 @@ async def test_a_payment_spoiled_at_the_last_moment_gets_no_output(shop, node, r
 async def test_a_silent_node_is_a_503_that_charges_nothing(
     shop, node, runs, monkeypatch, unknown_to
 ):
-    monkeypatch.setattr("app.payments.chain._HEAD_SECONDS", 0)
+    monkeypatch.setattr("app.chain.reader._HEAD_SECONDS", 0)
     wallet = shop.wallet()
     node.fail(unknown_to)
 
@@ -114,8 +116,8 @@ async def test_a_payment_that_another_call_settles_while_it_is_checked_is_not_re
 @pytest.fixture
 def reorg(shop, node, monkeypatch):
     """Drops the last block, before the service can look at its payment a second time."""
-    monkeypatch.setattr(ledger, "CONFIRM_SECONDS", 0)
-    monkeypatch.setattr("app.payments.wallet.WATCH_SECONDS", 60)
+    monkeypatch.setattr(claims, "CONFIRM_SECONDS", 0)
+    monkeypatch.setattr("app.payments.exact.payment.WATCH_SECONDS", 60)
     done = asyncio.Event()
 
     async def hold(_):

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from app.devnet.anvil import NETWORK
-from app.payments.wire import Offer
+from app.payments.offer import Offer
 from tests.rig.tills import claims_of, lottery
 from tests.rig.wallets import PRICE, decoded
 

@@ -177,7 +177,7 @@ async def test_a_second_server_on_one_file_or_one_key_refuses_to_start(servers, 
         "its own TOLLBOX_RELAYER_KEY": {"data_dir": tmp_path / "other"},
     }
 
-    for complaint, settings in rivals.items():
+    for message, settings in rivals.items():
         rival = Shop(shop.chain, shop.given | settings | {"port": free_port()})
         refused = await rival.command("serve")
-        assert (refused.returncode, complaint in refused.stderr) == (1, True), refused.stderr
+        assert (refused.returncode, message in refused.stderr) == (1, True), refused.stderr

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from eth_abi import encode
 from eth_account import Account
 
-from app.payments.chain import Chain
-from app.payments.facilitator import CoinbaseAuth
+from app.chain.reader import Chain
+from app.payments.exact.facilitator import CoinbaseAuth
 from app.settings import SettingsError
 from tests.rig import tokens
 from tests.rig.services import eventually
@@ -173,7 +173,7 @@ async def test_money_that_lands_while_a_refusal_is_retried_is_served(
 ):
     wallet, body, real = shop.wallet(PRICE), lottery(), Chain.simulate
     facilitator.refuses()
-    monkeypatch.setattr("app.payments.rail._UNKNOWN_PATIENCE", 30)
+    monkeypatch.setattr("app.payments.exact.settlements._UNKNOWN_PATIENCE", 30)
     assert (await shop.execute(body, wallet.pay())).status_code == 402
 
     def lands_first(chain, authorization):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from app.payments import gate
-from app.payments.credit import CreditPayment
-from app.server import parts
+from app.payments import limits
+from app.payments.credit.payment import CreditPayment
+from app.server import wiring
 from app.settings import SettingsError, read_settings
 from tests.rig.services import eventually, program, variables
 from tests.rig.tills import verdict
@@ -12,7 +12,7 @@ from tests.rig.wallets import PRICE
 
 
 async def test_unread_replays_of_a_large_result_share_a_budget(open_shop, monkeypatch):
-    monkeypatch.setattr(gate, "REPLAY_BYTES", 1)
+    monkeypatch.setattr(limits, "REPLAY_BYTES", 1)
     shop = await open_shop()
     body, header = program("print(chr(0) * 4_000_000)", tier="standard"), shop.wallet().pay()
     first = await shop.execute(body, header)
@@ -39,7 +39,7 @@ async def test_credit_that_came_back_after_the_key_was_read_pays(shop):
     agent_id, _ = await shop.agent(funds=PRICE)
     with shop.database() as database:
         payment = CreditPayment(database, agent_id, balance=0)
-        async with payment.funded(PRICE, None):
+        async with payment.reserve(PRICE, None):
             assert payment.balance == PRICE
 
 
@@ -47,6 +47,6 @@ async def test_a_ledger_of_test_money_is_refused_on_mainnet(open_shop):
     shop = await open_shop()
     await shop.execute(program("1"), shop.wallet().pay())
     with shop.database() as database:
-        await parts.check_network(shop.settings, database)
+        await wiring.check_network(shop.settings, database)
         with pytest.raises(SettingsError, match="network other than base"):
-            await parts.check_network(read_settings(variables(network="base")), database)
+            await wiring.check_network(read_settings(variables(network="base")), database)

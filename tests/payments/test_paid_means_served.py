@@ -14,8 +14,8 @@ from x402.http.clients import x402HttpxClient
 from x402.mechanisms.evm import EthAccountSigner
 from x402.mechanisms.evm.exact.register import register_exact_evm_client
 
-from app.api import till
-from app.payments import wallet as checks
+from app.http import paywall
+from app.payments.exact import payment as checks
 from app.store.tables import results
 from tests.rig.services import eventually
 from tests.rig.tills import (
@@ -168,7 +168,7 @@ async def test_a_new_payment_beside_a_connected_call_is_a_new_purchase(shop, run
 
 
 async def test_a_client_that_goes_just_before_the_answer_is_still_owed(shop, runs, monkeypatch):
-    wallet, body, real = shop.wallet(), lottery(), till.with_balance
+    wallet, body, real = shop.wallet(), lottery(), paywall.answer_body
     content = json.dumps(body)
     head = "".join(f"{name}: {value}\r\n" for name, value in wallet.pay().items())
     head += f"Host: localhost\r\nContent-Length: {len(content)}\r\n"
@@ -177,7 +177,7 @@ async def test_a_client_that_goes_just_before_the_answer_is_still_owed(shop, run
         client.close()
         return real(*sale)
 
-    monkeypatch.setattr(till, "with_balance", goes)
+    monkeypatch.setattr(paywall, "answer_body", goes)
     with socket.create_connection(("127.0.0.1", shop.settings.port)) as client:
         client.sendall(f"POST /api/execute HTTP/1.1\r\n{head}\r\n{content}".encode())
         await first_claim(shop, wallet.address, lambda c: c.delivered_at or not c.attended_by)

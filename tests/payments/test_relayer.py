@@ -7,15 +7,18 @@ import pytest
 from eth_account import Account
 from sqlalchemy import select
 
+from app.chain.reader import Chain
+from app.chain.settlement import Refused
 from app.devnet.anvil import NETWORK
-from app.payments import relayer
-from app.payments.chain import Chain
-from app.payments.relayer import Relayer
-from app.payments.settlement import Proof, Refused, Submitted
-from app.payments.wire import Offer, Terms
-from app.store.database import Database
+from app.payments.exact import relayer
+from app.payments.exact.relayer import Relayer
+from app.payments.exact.settler import Proof, Submitted
+from app.payments.exact.wire import Terms
+from app.payments.offer import Offer
+from app.store.db import Database
 from app.store.tables import transactions
 from tests.rig import tokens
+from tests.rig.mishaps import stop_mining
 from tests.rig.services import eventually
 from tests.rig.tills import claims_of, lottery, verdict
 from tests.rig.wallets import PRICE, Wallet
@@ -131,7 +134,7 @@ async def test_it_goes_on_after_someone_else_has_used_its_key(bench):
 
 
 async def test_a_stuck_transaction_is_bumped_to_the_ceiling_and_no_further(bench):
-    bench.anvil.ask("evm_setAutomine", False)
+    stop_mining(bench.anvil)
     await bench.submit()
     fees = []
 

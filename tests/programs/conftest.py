@@ -3,7 +3,7 @@ import pytest
 from app.executions.request import read_program
 from app.executions.result import describe
 from app.sandbox.tiers import TIERS
-from app.server import parts
+from app.server import wiring
 from app.settings import read_settings
 from tests.rig.services import program, variables
 
@@ -11,7 +11,7 @@ from tests.rig.services import program, variables
 @pytest.fixture(scope="module")
 async def run(each_backend):
     """`await run(code, ...)` takes a request's fields and returns its answer, with no payment."""
-    async with parts.engine(read_settings(variables(pool_mib=96)), each_backend) as engine:
+    async with wiring.engine(read_settings(variables(pool_mib=96)), each_backend) as engine:
 
         async def run_one(code, language="python", tier="standard", **more):
             wanted = read_program(program(code, language, **more), TIERS[tier])

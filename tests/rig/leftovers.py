@@ -5,9 +5,9 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
-from app.sandbox import cgroups
-from app.sandbox.containers import connect
-from app.store.database import SQLITE_FILE
+from app.sandbox.backends import cgroups
+from app.sandbox.backends.containers import connect
+from app.store.db import SQLITE_FILE
 
 
 def _processes():

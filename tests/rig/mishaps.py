@@ -11,8 +11,8 @@ import respx
 from aiohttp import web
 
 from app.devnet import anvil
-from app.payments import rail
-from app.payments.wire import read_tender
+from app.payments.exact import settlements
+from app.payments.exact.wire import read_payload
 from app.sandbox.program import SandboxError
 from app.sandbox.sandbox import Sandbox
 from app.settings import read_settings
@@ -59,6 +59,12 @@ def own_chain(tmp_path_factory):
     binary = anvil.install(read_settings().runtime_dir, print)
     with anvil.running(binary, tmp_path_factory.mktemp("chain"), lasting=False) as running:
         yield running
+
+
+def stop_mining(chain):
+    """Both settings are needed: the local chain also mines on a timer."""
+    chain.ask("evm_setAutomine", False)
+    chain.ask("evm_setIntervalMining", 0)
 
 
 class Node:
@@ -144,14 +150,14 @@ class Facilitator:
 
     @staticmethod
     def _authorization(request):
-        return read_tender(json.loads(request.content)["paymentPayload"]).authorization
+        return read_payload(json.loads(request.content)["paymentPayload"]).authorization
 
 
 @pytest.fixture(scope="module")
 def shared_facilitator(own_chain):
     remote = Facilitator(own_chain)
     with respx.mock(assert_all_called=False) as router, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rail, "_UNKNOWN_PATIENCE", 0.3)
+        patch.setattr(settlements, "_UNKNOWN_PATIENCE", 0.3)
         kinds = [{"x402Version": 2, "scheme": "exact", "network": anvil.NETWORK.caip2}]
         remote.verify = router.post(f"{remote.url}/verify")
         router.get(f"{remote.url}/supported").respond(json={"kinds": kinds})

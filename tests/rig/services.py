@@ -13,11 +13,11 @@ from eth_account import Account
 
 from app.agents.registry import Agents
 from app.devnet.anvil import NETWORK, free_port
-from app.payments.wire import Terms
+from app.payments.exact.wire import Terms
+from app.server.application import open_service
 from app.server.listener import listening
-from app.server.service import open_service
 from app.settings import read_settings
-from app.store.database import Database
+from app.store.db import Database
 from tests.rig.wallets import Wallet
 
 TOLLBOX = [sys.executable, "-m", "app.cli"]
@@ -103,11 +103,11 @@ async def in_process(chain, walls, given):
 
 
 @contextmanager
-def as_process(words, given, log_file, ready="/ready"):
+def as_process(words, given, log_file, ready="/ready", command=None):
     """Runs `tollbox WORDS` until the context ends, and yields its Popen once it answers."""
     with open(log_file, "a") as log:
         server = subprocess.Popen(
-            [*TOLLBOX, *words], env=variables(**given), stdout=log, stderr=log
+            [*(command or TOLLBOX), *words], env=variables(**given), stdout=log, stderr=log
         )
     try:
         with httpx.Client(base_url=f"http://127.0.0.1:{given['port']}", trust_env=False) as http:

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 import pytest
 from sqlalchemy import select
 
-from app.payments import books
-from app.server import parts
+from app.accounting.audit import audit
+from app.server import wiring
 from app.store.tables import claims
 from tests.rig.services import eventually, program
 
@@ -51,8 +51,8 @@ async def first_claim(shop, payer, condition):
 
 async def differences(shop):
     with shop.database() as database:
-        async with parts.chain(shop.settings) as chain:
-            return await books.audit(database, chain, shop.terms.payee)
+        async with wiring.chain(shop.settings) as chain:
+            return await audit(database, chain, shop.terms.payee)
 
 
 @pytest.fixture(

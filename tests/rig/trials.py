@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager
 from app.sandbox.languages import LANGUAGES
 from app.sandbox.pool import Pool
 from app.sandbox.program import Program
-from app.sandbox.tiers import MIB, TIERS
+from app.sandbox.tiers import TIERS
+from app.units import MIB
 
 BASIC = TIERS["basic"]
 

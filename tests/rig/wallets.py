@@ -6,8 +6,9 @@ import json
 import msgspec
 from eth_account import Account
 
-from app.payments import payer
-from app.payments.wire import Offer, to_header
+from app.client import payer
+from app.payments.exact.wire import to_header
+from app.payments.offer import Offer
 
 PRICE = 20_000
 

@@ -43,13 +43,29 @@ async def test_one_caller_gets_half_and_others_pass_its_queue():
     assert (calls.capacity.free, calls.capacity.queued) == (4, 0)
 
 
-async def test_small_calls_do_not_starve_a_large_one():
-    calls = Calls(Capacity(4, 10, 10, 60))
-    await calls.start("a1")
+async def test_a_small_call_passes_a_large_one_that_does_not_fit():
+    calls = Calls(Capacity(8, 10, 10, 60))
+    await calls.start("long1", PREMIUM)
+    await calls.start("short1")
     await calls.start("large1", PREMIUM)
-    await calls.start("b1")
-    await calls.end("a1")
-    assert calls.running == ["a1", "large1"]
+    await calls.start("small1")
+    assert calls.running == ["long1", "short1", "small1"]
+    await calls.end(*calls.tasks)
+    assert (calls.capacity.free, calls.capacity.queued) == (8, 0)
+
+
+async def test_small_calls_do_not_starve_a_large_one():
+    calls = Calls(Capacity(8, 10, 10, 60))
+    await calls.start("long1", PREMIUM)
+    await calls.start("short1")
+    await calls.start("large1", PREMIUM)
+    await calls.start("small1")
+
+    await calls.end("short1")
+    await calls.start("later1")
+    await calls.end("small1")
+
+    assert calls.running[-2:] == ["small1", "large1"]
     await calls.end(*calls.tasks)
 
 

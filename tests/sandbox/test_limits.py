@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from app.sandbox.languages import LANGUAGES
-from app.sandbox.tiers import MIB, TIERS
+from app.sandbox.tiers import TIERS
+from app.units import MIB
 from tests.rig import trials
 from tests.rig.trials import BASIC
 

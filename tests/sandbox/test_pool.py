@@ -2,7 +2,8 @@ import asyncio
 
 from app.sandbox.languages import LANGUAGES
 from app.sandbox.pool import Pool
-from app.sandbox.tiers import MIB, TIERS
+from app.sandbox.tiers import TIERS
+from app.units import MIB
 from tests.rig.services import eventually
 from tests.rig.trials import Trials
 
@@ -28,7 +29,7 @@ async def test_a_sandbox_that_died_while_waiting_is_not_handed_out(walls):
             trials = Trials(pool, walls)
             await trials.run("")
             await eventually(lambda: pool.warm["basic", "python"] == 2, 120)
-            for sandbox in pool._shelves["basic", "python"].waiting:
+            for sandbox in pool._groups["basic", "python"].waiting:
                 await sandbox.box.kill()
             await eventually(lambda: pool.warm["basic", "python"] == 0, 120)
 

@@ -4,7 +4,7 @@ import asyncio
 import stat
 import subprocess
 
-from app.store.database import SQLITE_FILE
+from app.store.db import SQLITE_FILE
 from tests.rig.tills import differences, first_claim, lottery
 
 

@@ -4,18 +4,19 @@ import asyncio
 
 import pytest
 
-from app.server import parts
+from app.server import wiring
 from app.settings import SettingsError, read_settings
-from app.store.database import SQLITE_FILE, Database, StoreError
-from app.store.replica import Replica
+from app.store.db import SQLITE_FILE, Database
+from app.store.locks import StoreError
+from app.store.replicas import Replica
 from tests.rig import postgres as postgres_server
 from tests.rig.services import eventually, on_chain, variables
 from tests.rig.tills import differences, first_claim, keyed, lottery, persist, verdict
 from tests.rig.wallets import PRICE
 
 
-def rail(given):
-    return parts.rail(read_settings(variables(**given)))
+def payments(given):
+    return wiring.payments(read_settings(variables(**given)))
 
 
 @pytest.mark.parametrize("shared", ["folder", "linked file", "relayer key"])
@@ -28,21 +29,21 @@ async def test_what_only_one_server_may_use_is_refused_to_a_second(chain, tmp_pa
         name = "data_dir" if shared == "folder" else "relayer_key"
         second[name] = first[name]
 
-    async with rail(first):
+    async with payments(first):
         with pytest.raises(StoreError, match="another server"):
-            await rail(second).__aenter__()
+            await payments(second).__aenter__()
 
-    async with rail(second) as opened:
-        assert await opened.check() is None
+    async with payments(second) as opened:
+        assert await opened.exact.check() is None
 
 
 async def test_the_payees_key_is_refused_as_the_relayers(chain, tmp_path):
     given = on_chain(chain, tmp_path)
-    async with rail(given) as opened:
-        given["pay_to"] = opened.settler.address
+    async with payments(given) as opened:
+        given["pay_to"] = opened.exact.settler.address
 
     with pytest.raises(SettingsError, match="the payee's key"):
-        await rail(given).__aenter__()
+        await payments(given).__aenter__()
 
 
 @pytest.mark.postgres
@@ -51,7 +52,7 @@ async def test_replicas_on_other_machines_cannot_share_a_relayer(postgres, tmp_p
     with Database(url, tmp_path / "a") as database, Database(url, tmp_path / "b") as other:
         first, second = Replica(database, tmp_path / "a"), Replica(other, tmp_path / "b")
         for replica in (first, second):
-            replica.insist_on("relayer", "the key is in use")
+            replica.require_exclusive("relayer", "the key is in use")
 
         def is_alive():
             return other.transact(lambda db: second.sees_alive(db, first.id))

@@ -8,10 +8,12 @@ from alembic.migration import MigrationContext
 from sqlalchemy import Engine, event, insert, inspect, text, update
 from sqlalchemy.exc import IntegrityError
 
-from app.payments import credit
-from app.payments.ledger import Ledger
-from app.store.database import Database, StoreError
-from app.store.replica import Replica
+from app.payments.credit.accounts import CREDIT, open_account
+from app.payments.exact.payers import Payers
+from app.payments.ledger.claims import Ledger
+from app.store.db import Database
+from app.store.locks import StoreError
+from app.store.replicas import Replica
 from app.store.tables import accounts, claims, metadata, results
 from tests.rig.tills import keyed, lottery
 
@@ -55,7 +57,7 @@ def old_claim(payer, network):
 async def test_the_database_itself_refuses_a_second_claim_and_an_overdraft(database):
     first = old_claim("0x1", "base")
     await database.change(insert(claims), **first)
-    await database.write(lambda db: credit.open_account(db, "a"))
+    await database.write(lambda db: open_account(db, "a"))
 
     with pytest.raises(IntegrityError):
         await database.change(insert(claims), **first | {"id": "another"})
@@ -103,9 +105,9 @@ async def test_no_query_of_a_call_or_a_chore_grows_with_the_ledger(open_shop, da
             body = lottery()
             for headers in (wallet.pay(), wallet.pay(), key, key):
                 assert (await shop.execute(body, keyed(headers))).status_code == 200
-            for chore in (ledger.due(), ledger.abandoned_credit(), ledger.prune()):
-                await chore
-            await ledger.has_paid("0x0")
+            for job in (ledger.due(), ledger.abandoned(CREDIT), ledger.prune()):
+                await job
+            await Payers(database).is_customer("0x0")
         finally:
             event.remove(Engine, "before_cursor_execute", note)
 

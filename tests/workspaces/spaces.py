@@ -10,8 +10,8 @@ from websockets.asyncio.client import connect
 from app.devnet.anvil import free_port
 from app.sandbox.tiers import TIERS
 from app.server.listener import listening
-from app.server.workspaces import open_local
 from app.settings import read_settings
+from app.workspaces.local import open_local
 from tests.rig.services import as_process, variables
 
 PRICE = 50_000

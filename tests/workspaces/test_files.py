@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 import pytest
 
 from app.workspaces import files, replies
-from app.workspaces.steward.mux import ClosedError
+from app.workspaces.guest.mux import ClosedError
 from tests.rig.services import eventually
 
 

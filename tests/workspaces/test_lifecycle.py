@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from app.api import contract
-from app.api.replies import Reply
 from app.devnet.anvil import free_port
+from app.http import contract
+from app.http.replies import Reply
 from app.workspaces.registry import Registry
 from tests.rig.services import Shop, as_process, eventually, in_process, on_chain, program
 from tests.rig.wallets import decoded

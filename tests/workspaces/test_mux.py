@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.workspaces import files, replies
-from app.workspaces.steward.mux import CHUNK, MAX_CHANNELS, WINDOW, ClosedError, Mux, ProtocolError
+from app.workspaces.guest.mux import CHUNK, MAX_CHANNELS, WINDOW, ClosedError, Mux, ProtocolError
 
 
 def frame(number, kind, payload=b""):

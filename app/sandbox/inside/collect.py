@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterator
 
 WORK = "/tmp/work"
-MAIN_FILES = {"main.py", "main.js", "main.ts", "main.sh"}
 CACHES = {"__pycache__", ".pytest_cache", ".git", "node_modules"}
 MAX_DEPTH = 30
 MAX_PATH_BYTES = 1024
@@ -55,14 +54,15 @@ def describe(name: str, content: bytes) -> str:
 
 
 class Collection:
-    def __init__(self, stamp: int, max_files: int, max_bytes: int) -> None:
+    def __init__(self, stamp: int, max_files: int, max_bytes: int, main: str) -> None:
+        self.main = main
         self.stamp, self.max_files, self.max_bytes = stamp, max_files, max_bytes
         self.count = self.size = 0
 
     def add(self, path: str, name: str, reason: str | None) -> str | None:
         """Prints the file, or returns why not. Uploaded files that are unchanged need no reason."""
         found = os.lstat(path)
-        if name in MAIN_FILES or (reason and found.st_mtime == self.stamp):
+        if name == self.main or (reason and found.st_mtime == self.stamp):
             return None
         if reason:
             return reason
@@ -85,7 +85,7 @@ class Collection:
 def main() -> None:
     stamp, max_files, max_bytes, max_omitted = map(int, sys.argv[1].split(","))
     os.set_blocking(1, True)
-    collection = Collection(stamp, max_files, max_bytes)
+    collection = Collection(stamp, max_files, max_bytes, sys.argv[2])
     omitted: list[dict[str, str]] = []
     print('{"files":[')
     for path, known_reason in everything():

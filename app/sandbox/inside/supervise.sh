@@ -1,9 +1,9 @@
-# The first process of a one-shot box: supervise.sh COLLECT-LIMITS COMMAND...
+# The first process of a one-shot box: supervise.sh COLLECT-LIMITS MAIN COMMAND...
 # The shell that runs this is executable but not readable, so the kernel hides its memory, and the
 # secret in it, from the program. transcript.py describes what is written here.
 read -r secret || exit
-collecting=$1
-shift
+collecting=$1 main=$2
+shift 2
 cd /tmp/work || exit
 unset OLDPWD
 ulimit -c 0
@@ -37,7 +37,7 @@ fi
 more=0
 for path in /tmp/* /tmp/.[!.]* /tmp/home/* /tmp/work/* /tmp/work/.[!.]* /tmp/work/out/* /tmp/work/out/.[!.]*; do
   case $path in
-    /tmp/home | /tmp/work | /tmp/work/main.py | /tmp/work/main.[jt]s | /tmp/work/main.sh) ;;
+    /tmp/home | /tmp/work | "/tmp/work/$main") ;;
     /tmp/work/out) [ -d "$path" ] && [ -r "$path" ] && [ ! -L "$path" ] || more=1 ;;
     *) { [ -e "$path" ] || [ -L "$path" ]; } && more=1 && break ;;
   esac
@@ -47,5 +47,5 @@ done
 trap 'exit "$status"' PIPE
 until printf '\377%s' "$secret" >&3; do :; done
 until printf '\377%s%s %s %s %s\n' "$secret" "$status" "$peak" "$oom" "$more"; do :; done
-[ "$more" = 0 ] || python -I -S "${0%/*}/collect.py" "$collecting"
+[ "$more" = 0 ] || python -I -S "${0%/*}/collect.py" "$collecting" "$main"
 exit "$status"

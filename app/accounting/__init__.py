@@ -1,0 +1,1 @@
+"""The operator's view of the ledger: its totals, its export and its audit."""

@@ -1,0 +1,55 @@
+"""What the ledger adds up to, for the operator."""
+
+import csv
+from datetime import UTC, datetime
+from typing import Any, TextIO
+
+from sqlalchemy import ColumnElement, Connection, Row, func, select
+
+from app.payments.claim import RECEIVED
+from app.payments.credit.accounts import CREDIT
+from app.payments.ledger.rows import c, transition
+from app.units import dollars
+
+_UNDELIVERED = c.delivered_at.is_(None) & (c.network != CREDIT)
+ATTENTION: dict[str, ColumnElement[bool]] = {
+    "owed": _UNDELIVERED & (c.state == "paid") & c.pruned_at.is_(None),
+    "unknown": c.check_at.is_not(None) & (c.state == "pending"),
+    "refund due": _UNDELIVERED & (c.state == "refund_due"),
+}
+TOTALS: dict[str, ColumnElement[bool]] = {
+    "revenue": c.state.in_(RECEIVED) & (c.network != CREDIT),
+    "spent from credit": (c.state == "paid") & (c.network == CREDIT),
+    **ATTENTION,
+    "refunded": c.state == "refunded",
+    "lost to reorgs": c.state == "lost",
+}
+_EXPORTED = ("id", "network", "payer", "nonce", "product", "state", "tx", "failures", "refund_tx")
+_TIMES = ("created_at", "paid_at", "delivered_at")
+
+
+def total(connection: Connection, which: ColumnElement[bool]) -> tuple[int, int]:
+    """How many claims, and their amount."""
+    query = select(func.count(), func.coalesce(func.sum(c.amount), 0)).where(which)
+    count, amount = connection.execute(query).one()
+    return count, int(amount)
+
+
+def listed(connection: Connection, which: ColumnElement[bool], most: int) -> list[Row[Any]]:
+    query = select(c.id, c.payer, c.amount).where(which).order_by(c.created_at).limit(most)
+    return list(connection.execute(query))
+
+
+def mark_refunded(connection: Connection, claim_id: str, tx: str) -> bool:
+    """False if the claim is not due a refund."""
+    return bool(transition(connection, claim_id, "refunded", refund_tx=tx, check_at=None))
+
+
+def export(connection: Connection, file: TextIO) -> None:
+    """No column holds a caller's own text, so none can become a spreadsheet's formula."""
+    sheet = csv.writer(file)
+    sheet.writerow((*_EXPORTED, "dollars", *_TIMES))
+    query = select(*(c[name] for name in (*_EXPORTED, "amount", *_TIMES))).order_by(c.created_at)
+    for row in connection.execute(query.execution_options(yield_per=1000)):
+        times = (at and datetime.fromtimestamp(at, UTC).isoformat() for at in row[-len(_TIMES) :])
+        sheet.writerow((*row[: len(_EXPORTED)], dollars(row.amount), *times))

@@ -1,0 +1,105 @@
+"""/api/agents: keys and their credit."""
+
+import functools
+from typing import Any
+
+from litestar import get, patch, post
+from litestar.handlers import BaseRouteHandler
+from litestar.types import ASGIApp
+
+from app.agents.callers import caller
+from app.agents.orders import Registration, TopUp
+from app.agents.registry import Agents
+from app.errors import InvalidError
+from app.http import contract
+from app.http.bazaar import bazaar
+from app.http.bodies import Incoming, read_object, read_valid
+from app.http.operations import Operation, quoting
+from app.http.paywall import Paywall, payment_header
+from app.payments.offer import Offer
+from app.units import atomic
+
+# The most that every stock client pays without being told that it may.
+DEFAULT_AMOUNT = atomic("0.10")
+_RULE = contract.schema("topup-request")["properties"]["amount"]
+_LEAST, _MOST = atomic(_RULE["minimum"]), atomic(_RULE["maximum"])
+
+_TOPIC = "Keys and credit"
+_own = functools.partial(Operation, _TOPIC, response="agent", key="required")
+_REGISTER = Operation(
+    _TOPIC,
+    "register",
+    "Buy an API key with credit on it",
+    "agent",
+    "register-request",
+    prices=(_LEAST, _MOST),
+    description="Credit pays for calls without waiting for the chain. If the answer is lost, "
+    "send the same request with a new payment from the same wallet.",
+)
+_TOP_UP = _own("topUp", "Add credit to your key", request="topup-request", prices=(_LEAST, _MOST))
+_UPDATE = _own(
+    "updateAgent",
+    "Make your recorded runs private or public by default",
+    request="agent-update-request",
+)
+
+
+def _amount(fields: dict[str, Any]) -> int:
+    try:
+        amount = atomic(fields["amount"]) if "amount" in fields else DEFAULT_AMOUNT
+    except ValueError as error:
+        raise InvalidError("invalid_request", f"amount must be {error}.") from None
+    if not _LEAST <= amount <= _MOST:
+        bounds = f"from {_RULE['minimum']} to {_RULE['maximum']}"
+        raise InvalidError("invalid_request", f"amount must be {bounds} dollars.")
+    return amount
+
+
+def key_offer(url: str, amount: int) -> Offer:
+    about = bazaar("register-request", "agent")
+    return Offer(f"{url}/api/agents", "An API key with prepaid credit.", amount, about)
+
+
+def top_up_offer(url: str, amount: int) -> Offer:
+    about = bazaar("topup-request", "agent")
+    return Offer(f"{url}/api/agents/topup", "Credit for an API key.", amount, about)
+
+
+def routes(paywall: Paywall, agents: Agents, url: str) -> list[BaseRouteHandler]:
+    @post("/api/agents", operation=_REGISTER)
+    async def register(request: Incoming) -> ASGIApp:
+        fields = await read_object(request)
+        if fields is None and not payment_header(request):
+            return paywall.quote(request, key_offer(url, DEFAULT_AMOUNT))
+        fields = contract.check("register-request", fields or {})
+        amount = _amount(fields)
+        order = Registration(agents, fields["name"], amount, private=fields.get("private", False))
+        return await paywall.charge(request, key_offer(url, amount), order, takes_credit=False)
+
+    @get("/api/agents", operation=quoting(_TOPIC, "quoteKey", "a key"))
+    async def quote(request: Incoming) -> ASGIApp:
+        return paywall.quote(request, key_offer(url, DEFAULT_AMOUNT))
+
+    @post("/api/agents/topup", operation=_TOP_UP)
+    async def top_up(request: Incoming) -> ASGIApp:
+        amount = _amount(await read_valid(request, "topup-request"))
+        order = TopUp(agents, (await caller(agents, request)).id, amount)
+        return await paywall.charge(request, top_up_offer(url, amount), order, takes_credit=False)
+
+    @get("/api/agents/me", operation=_own("readAgent", "Read your balance"))
+    async def me(request: Incoming) -> dict[str, Any]:
+        return (await caller(agents, request)).describe()
+
+    @patch("/api/agents/me", operation=_UPDATE)
+    async def update(request: Incoming) -> dict[str, Any]:
+        agent = await caller(agents, request)
+        fields = await read_valid(request, "agent-update-request")
+        await agents.set_private(agent.id, fields["private"])
+        return (await agents.get(agent.id)).describe()
+
+    @post("/api/agents/rotate", status_code=200, operation=_own("rotateKey", "Replace your key"))
+    async def rotate(request: Incoming) -> dict[str, Any]:
+        agent = await caller(agents, request)
+        return agent.describe() | {"apiKey": await agents.new_key(agent.id)}
+
+    return [register, quote, top_up, me, update, rotate]

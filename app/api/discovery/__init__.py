@@ -1,1 +1,0 @@
-"""What catalogs and agents read to learn what is sold here, and how to call it."""

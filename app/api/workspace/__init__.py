@@ -1,1 +1,0 @@
-"""The routes of one workspace, and the ways in to them."""

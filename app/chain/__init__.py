@@ -1,0 +1,1 @@
+"""The RPC node and the USDC contract. Knows nothing of the ledger or of HTTP requests."""

@@ -1,0 +1,101 @@
+"""`tollbox ledger` and `tollbox backup`."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import click
+
+from app.cli.console import data_option, existing_database
+from app.units import dollars
+
+_MOST_LISTED = 20
+
+
+def _folder(context: click.Context, own: Path | None) -> Path | None:
+    """--data-dir may stand before the subcommand or after it."""
+    return own or context.obj
+
+
+@click.group(invoke_without_command=True)
+@data_option
+@click.pass_context
+def ledger(context: click.Context, data_dir: Path | None) -> None:
+    """Show revenue, and what is owed, unknown or due a refund."""
+    from app.accounting import totals
+    from app.payments.credit.accounts import unspent_credit
+
+    context.obj = data_dir
+    if context.invoked_subcommand:
+        return
+    with existing_database(data_dir) as (_, database), database.engine.connect() as connection:
+        for name, which in totals.TOTALS.items():
+            count, amount = totals.total(connection, which)
+            click.echo(f"{name:<18}{'$' + dollars(amount):>12}{count:>9} payments")
+        click.echo(f"{'unspent credit':<18}{'$' + dollars(unspent_credit(connection)):>12}")
+        for name, which in totals.ATTENTION.items():
+            for claim in totals.listed(connection, which, _MOST_LISTED):
+                click.echo(f"{name}: {claim.id}, ${dollars(claim.amount)} from {claim.payer}")
+
+
+@ledger.command()
+@data_option
+@click.pass_context
+def export(context: click.Context, data_dir: Path | None) -> None:
+    """Print every claim as CSV."""
+    from app.accounting import totals
+
+    with existing_database(_folder(context, data_dir)) as (_, database):
+        database.transact(lambda connection: totals.export(connection, sys.stdout), writes=False)
+
+
+@ledger.command()
+@data_option
+@click.pass_context
+def audit(context: click.Context, data_dir: Path | None) -> None:
+    """Compare the ledger with the chain. Exits with 1 on any difference."""
+    from app.accounting.audit import audit as find_differences
+    from app.devnet.service import if_local
+    from app.server import wiring
+
+    async def compare() -> list[str]:
+        async with wiring.chain(settings) as chain:
+            return await find_differences(database, chain, wiring.terms(settings).payee)
+
+    with (
+        existing_database(_folder(context, data_dir)) as (given, database),
+        if_local(given) as settings,
+    ):
+        differences = asyncio.run(compare())
+    click.echo("\n".join(differences) or "The ledger and the chain agree.")
+    context.exit(bool(differences))
+
+
+@ledger.command()
+@click.argument("claim")
+@click.argument("transaction")
+@data_option
+@click.pass_context
+def refunded(context: click.Context, claim: str, transaction: str, data_dir: Path | None) -> None:
+    """Note that you have refunded CLAIM from your wallet, in TRANSACTION."""
+    import re
+
+    from app.accounting import totals
+
+    if not re.fullmatch("0x[0-9a-fA-F]{64}", transaction):
+        raise click.BadParameter("TRANSACTION must be 0x and 64 hex digits")
+    with existing_database(_folder(context, data_dir)) as (_, database):
+        if not database.transact(lambda db: totals.mark_refunded(db, claim, transaction)):
+            raise click.ClickException(f"{claim} is not due a refund")
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@data_option
+def backup(file: Path, data_dir: Path | None) -> None:
+    """Write a consistent copy of the database to FILE, while the service runs."""
+    from app.store.backup import back_up
+
+    with existing_database(data_dir) as (_, database):
+        back_up(database, file)
+    click.echo(f"Wrote {file}.")

@@ -1,0 +1,1 @@
+"""The buyer's side of a payment. Imports nothing of the running server."""

@@ -1,0 +1,45 @@
+"""The buyer's side, for `tollbox run`, the demo and the benchmarks."""
+
+import base64
+import secrets
+import time
+
+import msgspec
+from eth_account.signers.local import LocalAccount
+
+from app.chain.authorization import Authorization
+from app.chain.networks import NETWORKS
+from app.payments.exact.wire import VALID_SECONDS, Terms, to_header
+from app.payments.offer import Offer
+
+
+def read_challenge(header: str) -> tuple[Terms, Offer]:
+    """From a PAYMENT-REQUIRED header. Raises ValueError unless it asks for USDC that we know."""
+    try:
+        challenge = msgspec.json.decode(base64.b64decode(header))
+        for option in challenge["accepts"]:
+            for network in NETWORKS.values():
+                asked = (option["scheme"], option["network"], option["asset"].lower())
+                if asked == ("exact", network.caip2, network.usdc.lower()):
+                    offer = Offer(challenge["resource"]["url"], "", int(option["amount"]))
+                    return Terms(network, option["payTo"]), offer
+    except (LookupError, TypeError, AttributeError):
+        pass
+    raise ValueError("the server does not ask for USDC on Base or Base Sepolia")
+
+
+def authorize(wallet: LocalAccount, terms: Terms, price: int) -> Authorization:
+    until, nonce = int(time.time()) + VALID_SECONDS, f"0x{secrets.token_hex(32)}"
+    unsigned = Authorization(wallet.address.lower(), terms.payee.lower(), price, 0, until, nonce)
+    return sign(wallet, terms, unsigned)
+
+
+def sign(wallet: LocalAccount, terms: Terms, authorization: Authorization) -> Authorization:
+    signed = wallet.unsafe_sign_hash(authorization.digest(terms.network))  # type: ignore[arg-type]
+    return msgspec.structs.replace(authorization, signature=bytes(signed.signature))
+
+
+def pay(wallet: LocalAccount, terms: Terms, offer: Offer) -> dict[str, str]:
+    """The header that pays for `offer`."""
+    payment = terms.payment(offer, authorize(wallet, terms, offer.price), 2)
+    return {"PAYMENT-SIGNATURE": to_header(payment)}

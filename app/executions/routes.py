@@ -1,0 +1,53 @@
+"""POST /api/execute: the paid call."""
+
+from litestar import get, post
+from litestar.handlers import BaseRouteHandler
+from litestar.types import ASGIApp
+
+from app.executions.engine import Engine
+from app.executions.offers import TOPIC
+from app.executions.orders import RunOrder, prepare
+from app.executions.request import validate
+from app.http.bodies import LARGE_BODY, Incoming, read_object
+from app.http.operations import Operation, quoting
+from app.http.paywall import Paywall, is_unpaid
+from app.http.streams import EventStream
+from app.payments.offer import Offer
+
+
+def routes(paywall: Paywall, engine: Engine, offers: dict[str, Offer]) -> list[BaseRouteHandler]:
+    listed = next(iter(offers.values()))
+    described = Operation(
+        TOPIC,
+        "execute",
+        "Run a program in a fresh sandbox",
+        "execute-response",
+        "execute-request",
+        "optional",
+        tuple(offer.price for offer in offers.values()),
+        description="A program that fails or meets a limit is still a result, and is charged. "
+        "With `Accept: text/event-stream`, `output` events come as it prints, then `result`.",
+        streams=True,
+    )
+
+    @post("/api/execute", operation=described)
+    async def execute(request: Incoming) -> ASGIApp:
+        fields = await read_object(request, LARGE_BODY)
+        if fields is None and is_unpaid(request):
+            return paywall.quote(request, listed)
+        run = await validate(request, fields or {})
+        offer = offers[run.tier.name]
+        if is_unpaid(request):
+            return paywall.quote(request, offer)
+        stream = EventStream.if_asked(request)
+        watcher = stream.on_output if stream else None
+        order = await prepare(
+            engine, request, run, lambda it: RunOrder(engine, it, offer.price, watcher=watcher)
+        )
+        return await paywall.charge(request, offer, order, stream=stream)
+
+    @get("/api/execute", operation=quoting(TOPIC, "quoteExecute", "a run"))
+    async def quote(request: Incoming) -> ASGIApp:
+        return paywall.quote(request, listed)
+
+    return [execute, quote]

@@ -1,0 +1,56 @@
+"""What a feature is given, and what it declares. Nothing else knows what is in one."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from litestar.types import ASGIApp
+from msgspec import Struct
+
+from app.agents.registry import Agents
+from app.executions.engine import Engine
+from app.http.paywall import Paywall
+from app.settings import Settings
+from app.store.db import Database
+from app.store.replicas import Replica
+
+
+class Core(Struct, frozen=True):
+    """The parts that every service has."""
+
+    settings: Settings
+    database: Database
+    replica: Replica
+    agents: Agents
+    paywall: Paywall
+    engine: Engine
+    facts: Mapping[str, Any]
+    """For pages: what the site says of the service. Empty until every feature is open."""
+
+
+class TierPrice(Struct, frozen=True):
+    """A row in the landing page's card for each tier."""
+
+    product: str
+    operation: str
+    """The name of the operation that sells it."""
+    by_tier: dict[str, str]
+
+
+class Feature(Struct, frozen=True):
+    """A feature's module has `open_feature(stack, core)`, which returns one, or None if it is
+    switched off. It may also have `doctor(settings, isolation)`, for `tollbox doctor`."""
+
+    name: str
+    routes: Sequence[Any]
+    """Those with an Operation appear in OpenAPI, llms.txt and the API reference."""
+    links: dict[str, str] = {}
+    """Paths by label, for the top of every public page."""
+    buttons: dict[str, str] = {}
+    """The same, for the landing page."""
+    tier_prices: Sequence[TierPrice] = ()
+    notes: dict[str, str] = {}
+    """By topic, a line more for llms.txt."""
+    check: Callable[[], Awaitable[str | None]] | None = None
+    """For health: why what it sells cannot be served now, or None."""
+    middleware: Callable[[ASGIApp], ASGIApp] | None = None
+    """Goes in front of the whole service."""

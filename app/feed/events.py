@@ -1,0 +1,168 @@
+"""Hands events to watchers. Publishing never waits, and no watcher's backlog grows unbounded."""
+
+import asyncio
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+BACKLOG = 2000
+REPLAYED_LINES = 200
+# A run whose replica died never completes.
+_LONGEST_RUN_SECONDS = 400
+
+Event = dict[str, Any]
+
+
+class _Running(Struct):
+    since: float
+    start: Event
+    lines: deque[Event]
+    told: int = 0
+    """How many of its lines have been shown, or counted as missed."""
+
+    def notice(self, count: int) -> Event:
+        about = {name: self.start[name] for name in ("executionId", "agentId", "private")}
+        return {"type": "missed", **about, "count": count}
+
+    def recap(self, most_lines: int) -> list[Event]:
+        shown = list(self.lines)[-most_lines:]
+        earlier = self.told - len(shown)
+        return [self.start, *([self.notice(earlier)] if earlier else []), *shown]
+
+
+def _channels(event: Event) -> list[str]:
+    own = [f"agent:{event['agentId']}"]
+    if event.get("private"):
+        return own
+    if event["type"] in ("execution_line", "missed"):
+        return ["live", *own]
+    return ["feed", "live", *own] if event["type"].startswith("execution_") else ["feed", *own]
+
+
+def _frame(channel: str, event: Event) -> str:
+    return msgspec.json.encode({"type": event["type"], "channel": channel, "data": event}).decode()
+
+
+class Inbox:
+    """One watcher's messages. When it is full the oldest go, and the watcher is told."""
+
+    def __init__(self) -> None:
+        self.agent_id: str | None = None
+        self.channels: set[str] = set()
+        self._messages: deque[str | tuple[str, Event]] = deque(maxlen=BACKLOG)
+        self._missed = 0
+        self._has_messages = asyncio.Event()
+
+    def put(self, message: str | tuple[str, Event]) -> None:
+        """A frame, or a channel and an event. Either is shared with other watchers' inboxes."""
+        self._missed += len(self._messages) == BACKLOG
+        self._messages.append(message)
+        self._has_messages.set()
+
+    def may_see(self, event: Event) -> bool:
+        return not event.get("private") or event["agentId"] == self.agent_id
+
+    async def next(self) -> str:
+        while not self._messages:
+            self._has_messages.clear()
+            await self._has_messages.wait()
+        if not self._missed:
+            message = self._messages.popleft()
+            return message if isinstance(message, str) else _frame(*message)
+        missed, self._missed = self._missed, 0
+        notice = {"type": "missed", "data": {"type": "missed", "count": missed}}
+        return msgspec.json.encode(notice).decode()
+
+
+class Hub:
+    def __init__(self) -> None:
+        self.relay: Callable[[Event], None] | None = None
+        """Takes an event to the other replicas."""
+        self.watchers = 0
+        self._inboxes: defaultdict[str, set[Inbox]] = defaultdict(set)
+        self._running: dict[str, _Running] = {}
+
+    @contextmanager
+    def watch(self) -> Iterator[Inbox]:
+        inbox = Inbox()
+        self.watchers += 1
+        try:
+            yield inbox
+        finally:
+            self.watchers -= 1
+            for channel in list(inbox.channels):
+                self.unsubscribe(inbox, channel)
+
+    def subscribe(self, inbox: Inbox, channel: str) -> None:
+        """Starts with the runs in progress, and the last of what each has printed."""
+        if channel in inbox.channels:
+            return
+        inbox.channels.add(channel)
+        self._inboxes[channel].add(inbox)
+        self._forget_dead_runs()
+        seen = [
+            run
+            for run in self._running.values()
+            if channel in _channels(run.start) and inbox.may_see(run.start)
+        ]
+        for run in seen:
+            for event in run.recap(max(1, BACKLOG // 2 // len(seen))):
+                if channel in _channels(event):
+                    inbox.put((channel, event))
+
+    def unsubscribe(self, inbox: Inbox, channel: str) -> None:
+        inbox.channels.discard(channel)
+        self._inboxes[channel].discard(inbox)
+        if not self._inboxes[channel]:
+            del self._inboxes[channel]
+
+    def so_far(self, run_id: str, reader: str | None) -> dict[str, Any] | None:
+        """The last lines of a run that is still going, if this reader may see it."""
+        run = self._running.get(run_id)
+        if run is None or (run.start["private"] and run.start["agentId"] != reader):
+            return None
+        facts = {
+            name: run.start[name] for name in ("executionId", "agentId", "language", "private")
+        }
+        output = "".join(f"{event['line']}\n" for event in run.lines)
+        return facts | {"status": "running", "createdAt": run.start["at"], "output": output}
+
+    def publish(self, event: Event) -> None:
+        self.deliver(event)
+        if self.relay is not None:
+            self.relay(event)
+
+    def deliver(self, event: Event) -> None:
+        """To this replica's watchers."""
+        self._remember(event)
+        for channel in _channels(event):
+            if inboxes := self._inboxes.get(channel):
+                frame = _frame(channel, event)
+                for inbox in inboxes:
+                    if inbox.may_see(event):
+                        inbox.put(frame)
+
+    def _remember(self, event: Event) -> None:
+        match event["type"]:
+            case "execution_start":
+                self._forget_dead_runs()
+                lines: deque[Event] = deque(maxlen=REPLAYED_LINES)
+                self._running[event["executionId"]] = _Running(time.monotonic(), event, lines)
+            case "execution_line" if run := self._running.get(event["executionId"]):
+                if (lost_on_the_way := event["number"] - run.told - 1) > 0:
+                    self.deliver(run.notice(lost_on_the_way))
+                run.told = event["number"]
+                run.lines.append(event)
+            case "missed" if run := self._running.get(event["executionId"]):
+                run.told += event["count"]
+            case "execution_complete":
+                self._running.pop(event["executionId"], None)
+
+    def _forget_dead_runs(self) -> None:
+        oldest = time.monotonic() - _LONGEST_RUN_SECONDS
+        self._running = {name: run for name, run in self._running.items() if run.since > oldest}

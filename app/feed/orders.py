@@ -1,0 +1,47 @@
+"""The order for a run that is recorded and shown to watchers."""
+
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+
+import msgspec
+
+from app.agents.registry import Agent
+from app.executions.engine import Engine, Run
+from app.executions.orders import RunOrder
+from app.executions.result import describe
+from app.feed.events import Hub
+from app.feed.publisher import RunPublisher
+from app.feed.records import Runs
+from app.payments.claim import Claim
+from app.payments.order import Fulfilled, Work
+from app.sandbox.program import Program
+
+
+class RecordedRunOrder(RunOrder):
+    """An agent's run that others can watch, and read afterwards. Sold only for credit."""
+
+    product = "recorded_run"
+
+    def __init__(
+        self, runs: Runs, hub: Hub, engine: Engine, program: Program, price: int, agent: Agent
+    ) -> None:
+        super().__init__(engine, program, price, agent.private)
+        self._runs, self._hub, self._agent = runs, hub, agent
+        self._publishing = ExitStack()
+
+    @asynccontextmanager
+    async def reserve(self, payer: str) -> AsyncIterator[Work]:
+        # The end is announced once the run is stored, so that a watcher finds the logs.
+        with self._publishing:
+            async with super().reserve(payer) as work:
+                yield work
+
+    async def _work(self, run: Run, claim: Claim) -> Fulfilled:
+        run_id = f"exec_{claim.id}"
+        publisher = RunPublisher(self._hub, run_id, self._agent, self.program)
+        publisher.outcome = await run(self._publishing.enter_context(publisher).on_output)
+        result = describe(run_id, self.program, publisher.outcome) | {
+            "private": self._agent.private
+        }
+        record = self._runs.recorder(self._agent, self.program, result)
+        return Fulfilled(msgspec.json.encode(result), claim.amount, record)

@@ -1,0 +1,1 @@
+"""The feed's JSON routes, its WebSocket and its pages."""

@@ -1,0 +1,91 @@
+"""/api/sandbox: an agent's runs, which others can watch and read."""
+
+import functools
+from typing import Any
+
+import msgspec
+from litestar import delete, get, post
+from litestar.handlers import BaseRouteHandler
+from litestar.params import FromPath
+from litestar.types import ASGIApp
+
+from app.agents.callers import caller, check_own, optional_caller
+from app.agents.registry import Agents
+from app.concurrency import in_thread_if
+from app.errors import MissingError
+from app.executions.engine import Engine
+from app.executions.orders import prepare
+from app.executions.request import read_request
+from app.feed.events import Hub
+from app.feed.orders import RecordedRunOrder
+from app.feed.records import Runs
+from app.http.bodies import LARGE_BODY, Incoming, is_large, read_page, read_valid
+from app.http.operations import PAGED, Operation
+from app.http.paywall import Paywall
+from app.http.replies import as_json
+from app.sandbox.tiers import TIERS
+from app.settings import Prices
+
+_USUAL, _LONGER = TIERS["standard"], TIERS["premium"]
+
+_operation = functools.partial(Operation, "Recorded runs")
+_EXECUTE = _operation(
+    "executeRecorded",
+    "Run a program that others can watch, paid from credit",
+    "execute-response",
+    "run-request",
+    "required",
+    errors=(402, 403, 409, 410, 429),
+    description="Its code and output are public unless `private` is true. Watchers open a "
+    'WebSocket at `/` and send `{"type": "subscribe", "channel": "live"}`.',
+)
+_READ = _operation("readRun", "Read a run's code and output", "run", key="optional")
+_LIST = _operation("listRuns", "List an agent's runs", "history", key="optional", query=PAGED)
+_DELETE = _operation("deleteRun", "Delete a run", "deleted", key="required")
+
+
+def routes(
+    paywall: Paywall, agents: Agents, engine: Engine, runs: Runs, hub: Hub, prices: Prices
+) -> list[BaseRouteHandler]:
+    async def reader_id(request: Incoming) -> str | None:
+        reader = await optional_caller(agents, request)
+        return reader.id if reader else None
+
+    @post("/api/sandbox/execute", operation=_EXECUTE)
+    async def execute(request: Incoming) -> ASGIApp:
+        agent = await caller(agents, request)
+        fields = await read_valid(request, "run-request", LARGE_BODY)
+        check_own(fields, agent)
+        tier = _LONGER if fields.get("timeoutSecs", 0) > _USUAL.seconds else _USUAL
+        agent = msgspec.structs.replace(agent, private=fields.get("private", agent.private))
+        run = await in_thread_if(is_large(request), lambda: read_request(fields, tier))
+        recorded = functools.partial(
+            RecordedRunOrder, runs, hub, engine, price=prices[tier.name], agent=agent
+        )
+        order = await prepare(engine, request, run, recorded)
+        return paywall.sell(request, order, agents.credit_of(agent))
+
+    @get("/api/sandbox/{execution_id:str}/logs", operation=_READ)
+    async def logs(request: Incoming, execution_id: FromPath[str]) -> ASGIApp:
+        reader = await reader_id(request)
+        # Read in this order, a run that ends in between is found by one or the other.
+        so_far = hub.so_far(execution_id, reader)
+        try:
+            return as_json(await runs.get(execution_id, reader))
+        except MissingError:
+            if so_far is None:
+                raise
+            return as_json(so_far)
+
+    @get("/api/sandbox/agent/{agent_id:str}", operation=_LIST)
+    async def history(request: Incoming, agent_id: FromPath[str]) -> dict[str, Any]:
+        page, agent = read_page(request), await agents.get(agent_id)
+        found, cursor = await runs.history(agent.id, await reader_id(request), page)
+        return {"agentId": agent.id, "name": agent.name, "executions": found, "nextCursor": cursor}
+
+    @delete("/api/sandbox/{execution_id:str}", status_code=200, operation=_DELETE)
+    async def remove(request: Incoming, execution_id: FromPath[str]) -> dict[str, bool]:
+        await runs.delete(execution_id, (await caller(agents, request)).id)
+        return {"success": True}
+
+    return [execute, logs, history, remove]

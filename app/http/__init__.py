@@ -1,0 +1,1 @@
+"""What routes share: bodies, replies, the page frame and the paywall."""

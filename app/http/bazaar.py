@@ -1,0 +1,46 @@
+"""Describes a paid call in the form that catalogs index: x402's bazaar extension."""
+
+from typing import Any
+
+from app.http.contract import Schema, schema
+
+
+def _bare(rule: Schema) -> Schema:
+    """Clients echo the 402 back in a header, so it has only the types and the choices."""
+    kept: Schema = {key: rule[key] for key in ("type", "enum", "required") if key in rule}
+    if "properties" in rule:
+        kept["properties"] = {name: _bare(each) for name, each in rule["properties"].items()}
+    return kept
+
+
+def _object(required: list[str], **properties: Schema) -> Schema:
+    return {"type": "object", "required": required, "properties": properties}
+
+
+def _listing(
+    fixed: dict[str, str], field: str, value: object, rule: Schema, response: str
+) -> dict[str, Any]:
+    """A call is described by the `fixed` words, and by one field whose value fits `rule`."""
+    constants = {name: {"type": "string", "const": word} for name, word in fixed.items()}
+    info = {
+        "input": fixed | {field: value},
+        "output": {"type": "json", "example": schema(response)["examples"][0]},
+    }
+    shape = _object(
+        ["input"],
+        input=_object([*fixed, field], **constants, **{field: rule}),
+        output=_object(["type"], type={"type": "string"}, example=_bare(schema(response))),
+    )
+    return {"bazaar": {"info": info, "schema": {"$schema": schema(response)["$schema"]} | shape}}
+
+
+def bazaar(request: str, response: str) -> dict[str, Any]:
+    """The extension for a POST whose body and answer fit the schemas with these names."""
+    fixed, rule = {"type": "http", "method": "POST", "bodyType": "json"}, schema(request)
+    return _listing(fixed, "body", rule["examples"][0], _bare(rule), response)
+
+
+def tool_listing(tool: str, request: str, response: str) -> dict[str, Any]:
+    """The same for an MCP tool."""
+    fixed = {"type": "mcp", "toolName": tool, "transport": "streamable-http"}
+    return _listing(fixed, "inputSchema", _bare(schema(request)), {"type": "object"}, response)

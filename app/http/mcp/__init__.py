@@ -1,0 +1,1 @@
+"""The Model Context Protocol over HTTP, for any set of tools."""

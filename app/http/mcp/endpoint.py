@@ -1,0 +1,94 @@
+"""POST /mcp. We read the request and write the answer, to know whether it was delivered."""
+
+import asyncio
+import typing
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from litestar import post
+from litestar.handlers import BaseRouteHandler
+from litestar.types import ASGIApp, Receive, Scope, Send
+
+from app.errors import ApiError
+from app.http import delivery, replies, streams
+from app.http.bodies import LARGE_BODY, Incoming, read_object
+from app.http.operations import Operation
+from app.http.replies import Reply
+
+if TYPE_CHECKING:
+    from app.http.mcp.transport import Transport
+
+_PARSE_ERROR, _INVALID_REQUEST = -32700, -32600
+
+
+class ToolCall(typing.Protocol):
+    async def answer(self, name: str, meta: dict[str, Any]) -> Any: ...
+
+    def leave(self, *, delivered: bool = False) -> None:
+        """Called when the client goes or has its answer, and again at the end."""
+
+
+def _take_arguments(message: dict[str, Any]) -> dict[str, Any]:
+    """Removes a tool call's arguments, to keep them from the SDK, which copies them many times."""
+    match message:
+        case {"method": "tools/call", "params": {"arguments": dict(arguments)}}:
+            message["params"]["arguments"] = {}
+            return arguments
+    return {}
+
+
+def _failure(code: int, reason: str) -> bytes:
+    error = {"code": code, "message": reason}
+    return msgspec.json.encode({"jsonrpc": "2.0", "id": None, "error": error})
+
+
+async def _deliver(exchange: asyncio.Future[tuple[int, bytes]], send: Send) -> None:
+    """JSON may begin with blank lines, and those keep proxies waiting through a long run."""
+    headers, has_started = {"content-type": replies.JSON, "x-accel-buffering": "no"}, False
+    while (await asyncio.wait([exchange], timeout=streams.KEEP_ALIVE_SECONDS))[1]:
+        if not has_started:
+            has_started = True
+            await replies.start(send, 200, headers)
+        await replies.write(send, b"\n")
+    status, body = exchange.result()
+    if status >= 400 and not body.startswith(b"{"):
+        body = _failure(_INVALID_REQUEST, body.decode() or HTTPStatus(status).phrase)
+    if not has_started:
+        await replies.start(send, status, headers | {"content-length": str(len(body))})
+    await replies.finish(send, body)
+
+
+def endpoint(
+    load: Callable[[], "Transport"],
+    open_call: Callable[[Incoming, dict[str, Any]], ToolCall],
+    operation: Operation | None = None,
+) -> BaseRouteHandler:
+    """The first request runs `load`: the SDK takes 23 MiB, which a server may never need."""
+    loading: asyncio.Future[Transport] | None = None
+
+    @post("/mcp", operation=operation)
+    async def mcp(request: Incoming) -> ASGIApp:
+        nonlocal loading
+        try:
+            message = await read_object(request, LARGE_BODY) or {}
+        except ApiError as error:
+            code = _PARSE_ERROR if error.code == "invalid_json" else _INVALID_REQUEST
+            return Reply(error.status, _failure(code, error.message))
+        loading = loading or asyncio.ensure_future(asyncio.to_thread(load))
+        transport = await asyncio.shield(loading)
+        call = open_call(request, _take_arguments(message))
+        encoded = msgspec.json.encode(message)
+
+        async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+            exchange = asyncio.create_task(transport.exchange(scope, encoded, call.answer))
+            try:
+                with delivery.tracked(scope, receive, send, call.leave) as answer:
+                    await _deliver(exchange, answer)
+            finally:
+                exchange.cancel()
+
+        return serve
+
+    return mcp

@@ -1,0 +1,163 @@
+"""Payment over HTTP: headers become a payment, and a purchase becomes a reply."""
+
+import asyncio
+import functools
+import ipaddress
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+import msgspec
+from litestar.types import ASGIApp, Receive, Scope, Send
+
+from app.errors import InvalidError, UnpaidError
+from app.http import delivery, replies
+from app.http.bodies import Incoming, bearer_key
+from app.http.checkout import Checkout
+from app.http.replies import Reply
+from app.http.streams import EventStream
+from app.payments.exact import wire
+from app.payments.exact.payment import ExactPayment, ExactScheme
+from app.payments.offer import Offer
+from app.payments.order import Order
+from app.payments.payment import Payment
+from app.payments.purchase import Sale
+from app.payments.purchases import Purchases
+from app.units import dollars
+
+MAX_KEY_LENGTH = 255
+_RECEIPT_HEADERS = {1: "x-payment-response", 2: "payment-response"}
+
+
+def please_pay(offer: Offer) -> UnpaidError:
+    return UnpaidError("payment_required", f"Pay ${dollars(offer.price)} in USDC through x402.")
+
+
+def answer_body(sale: Sale, payment: Payment) -> bytes:
+    return payment.annotate(sale.body)
+
+
+def payment_header(request: Incoming) -> str | None:
+    return request.headers.get("payment-signature") or request.headers.get("x-payment")
+
+
+def is_unpaid(request: Incoming) -> bool:
+    """Whether it has neither a payment nor an API key."""
+    return not (payment_header(request) or bearer_key(request.headers.get("authorization")))
+
+
+class Paywall:
+    def __init__(
+        self,
+        purchases: Purchases,
+        exact: ExactScheme,
+        credit_of_key: Callable[[str], Awaitable[Payment]],
+        *,
+        behind_fly: bool,
+    ) -> None:
+        self._purchases, self._exact, self._credit_of_key = purchases, exact, credit_of_key
+        self._behind_fly = behind_fly
+        self._quote = functools.lru_cache(256)(self._payment_required)
+
+    def quote(self, request: Incoming, offer: Offer) -> ASGIApp:
+        """The 402 for a request that came with no payment."""
+        cast(dict[str, Any], request.scope)["quoted"] = True
+        return self._quote(offer)
+
+    def challenge(self, offer: Offer, error: UnpaidError, version: int) -> dict[str, Any]:
+        return self._exact.terms.challenge(offer, error, version)
+
+    async def payment(
+        self, request: Incoming, offer: Offer, payload: object = None, *, takes_credit: bool = True
+    ) -> Payment | None:
+        """From `payload`, an x402 message that came in the body; else from the headers."""
+        if payload is not None:
+            return ExactPayment(self._exact, wire.read_payload(payload), offer)
+        if header := payment_header(request):
+            return ExactPayment(self._exact, wire.read_header(header), offer)
+        key = bearer_key(request.headers.get("authorization"))
+        return await self._credit_of_key(key) if takes_credit and key is not None else None
+
+    def checkout(
+        self, request: Incoming, order: Order, payment: Payment, idempotency_key: str | None = None
+    ) -> Checkout:
+        """Starts the purchase. The key is the header's, unless it is given."""
+        key = idempotency_key or request.headers.get("idempotency-key") or None
+        if len(key or "") > MAX_KEY_LENGTH:
+            message = f"Idempotency-Key may have at most {MAX_KEY_LENGTH} characters."
+            raise InvalidError("invalid_request", message)
+        attempt = self._purchases.attempt(self._source(request), key)
+        attempt.is_connected = delivery.connection_check(request.scope)
+        return Checkout(self._purchases, order, payment, attempt)
+
+    async def charge(
+        self,
+        request: Incoming,
+        offer: Offer,
+        order: Order,
+        *,
+        takes_credit: bool = True,
+        stream: EventStream | None = None,
+    ) -> ASGIApp:
+        """Sells to whoever brought a payment or a key, and quotes to anyone else."""
+        if payment := await self.payment(request, offer, takes_credit=takes_credit):
+            return self.sell(request, order, payment, offer, stream)
+        return self.quote(request, offer)
+
+    def sell(
+        self,
+        request: Incoming,
+        order: Order,
+        payment: Payment,
+        offer: Offer | None = None,
+        stream: EventStream | None = None,
+    ) -> ASGIApp:
+        """The purchase as a reply. With an `offer`, a 402 carries its terms."""
+
+        async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+            checkout = self.checkout(request, order, payment)
+            with delivery.tracked(scope, receive, send, checkout.end) as answer:
+                if stream and (await checkout.is_paid() or not checkout.sale.exception()):
+                    return await _stream(checkout, stream, answer)
+                await asyncio.wait([checkout.sale])
+                return await self._reply(checkout, offer)(scope, receive, answer)
+
+        return serve
+
+    def _reply(self, checkout: Checkout, offer: Offer | None) -> Reply:
+        receipts = _receipt_headers(checkout)
+        if (error := checkout.sale.exception()) is None:
+            return Reply(200, answer_body(checkout.sale.result(), checkout.payment), receipts)
+        if offer and isinstance(error, UnpaidError):
+            return self._payment_required(offer, error, receipts)
+        return replies.error_reply(error, receipts)
+
+    def _payment_required(
+        self, offer: Offer, error: UnpaidError | None = None, more: dict[str, str] | None = None
+    ) -> Reply:
+        """Version 1 clients read the body, and version 2 clients the header."""
+        body, header = (self.challenge(offer, error or please_pay(offer), v) for v in (1, 2))
+        headers = {"payment-required": wire.to_header(header), **(more or {})}
+        return Reply(402, msgspec.json.encode(body), headers)
+
+    def _source(self, request: Incoming) -> str:
+        address = request.headers.get("fly-client-ip") if self._behind_fly else None
+        address = address or (request.client.host if request.client else "")
+        try:
+            # One IPv6 customer has a whole /64.
+            parsed = ipaddress.IPv6Address(address) if ":" in address else None
+        except ValueError:
+            return ""
+        return address if parsed is None else str(parsed.ipv4_mapped or int(parsed) >> 64)
+
+
+async def _stream(checkout: Checkout, stream: EventStream, send: Send) -> None:
+    await stream.follow(send, _receipt_headers(checkout), checkout.sale)
+    if error := checkout.sale.exception():
+        await stream.end(send, "error", msgspec.json.encode(replies.as_api_error(error).describe()))
+    else:
+        await stream.end(send, "result", answer_body(checkout.sale.result(), checkout.payment))
+
+
+def _receipt_headers(checkout: Checkout) -> dict[str, str]:
+    receipts = {name: checkout.receipt(version) for version, name in _RECEIPT_HEADERS.items()}
+    return {name: wire.to_header(receipt) for name, receipt in receipts.items() if receipt}

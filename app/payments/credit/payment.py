@@ -1,0 +1,76 @@
+"""A payment from an account. The debit and the claim are one transaction."""
+
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from app.errors import UnpaidError
+from app.payments.attempt import Attempt
+from app.payments.claim import Claim
+from app.payments.credit.accounts import CREDIT, adjust, balance_of
+from app.payments.ledger import rows
+from app.payments.ledger.claims import Ledger
+from app.payments.payment import Payment
+from app.store.db import Database
+from app.units import dollars
+
+
+class NoCreditError(UnpaidError):
+    def __init__(self, price: int) -> None:
+        super().__init__(
+            "insufficient_credit",
+            f"Your balance is below the ${dollars(price)} that this costs. Top up with "
+            'POST /api/agents/topup {"amount": 0.10}, sending your key and paying through x402.',
+        )
+
+
+class CreditPayment(Payment):
+    """Whoever makes one has checked the account's key."""
+
+    network = asset = CREDIT
+
+    def __init__(self, database: Database, account: str, balance: int) -> None:
+        self._database, self.payer, self.nonce = database, account, secrets.token_hex(16)
+        self.balance = balance
+        """As last seen: after the debit, if there was one."""
+
+    @asynccontextmanager
+    async def reserve(self, ceiling: int, attempt: Attempt) -> AsyncIterator[None]:
+        if self.balance < ceiling:  # A failed call's debit may have come back since it was read.
+            self.balance = await self._database.read(lambda db: balance_of(db, self.payer))
+        if self.balance < ceiling:
+            raise NoCreditError(ceiling)
+        yield
+
+    def commit(self, connection: Connection, draft: Claim) -> Claim:
+        if (left := adjust(connection, self.payer, -draft.amount)) is None:
+            raise NoCreditError(draft.amount)
+        self.balance = left
+        return replace(draft, state="paid", paid_at=time.time())
+
+    def waive(self, connection: Connection) -> None:
+        self.balance = balance_of(connection, self.payer)
+
+    def capture(self, connection: Connection, claim: Claim, cost: int) -> int:
+        if cost < claim.amount:
+            self.balance = adjust(connection, self.payer, claim.amount - cost) or 0
+        return cost
+
+    def give_back(self, connection: Connection, claim: Claim) -> bool:
+        self.capture(connection, claim, 0)
+        # The row gives up its nonce, so that an attempt that still waits on it can pay afresh.
+        rows.change(connection, claim.id, nonce=claim.id)
+        return True
+
+    def annotate(self, body: bytes) -> bytes:
+        return b'{"balance":%s,%s' % (dollars(self.balance).encode(), memoryview(body)[1:])
+
+
+async def return_abandoned(database: Database, ledger: Ledger) -> None:
+    """Gives back what was debited for work that a server died in."""
+    for claim in await ledger.abandoned(CREDIT):
+        await ledger.release(claim, claim.holder, CreditPayment(database, claim.payer, 0))

@@ -1,0 +1,125 @@
+"""What happens to a payment, new or retried. It is "Paid means served" in docs/guarantees.md."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from app.errors import ApiError, ConflictError, GoneError, UnpaidError
+from app.payments.attempt import Attempt
+from app.payments.claim import MAX_FAILURES, Claim
+from app.payments.order import Order
+
+
+class ExistingClaim(Struct, frozen=True):
+    """An earlier claim of the same payer that has something in common with this attempt."""
+
+    claim: Claim
+    same: Literal["payment", "key", "request"]
+    """What it has in common. "request" is the same fingerprint, and nothing delivered yet."""
+    row: Claim
+    """The row that has it in common: the claim itself, or an alias of it."""
+    is_held: bool = False
+    """A live attempt is working on it."""
+    is_awaited: bool = False
+    """A connected client is waiting for its answer."""
+
+
+class Buy(Struct, frozen=True):
+    """A new purchase: charge this payment."""
+
+
+class Replay(Struct, frozen=True):
+    """Answer with the stored result. This payment is not charged."""
+
+    existing: ExistingClaim
+
+
+class Join(Struct, frozen=True):
+    """Wait for the attempt that is working on the claim. This payment is not charged."""
+
+    existing: ExistingClaim
+
+
+class Resume(Struct, frozen=True):
+    """Finish what the claim lacks: its settlement, its run or both. This payment is not charged."""
+
+    existing: ExistingClaim
+
+
+class Reject(Struct, frozen=True):
+    """Answer with an error. This payment is not charged."""
+
+    error: ApiError
+
+
+Decision = Buy | Replay | Join | Resume | Reject
+
+
+class SettlementRefusedError(UnpaidError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, f"The payment could not be settled: {reason}.")
+
+
+class RefundDueError(ApiError):
+    def __init__(self, claim: Claim, reason: str = "We could not fill this order.") -> None:
+        fate = {"refund_due": "is due a refund", "refunded": f"was refunded in {claim.refund_tx}"}
+        fate_now = fate.get(claim.state, "is due a refund if it arrives")
+        super().__init__("refund_due", f"{reason} Payment {claim.id} {fate_now}.")
+        self.tx = claim.tx
+
+
+def decide(found: Sequence[ExistingClaim], order: Order, attempt: Attempt) -> Decision:
+    """Pure. `found` has the same payment first, then the same key, then the same request."""
+    existing = next((each for each in found if _covers(each, attempt)), None)
+    if existing is None:
+        return Buy()
+    if error := _entitlement_error(existing, order, attempt) or _claim_error(existing.claim):
+        return Reject(error)
+    if existing.is_held:
+        return Join(existing)
+    if existing.claim.stored_at and existing.claim.state in ("paid", "lost"):
+        return Replay(existing)
+    return Resume(existing)
+
+
+def _covers(existing: ExistingClaim, attempt: Attempt) -> bool:
+    """Whether the attempt is a retry of this claim, and not a purchase of its own."""
+    if existing.claim.state == "void":
+        # It bought nothing, so a payment that was only an alias of it is free to pay now.
+        return existing.same == "payment" and existing.row.state == "void"
+    if existing.same == "request":
+        # Two different keys are two purchases, and so are two calls that are both connected.
+        return not (existing.claim.idempotency and attempt.idempotency) and not existing.is_awaited
+    return True
+
+
+def _entitlement_error(existing: ExistingClaim, order: Order, attempt: Attempt) -> ApiError | None:
+    """Why this attempt may not have the claim's result, if it may not."""
+    if attempt.claim_id == existing.claim.id:
+        return None
+    if existing.claim.fingerprint != order.fingerprint:
+        if existing.same == "key":
+            return ConflictError("key_reused", "This Idempotency-Key belongs to another request.")
+        return ConflictError("payment_reused", "This payment has bought another request.")
+    # Anyone can copy a settled payment from the chain, so sending it again proves little.
+    if existing.same == "payment" and existing.row.idempotency not in (None, attempt.idempotency):
+        return ConflictError("key_required", "Repeat the Idempotency-Key of the first call.")
+    if existing.same == "payment" and order.secret:
+        return ConflictError(
+            "fresh_payment_required",
+            "A used payment never returns a secret. Sign a new one with the same wallet and "
+            "send the same request: if the first answer was lost, it is not charged.",
+        )
+    return None
+
+
+def _claim_error(claim: Claim) -> ApiError | None:
+    """Why the claim will never give a result, if it will not."""
+    if claim.state == "void":
+        return SettlementRefusedError("invalid_transaction_state")
+    if claim.failures >= MAX_FAILURES:
+        return RefundDueError(claim)
+    if claim.pruned_at:
+        return GoneError("result_pruned", "This result was paid for, but is no longer kept.")
+    return None

@@ -1,0 +1,181 @@
+"""Settles with a key of our own, which holds only the ether for gas."""
+
+import asyncio
+import tempfile
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import structlog
+from eth_account import Account
+from eth_utils.conversions import to_hex
+from msgspec import Struct
+from sqlalchemy import ColumnElement, delete, func, insert, select, update
+
+from app.chain.reader import Chain
+from app.chain.rpc import ChainError
+from app.chain.settlement import Refused, Unknown
+from app.concurrency import every
+from app.payments.exact.settler import Proof, Submitted
+from app.settings import SettingsError
+from app.store.db import Database
+from app.store.locks import lock_file_or_fail
+from app.store.tables import transactions
+from app.telemetry import GAS
+
+log = structlog.get_logger()
+
+STUCK_SECONDS = 6
+# Nodes replace a transaction only for a tenth more.
+_BUMP = 1.25
+# A mined transaction is remembered this long, in case a reorg drops it.
+_JOURNAL_SECONDS = 900
+# In payments at the highest fee and the whole gas limit.
+_RESERVE_FOR_HEALTH = 50
+_RESERVE_TO_ACCEPT = 5
+_ADD = insert(transactions)
+
+
+class _Entry(Struct, frozen=True):
+    relayer: str
+    nonce: int
+    claim: str
+    data: bytes
+    max_fee: int
+    tip: int
+    sent_at: float
+
+
+class Relayer:
+    def __init__(
+        self, key: str, chain: Chain, database: Database, max_gwei: float, gas_limit: int
+    ) -> None:
+        try:
+            self._account = Account.from_key(key)
+        except ValueError:
+            raise SettingsError("TOLLBOX_RELAYER_KEY must be a valid private key.") from None
+        self.address: str = self._account.address
+        self.name = f"{chain.network.chain_id}-{self.address}"
+        self.in_use = (
+            f"another server relays with {self.address}: give each its own TOLLBOX_RELAYER_KEY"
+        )
+        self._chain, self._database = chain, database
+        self._ceiling, self._gas_limit = int(max_gwei * 10**9), gas_limit
+        self._mine = transactions.c.relayer == self.name
+        self._numbering = asyncio.Lock()
+        self._next: int | None = None
+        self._ether: int | None = None
+        self._base_fee = 0
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        lock = Path(tempfile.gettempdir(), f"tollbox-relayer-{self.name}.lock")
+        self._stack.enter_context(lock_file_or_fail(lock, self.in_use))
+        await self._stack.enter_async_context(every(2, self.tend))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def submit(self, claim_id: str, proof: Proof) -> Submitted | Refused | Unknown:
+        earlier = await self._entries(transactions.c.claim == claim_id)
+        if earlier and earlier[-1].nonce >= await self._mined():
+            return Submitted(await self._send(earlier[-1]))
+        # Once a nonce is journaled its transaction must be mined, so gas is spent for certain.
+        if refused := await self._chain.simulate(proof.authorization):
+            return refused
+        base_fee = await self._read_base_fee()
+        tip = self._ceiling // 100
+        async with self._numbering:
+            # If the write fails, it may still have happened; the journal is then read again.
+            nonce, self._next = self._next, None
+            nonce = await self._first_free_nonce() if nonce is None else nonce
+            data, max_fee = proof.authorization.calldata(), min(2 * base_fee + tip, self._ceiling)
+            entry = _Entry(self.name, nonce, claim_id, data, max_fee, tip, time.time())
+            await self._database.change(_ADD, **msgspec.structs.asdict(entry))
+            self._next = nonce + 1
+        return Submitted(await self._send(entry))
+
+    async def deploys_wallet(self, proof: Proof) -> bool:
+        """Never: deploying means sending a call of the payer's choice."""
+        return False
+
+    def fault(self, reserve: int = _RESERVE_TO_ACCEPT) -> str | None:
+        if self._ether is not None and self._ether < reserve * self._gas_limit * self._ceiling:
+            return f"the relayer is low on gas: send ETH to {self.address}"
+        if self._base_fee > self._ceiling:
+            return "gas costs more than TOLLBOX_RELAYER_MAX_GWEI allows"
+        return None
+
+    async def check(self) -> str | None:
+        self._ether = await self._chain.number("eth_getBalance", self.address, "latest")
+        GAS.set(self._ether / 10**18)
+        await self._read_base_fee()
+        return self.fault(_RESERVE_FOR_HEALTH)
+
+    async def tend(self) -> None:
+        """Sends again, for a higher fee, whatever should have been mined by now."""
+        any_entry = select(transactions.c.nonce).where(self._mine).limit(1)
+        if not await self._database.rows(any_entry):
+            return
+        try:
+            await self.check()
+            mined = await self._mined()
+        except ChainError:
+            return
+        async with self._numbering:
+            if self._next is not None and mined > self._next:
+                self._next = None  # Someone else has used the key.
+        now = time.time()
+        stuck = (transactions.c.nonce >= mined) & (transactions.c.sent_at < now - STUCK_SECONDS)
+        for entry in await self._entries(stuck):
+            await self._send(await self._bump(entry))
+        old = (transactions.c.nonce < mined) & (transactions.c.sent_at < now - _JOURNAL_SECONDS)
+        await self._database.change(delete(transactions).where(self._mine, old))
+
+    async def _bump(self, entry: _Entry) -> _Entry:
+        tip = int(entry.tip * _BUMP) + 1
+        max_fee = min(max(int(entry.max_fee * _BUMP), 2 * self._base_fee + tip), self._ceiling)
+        fees = {"max_fee": max_fee, "tip": min(tip, max_fee)} if max_fee > entry.max_fee else {}
+        changes = {**fees, "sent_at": time.time()}
+        this = update(transactions).where(self._mine, transactions.c.nonce == entry.nonce)
+        await self._database.change(this.values(changes))
+        return msgspec.structs.replace(entry, **changes)
+
+    async def _send(self, entry: _Entry) -> str:
+        signed = self._account.sign_transaction(
+            {
+                "chainId": self._chain.network.chain_id,
+                "nonce": entry.nonce,
+                "to": self._chain.network.usdc,
+                "data": entry.data,
+                "gas": self._gas_limit,
+                "maxFeePerGas": entry.max_fee,
+                "maxPriorityFeePerGas": entry.tip,
+            }
+        )
+        try:
+            await self._chain.ask("eth_sendRawTransaction", to_hex(bytes(signed.raw_transaction)))
+        except ChainError:
+            # Not a refusal: the node may have it already, and `tend` tries again.
+            log.warning("relayer_send_failed", nonce=entry.nonce, claim=entry.claim)
+        return to_hex(bytes(signed.hash))
+
+    async def _entries(self, condition: ColumnElement[bool]) -> list[_Entry]:
+        query = select(transactions).where(self._mine, condition)
+        return [_Entry(*row) for row in await self._database.rows(query.order_by("nonce"))]
+
+    async def _first_free_nonce(self) -> int:
+        highest = select(func.max(transactions.c.nonce)).where(self._mine)
+        journaled: int | None = (await self._database.rows(highest))[0][0]
+        pending = await self._chain.number("eth_getTransactionCount", self.address, "pending")
+        return max(pending, 0 if journaled is None else journaled + 1)
+
+    async def _mined(self) -> int:
+        return await self._chain.number("eth_getTransactionCount", self.address, "latest")
+
+    async def _read_base_fee(self) -> int:
+        self._base_fee = int((await self._chain.head())["baseFeePerGas"], 16)
+        return self._base_fee

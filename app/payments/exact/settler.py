@@ -1,0 +1,47 @@
+"""A settler sends authorizations to the chain: a facilitator, or our own relayer."""
+
+from typing import Any, Protocol
+
+import msgspec
+from msgspec import Struct
+
+from app.chain.authorization import Authorization
+from app.chain.settlement import Refused, Unknown
+from app.payments.claim import Claim
+from app.payments.offer import Offer
+
+
+class Proof(Struct, frozen=True):
+    """All that it takes to settle a claim, on any replica and after any restart."""
+
+    authorization: Authorization
+    offer: Offer
+
+    @staticmethod
+    def of(claim: Claim) -> "Proof":
+        assert claim.proof is not None
+        return msgspec.msgpack.decode(claim.proof, type=Proof)
+
+
+class Submitted(Struct, frozen=True):
+    """The transaction that a settler says it has sent. Only the chain can say Paid."""
+
+    tx: str
+
+
+class Settler(Protocol):
+    async def submit(self, claim_id: str, proof: Proof) -> Submitted | Refused | Unknown:
+        """Safe to repeat: the token lets an authorization move money once."""
+
+    async def deploys_wallet(self, proof: Proof) -> bool:
+        """Whether it will deploy the wallet that this ERC-6492 signature is valid for."""
+
+    def fault(self) -> str | None:
+        """Why it cannot settle now, from what it already knows."""
+
+    async def check(self) -> str | None:
+        """Asks afresh why it cannot settle now, or soon will not be able to."""
+
+    async def __aenter__(self) -> Any: ...
+
+    async def __aexit__(self, *_: object) -> None: ...

@@ -1,0 +1,276 @@
+"""Reads and changes claims. Each method is one transaction."""
+
+import secrets
+import time
+
+from msgspec.structs import replace
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from app.chain.settlement import Paid, Refused, Settlement, Unknown
+from app.payments.attempt import Attempt, Attempts
+from app.payments.claim import MAX_FAILURES, UNSETTLED, Claim
+from app.payments.decision import Buy, Decision, ExistingClaim, Reject, decide
+from app.payments.ledger import rows
+from app.payments.ledger.rows import UPDATE, c, transition
+from app.payments.order import Fulfilled, Order, Unfulfillable
+from app.payments.payment import Payment
+from app.store.db import Database
+from app.store.locks import lock_for_transaction
+from app.store.prepared import Prepared
+from app.store.replicas import Replica
+from app.store.tables import claims, results
+from app.telemetry import REVENUE
+from app.units import UNITS_PER_DOLLAR
+
+# Past any reorg seen on Base, and well within an authorization's life.
+CONFIRM_SECONDS = 20
+WATCH_SECONDS = 2
+
+_PRECEDENCE = ("payment", "key", "request")
+_ADD_RESULT = Prepared(insert(results))
+_RESULT = select(results.c.body).where(results.c.id == bindparam("claim"))
+_IF_ATTENDED = UPDATE.where(c.attended_by == bindparam("attempt"))
+
+
+class Ledger:
+    def __init__(self, database: Database, replica: Replica, result_seconds: float) -> None:
+        self._database, self._attempts = database, Attempts(replica)
+        self._result_seconds = result_seconds
+
+    def new_attempt(self, source: str, idempotency_key: str | None) -> Attempt:
+        return self._attempts.new(source, idempotency_key)
+
+    async def get(self, claim_id: str) -> Claim:
+        return await self._database.read(lambda db: rows.get(db, claim_id))
+
+    async def decide(self, order: Order, payment: Payment, attempt: Attempt) -> Decision:
+        """The decision as the ledger stands. `claim` and `attach` check it again, under a lock."""
+        found = await self._database.read(lambda db: self._find(db, order, payment, attempt))
+        return decide(found, order, attempt)
+
+    async def claim(
+        self, order: Order, payment: Payment, attempt: Attempt, lease_until: float
+    ) -> Claim | Decision:
+        """A new claim, held by the attempt; or the decision, if that is no longer to buy."""
+
+        def add(connection: Connection) -> Claim | Decision:
+            lock_for_transaction(connection, payment.payer)
+            found = self._find(connection, order, payment, attempt)
+            if not isinstance(decision := decide(found, order, attempt), Buy):
+                return decision
+            held = {"holder": attempt.token, "attended_by": attempt.token}
+            draft = replace(_draft(order, payment, attempt), lease_until=lease_until, **held)
+            return _insert(connection, payment.commit(connection, draft), found)
+
+        claim = await self._database.write(add)
+        if isinstance(claim, Claim):
+            await self._wait_for(claim, attempt)
+        return claim
+
+    async def attach(
+        self, existing: ExistingClaim, order: Order, payment: Payment, attempt: Attempt
+    ) -> Decision:
+        """Makes the attempt the one that waits for `existing`, unless that no longer covers it,
+        and a fresh payment an alias of it. Returns the decision that holds now."""
+
+        def write(connection: Connection) -> tuple[Decision, bool]:
+            lock_for_transaction(connection, payment.payer)
+            rows.get(connection, claim.id, lock=True)
+            found = self._find(connection, order, payment, attempt)
+            decision = decide(found, order, attempt)
+            if isinstance(decision, Buy | Reject):
+                return decision, False
+            if (decision.existing.claim.id, decision.existing.same) != (claim.id, existing.same):
+                return decision, False
+            rows.change(connection, claim.id, attended_by=attempt.token)
+            if existing.same != "payment":
+                alias = {"state": "alias", "covered_by": claim.id, "delivered_at": time.time()}
+                _insert(
+                    connection, replace(_draft(order, payment, attempt), amount=0, **alias), found
+                )
+                payment.waive(connection)
+            return decision, True
+
+        claim = existing.claim
+        decision, is_attached = await self._database.write(write)
+        if is_attached:
+            await self._wait_for(claim, attempt)
+        return decision
+
+    async def take_over(self, claim: Claim, attempt: Attempt, lease_until: float) -> bool:
+        """Makes the attempt its holder. False if the claim has changed since it was read."""
+        unchanged = UPDATE.where(
+            c.holder.is_not_distinct_from(claim.holder),
+            c.stored_at.is_not_distinct_from(claim.stored_at),
+            c.state == claim.state,
+            c.failures == claim.failures,
+        )
+        values = {"claim": claim.id, "holder": attempt.token, "lease_until": lease_until}
+        return bool(await self._database.change(unchanged, **values))
+
+    async def record(self, claim: Claim, settlement: Settlement, *, submitted: bool) -> Claim:
+        """Notes what became of an unsettled claim, which was `submitted` or only looked up."""
+
+        def write(connection: Connection) -> Claim:
+            now, at = rows.get(connection, claim.id, lock=True), time.time()
+            if now.state not in UNSETTLED:
+                return now
+            match settlement:
+                case Paid(tx):
+                    paid = {"tx": tx, "paid_at": at, "check_at": at + CONFIRM_SECONDS}
+                    now = transition(connection, now.id, "settled", **paid) or now
+                    REVENUE.inc(now.amount / UNITS_PER_DOLLAR)
+                    return _give_up_if_failed(connection, now)
+                case Refused(final=True):
+                    event = "expired_after_delivery" if now.delivered_at else "expired"
+                    return transition(connection, now.id, event, check_at=None) or now
+                case Refused():
+                    soon = at + WATCH_SECONDS
+                    return transition(connection, now.id, "refused", check_at=soon) or now
+                case Unknown():
+                    later = at + max(WATCH_SECONDS, (at - now.created_at) / 20)
+                    rows.change(connection, now.id, check_at=later)
+                    return (submitted and transition(connection, now.id, "resubmitted")) or now
+
+        return await self._database.write(write)
+
+    async def confirm(self, claim: Claim, paid: Paid) -> None:
+        """The transfer is still on the chain, CONFIRM_SECONDS after it was first seen."""
+        await self._database.change(UPDATE, claim=claim.id, tx=paid.tx, check_at=None)
+
+    async def reopen(self, claim: Claim) -> Claim | None:
+        """A reorg has dropped its transfer."""
+        return await self._database.write(lambda db: transition(db, claim.id, "reorged", tx=None))
+
+    async def store(
+        self, claim: Claim, payment: Payment, attempt: Attempt, fulfilled: Fulfilled
+    ) -> tuple[Claim, Fulfilled | Unfulfillable | None]:
+        """Stores the result and captures its cost. Returns the claim as it now is, and
+        `fulfilled`, or why it could not be applied, or None if it may not be stored now."""
+
+        def write(connection: Connection) -> tuple[Claim, Fulfilled | Unfulfillable | None]:
+            now, at = rows.get(connection, claim.id, lock=True), time.time()
+            # A result may wait in the ledger for its money; what `apply` does may not.
+            may_store = now.state == "paid" or (now.state in UNSETTLED and not fulfilled.apply)
+            if now.holder != attempt.token or not may_store:
+                return now, None
+            if fulfilled.apply and isinstance(why := fulfilled.apply(connection), Unfulfillable):
+                return now, why
+            kept = payment.capture(connection, now, min(fulfilled.cost, now.amount))
+            changes = {"holder": None, "stored_at": at, "amount": kept}
+            rows.change(connection, now.id, **changes)
+            expires_at = None if fulfilled.lasting else at + self._result_seconds
+            _ADD_RESULT.run(connection, id=now.id, body=fulfilled.body, expires_at=expires_at)
+            return replace(now, **changes), fulfilled
+
+        return await self._database.write(write)
+
+    async def release(
+        self, claim: Claim, holder: str | None, payment: Payment, *, failures: int = 0
+    ) -> Claim:
+        """Lets go of a claim that `holder` has not filled. Its money goes back if the payment
+        can do that at once. Otherwise the result stays owed, until MAX_FAILURES."""
+
+        def write(connection: Connection) -> Claim:
+            now = rows.get(connection, claim.id, lock=True)
+            if now.holder != holder or (failures and now.delivered_at):
+                return now
+            changes = {"holder": None, "failures": min(now.failures + failures, MAX_FAILURES)}
+            rows.change(connection, now.id, **changes)
+            now = replace(now, **changes)
+            if now.state == "paid" and payment.give_back(connection, now):
+                return transition(connection, now.id, "returned") or now
+            return _give_up_if_failed(connection, now)
+
+        return await self._database.write(write)
+
+    async def result(self, claim: Claim) -> bytes | None:
+        """None if it has been pruned."""
+        found = await self._database.rows(_RESULT, claim=claim.id)
+        return found[0].body if found else None
+
+    async def note_ending(self, attempt: Attempt) -> None:
+        if attempt.ending == "delivered":
+            claim_id, now = str(attempt.claim_id), time.time()
+            await self._database.write(lambda db: rows.change(db, claim_id, delivered_at=now))
+        else:
+            values = {"claim": attempt.claim_id, "attempt": attempt.token, "attended_by": None}
+            await self._database.change(_IF_ATTENDED, **values)
+
+    async def due(self) -> list[Claim]:
+        """The claims about which the chain should be asked now."""
+        query = select(claims).where(c.check_at.is_not(None), c.check_at <= time.time())
+        soonest = query.order_by(c.check_at).limit(500)
+        return await self._database.read(lambda db: rows.read(db, soonest))
+
+    async def abandoned(self, network: str) -> list[Claim]:
+        """The claims on `network` whose holder has died or has run out of time."""
+
+        def read(connection: Connection) -> list[Claim]:
+            held = rows.read(connection, select(claims).where(c.holder.is_not(None)))
+            ours = (claim for claim in held if claim.network == network)
+            return [claim for claim in ours if not self._is_held(connection, claim)]
+
+        return await self._database.read(read)
+
+    async def prune(self) -> None:
+        def remove_some(connection: Connection) -> int:
+            now = time.time()
+            expired = select(results.c.id).where(results.c.expires_at < now).limit(200)
+            ids = connection.scalars(expired).all()
+            connection.execute(delete(results).where(results.c.id.in_(ids)))
+            connection.execute(update(claims).where(c.id.in_(ids)).values(pruned_at=now))
+            return len(ids)
+
+        while await self._database.write(remove_some):
+            pass
+
+    async def _wait_for(self, claim: Claim, attempt: Attempt) -> None:
+        attempt.claim_id = claim.id
+        if attempt.ending:  # Its client left during the write, before there was a claim to tell.
+            await self.note_ending(attempt)
+
+    def _find(
+        self, connection: Connection, order: Order, payment: Payment, attempt: Attempt
+    ) -> list[ExistingClaim]:
+        values = {"payer": payment.payer, "network": payment.network, "nonce": payment.nonce}
+        asked = values | {"key": attempt.idempotency, "fingerprint": order.fingerprint}
+        found = []
+        for same, row in rows.related(connection, **asked):
+            claim = rows.get(connection, row.covered_by) if row.covered_by else row
+            is_held = claim.holder != attempt.token and self._is_held(connection, claim)
+            is_awaited = self._attempts.is_waiting(connection, claim.attended_by)
+            found.append(ExistingClaim(claim, same, row, is_held, is_awaited))
+        return sorted(found, key=lambda each: _PRECEDENCE.index(each.same))
+
+    def _is_held(self, connection: Connection, claim: Claim) -> bool:
+        is_leased = (claim.lease_until or 0) > time.time()
+        return is_leased and self._attempts.is_working(connection, claim.holder)
+
+
+def _draft(order: Order, payment: Payment, attempt: Attempt) -> Claim:
+    return Claim(
+        id=secrets.token_hex(16),
+        network=payment.network,
+        asset=payment.asset,
+        payer=payment.payer,
+        nonce=payment.nonce,
+        amount=order.price,
+        product=order.product,
+        fingerprint=order.fingerprint,
+        state="pending",
+        created_at=time.time(),
+        idempotency=attempt.idempotency,
+    )
+
+
+def _insert(connection: Connection, claim: Claim, found: list[ExistingClaim]) -> Claim:
+    if found and found[0].same == "payment":  # An alias of a void claim, which may pay after all.
+        connection.execute(delete(claims).where(c.id == found[0].row.id, c.state == "alias"))
+    rows.add(connection, claim)
+    return claim
+
+
+def _give_up_if_failed(connection: Connection, claim: Claim) -> Claim:
+    is_due = claim.failures >= MAX_FAILURES
+    return (is_due and transition(connection, claim.id, "given_up")) or claim

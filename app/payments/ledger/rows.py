@@ -1,0 +1,87 @@
+"""The statements that read and write claims. Only `transition` changes a claim's state."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import asdict
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    bindparam,
+    case,
+    exists,
+    insert,
+    literal_column,
+    select,
+    union_all,
+    update,
+)
+
+from app.payments.claim import MAX_FAILURES, TRANSITIONS, Claim
+from app.store.prepared import Prepared
+from app.store.tables import claims
+
+c = claims.c
+_NAMES = c.keys()
+_BY_ID = select(claims).where(c.id == bindparam("claim"))
+UPDATE = update(claims).where(c.id == bindparam("claim"))
+_EVENTS = {
+    event: UPDATE.where(c.state.in_(row)).values(state=case(row, value=c.state)).returning(claims)
+    for event, row in TRANSITIONS.items()
+}
+
+
+def _same(what: str, *conditions: ColumnElement[bool]) -> Any:
+    whose = (c.payer == bindparam("payer"), c.network == bindparam("network"))
+    return select(literal_column(f"'{what}'").label("same"), claims).where(*whose, *conditions)
+
+
+_covering = claims.alias()
+_is_live = ~exists().where(_covering.c.id == c.covered_by, _covering.c.state == "void")
+_BY_KEY = _same("key", c.idempotency == bindparam("key"), c.state != "void", _is_live).limit(1)
+_RELATED = union_all(
+    _same("payment", c.nonce == bindparam("nonce")),
+    select(_BY_KEY.subquery()),
+    _same(
+        "request",
+        c.fingerprint == bindparam("fingerprint"),
+        c.delivered_at.is_(None),
+        c.pruned_at.is_(None),
+        c.state != "void",
+        c.failures < MAX_FAILURES,
+    ),
+)
+_FIND, _GET, _LOCK = Prepared(_RELATED), Prepared(_BY_ID), Prepared(_BY_ID.with_for_update())
+_ADD, _CHANGE = Prepared(insert(claims)), Prepared(UPDATE)
+
+
+def _claim(columns: Iterable[Any]) -> Claim:
+    return Claim(**dict(zip(_NAMES, columns, strict=True)))
+
+
+def read(connection: Connection, statement: Executable, **values: object) -> list[Claim]:
+    return list(map(_claim, connection.execute(statement, values)))
+
+
+def related(connection: Connection, **values: object) -> list[tuple[Any, Claim]]:
+    """The payer's rows that have the same "payment", "key" or undelivered "request"."""
+    return [(same, _claim(columns)) for same, *columns in _FIND.run(connection, **values)]
+
+
+def get(connection: Connection, claim_id: str, *, lock: bool = False) -> Claim:
+    return _claim((_LOCK if lock else _GET).run(connection, claim=claim_id)[0])
+
+
+def add(connection: Connection, claim: Claim) -> None:
+    _ADD.run(connection, **asdict(claim))
+
+
+def change(connection: Connection, claim_id: str, **values: object) -> None:
+    """Sets any columns but the state."""
+    _CHANGE.run(connection, claim=claim_id, **values)
+
+
+def transition(connection: Connection, claim_id: str, event: str, **values: object) -> Claim | None:
+    """Applies a row of TRANSITIONS, and sets `values`. None if the claim's state is not in it."""
+    return next(iter(read(connection, _EVENTS[event], claim=claim_id, **values)), None)

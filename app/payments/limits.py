@@ -1,0 +1,57 @@
+"""When a purchase may start work, and what its free retries may cost this server."""
+
+import time
+
+from app.concurrency import Budget, RateLimiter
+from app.errors import TooManyError, UnavailableError
+from app.payments.attempt import Attempt
+from app.payments.claim import Claim
+from app.payments.order import Order
+from app.units import MIB
+
+REPLAY_BYTES = 64 * MIB
+_LARGE_RESULT = 256 * 1024
+_LEASE_MARGIN = 120
+
+
+def try_again(code: str, cause: str) -> UnavailableError:
+    advice = "Send the same request again; you will not be charged twice."
+    return UnavailableError(code, f"{cause} {advice}")
+
+
+class Limits:
+    """Each check raises ApiError."""
+
+    def __init__(self, settle_seconds: float) -> None:
+        self.is_open = True
+        self._lease_seconds = 2 * settle_seconds + _LEASE_MARGIN
+        self._retries = RateLimiter(burst=200, per_second=0.1)
+        self._replays = Budget(REPLAY_BYTES)
+
+    def lease(self, order: Order) -> float:
+        """The time after which an attempt that starts on `order` now may be taken over."""
+        return time.time() + order.seconds + self._lease_seconds
+
+    def check_may_start(self, attempt: Attempt) -> None:
+        if not self.is_open:
+            raise try_again("shutting_down", "This server is stopping.")
+        self.check_connected(attempt)
+
+    def check_connected(self, attempt: Attempt) -> None:
+        if attempt.has_left:
+            raise UnavailableError("client_gone", "The client disconnected.")
+
+    def count_retry(self, claim: Claim) -> None:
+        """Each retry with a fresh payment leaves a row in the ledger."""
+        if not self._retries.take(claim.id):
+            raise TooManyError("too_many_retries", "This purchase is retried too often.")
+
+    def hold_replay(self, attempt: Attempt, size: int) -> None:
+        """A replay's copy of the result stays in memory until `release`."""
+        if size > _LARGE_RESULT and attempt.ending is None:
+            if not self._replays.take(size):
+                raise try_again("busy", "Too many large results are being sent.")
+            attempt.replay_bytes = size
+
+    def release(self, attempt: Attempt) -> None:
+        self._replays.give_back(attempt.replay_bytes)

@@ -1,0 +1,27 @@
+"""What is for sale, at what price."""
+
+from typing import Any
+
+from msgspec import Struct
+
+_MAX_DESCRIPTION = 500  # Coinbase's facilitator refuses every payment past this.
+
+
+class Offer(Struct, frozen=True):
+    """Something for sale, as a 402 describes it."""
+
+    url: str
+    description: str
+    price: int
+    extensions: dict[str, Any] = {}
+
+    def __hash__(self) -> int:
+        return hash((self.url, self.price))
+
+    def __post_init__(self) -> None:
+        if len(self.description) > _MAX_DESCRIPTION:
+            raise ValueError(f"a description may have {_MAX_DESCRIPTION} characters at most")
+
+    @property
+    def resource(self) -> dict[str, str]:
+        return {"url": self.url, "description": self.description, "mimeType": "application/json"}

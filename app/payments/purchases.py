@@ -1,0 +1,76 @@
+"""Runs each purchase as a task that outlives its request, and notes how the request ended."""
+
+import asyncio
+
+import structlog
+from sqlalchemy.exc import DBAPIError
+
+from app.concurrency import BackgroundTasks, KeyedLock
+from app.payments.attempt import Attempt
+from app.payments.ledger.claims import Ledger
+from app.payments.limits import Limits, try_again
+from app.payments.order import Order
+from app.payments.payment import Payment
+from app.payments.purchase import Purchase, Sale
+
+log = structlog.get_logger()
+
+
+class Purchases:
+    def __init__(self, ledger: Ledger, settle_seconds: float) -> None:
+        self._ledger, self._limits = ledger, Limits(settle_seconds)
+        self._locks, self._tasks = KeyedLock(), BackgroundTasks()
+
+    @property
+    def is_open(self) -> bool:
+        return self._limits.is_open
+
+    def attempt(self, source: str, idempotency_key: str | None) -> Attempt:
+        """The caller must `end` it."""
+        return self._ledger.new_attempt(source, idempotency_key)
+
+    def start(self, order: Order, payment: Payment, attempt: Attempt) -> asyncio.Task[Sale]:
+        """The task fails with an ApiError, and has then ended the attempt."""
+        purchase = Purchase(order, payment, attempt, self._ledger, self._limits)
+        return self._tasks.start(self._run(purchase))
+
+    def end(self, attempt: Attempt, *, delivered: bool = False) -> None:
+        """`delivered`: the answer was written to a connected client. Only the first call counts."""
+        if attempt.ending is None:
+            attempt.ending = "delivered" if delivered else "undelivered"
+            self._limits.release(attempt)
+            if attempt.claim_id:
+                self._tasks.start(self._note_ending(attempt))
+
+    def close(self) -> None:
+        """From now on, no purchase starts work."""
+        self._limits.is_open = False
+
+    async def drain(self) -> None:
+        self.close()
+        await self._tasks.finish()
+
+    async def _run(self, purchase: Purchase) -> Sale:
+        attempt, payment = purchase.attempt, purchase.payment
+        attempt.is_working = True
+        try:
+            self._limits.check_may_start(attempt)
+            await payment.authenticate(attempt)
+            # Copies of one payment line up here, and all but the first find its result stored.
+            async with self._locks[payment.payer, payment.nonce]:
+                return await purchase.complete()
+        except Exception as error:
+            self.end(attempt)
+            if not isinstance(error, DBAPIError):
+                raise
+            log.exception("database_failed")
+            raise try_again("database_failed", "The ledger is down.") from None
+        finally:
+            attempt.is_working = False
+
+    async def _note_ending(self, attempt: Attempt) -> None:
+        try:
+            await self._ledger.note_ending(attempt)
+        except DBAPIError:
+            attempt.ending = "undelivered"
+            log.exception("database_failed")

@@ -1,0 +1,1 @@
+"""The two ways to isolate a process tree: bubblewrap with cgroups, and Docker."""

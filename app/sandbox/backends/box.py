@@ -1,0 +1,138 @@
+"""The interface that both backends implement: a confined process tree and its three streams."""
+
+import asyncio
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from app.sandbox.program import Stream
+from app.sandbox.tiers import Tier
+
+UID = 1000
+
+# Gets each chunk of a stream, and then b"" when the stream ends.
+Listener = Callable[[Stream, bytes], None]
+
+
+class BoxSpec(Struct, frozen=True):
+    tier: Tier
+    script: tuple[str, ...]
+    """A shell script and its arguments, which the box's first process runs."""
+    environment: dict[str, str]
+    disk: Path | None = None
+    """Where the lasting disk mounted at /sandbox is kept; made on first use."""
+
+
+class Usage(Struct, frozen=True):
+    memory_peak: int | None
+    out_of_memory: bool
+
+
+class Box(ABC):
+    """Starts at idle priority. Its owner must `destroy` it, whether or not it started."""
+
+    def __init__(self, spec: BoxSpec, listener: Listener) -> None:
+        self.spec = spec
+        self._listener = listener
+        self._loop = asyncio.get_running_loop()
+        self._input: int | None = None
+        self._unsent = bytearray()
+        self._input_ends = False
+
+    @abstractmethod
+    async def start(self) -> None:
+        """Raises SandboxError."""
+
+    @abstractmethod
+    def raise_priority(self) -> None:
+        """From idle to normal, now that a caller waits for it."""
+
+    @abstractmethod
+    def apply_cpu_limit(self) -> None:
+        """Applies the tier's CPU quota, which does not hold while the box boots."""
+
+    @abstractmethod
+    async def kill(self) -> None: ...
+
+    @abstractmethod
+    async def exit_code(self) -> int:
+        """Waits for the first process to end."""
+
+    @abstractmethod
+    async def usage(self, seen_inside: Usage | None) -> Usage:
+        """`seen_inside` is the supervisor's reading, for a backend that has none of its own."""
+
+    @abstractmethod
+    async def destroy(self) -> None: ...
+
+    @abstractmethod
+    def _close_input(self, descriptor: int) -> None: ...
+
+    @property
+    def unsent(self) -> int:
+        return len(self._unsent)
+
+    def send(self, data: bytes, *, last: bool = False) -> None:
+        """Queues bytes for standard input. What the box never reads is dropped."""
+        if self._input is None:
+            return
+        waiting = bool(self._unsent)
+        self._unsent += data
+        self._input_ends = last
+        if not waiting:
+            self._flush()
+            if self._unsent and self._input is not None:
+                self._loop.add_writer(self._input, self._flush)
+
+    def _flush(self) -> None:
+        if self._input is None:
+            return
+        try:
+            del self._unsent[: os.write(self._input, self._unsent)]
+        except BlockingIOError:
+            return
+        except OSError:
+            self._end_input()
+            return
+        if self._unsent:
+            return
+        if self._input_ends:
+            self._end_input()
+        else:
+            self._loop.remove_writer(self._input)
+
+    def _end_input(self) -> None:
+        descriptor, self._input, self._unsent = self._input, None, bytearray()
+        if descriptor is not None:
+            self._loop.remove_writer(descriptor)
+            self._close_input(descriptor)
+
+
+class Backend(Protocol):
+    name: str
+    runtime: str
+    """Where the runtime is, as seen from inside a box."""
+    prewarms: bool
+    """Whether idle boxes are cheap enough to keep before anyone has asked for one."""
+
+    def box(self, spec: BoxSpec, listener: Listener) -> Box: ...
+
+    def close(self) -> None: ...
+
+
+def environment(runtime: str, tier: Tier) -> dict[str, str]:
+    """All that a program finds in its environment."""
+    pools = ("OMP", "OPENBLAS", "MKL", "NUMEXPR")
+    return {
+        "PATH": f"{runtime}/python/bin:{runtime}/bin:{runtime}/node_modules/.bin:/usr/bin:/bin",
+        "HOME": "/tmp/home",
+        "USER": "sandbox",
+        "LANG": "C.UTF-8",
+        "PYTHONUNBUFFERED": "1",
+        "MPLBACKEND": "module://tollbox_figures",
+        **{f"{pool}_NUM_THREADS": str(tier.threads) for pool in pools},
+    }

@@ -1,0 +1,175 @@
+"""A cgroup per sandbox, on cgroup v1 or v2, always below this process's own."""
+
+import errno
+import itertools
+import os
+import re
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from app.sandbox.backends.owner import OWNER, is_gone
+from app.sandbox.program import SandboxError
+from app.sandbox.tiers import Tier
+
+_ROOT = Path("/sys/fs/cgroup")
+_CONTROLLERS = ("cpu", "memory", "pids")
+_LEAF = "tollbox-server"
+_PERIOD = 100_000
+_numbers = itertools.count()
+
+
+def _write(path: str, value: object) -> None:
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        os.write(descriptor, str(value).encode())
+    finally:
+        os.close(descriptor)
+
+
+def _read(path: str) -> str:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 65536).decode()
+    finally:
+        os.close(descriptor)
+
+
+def _own_folders() -> dict[str, Path]:
+    own = {}
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        for controller in controllers.split(","):
+            own[controller] = path.lstrip("/")
+    if (_ROOT / "cgroup.controllers").exists():
+        folder = _ROOT / own[""]
+        return dict.fromkeys(_CONTROLLERS, folder.parent if folder.name == _LEAF else folder)
+    if missing := [name for name in _CONTROLLERS if name not in own]:
+        raise SandboxError(f"the cgroup controllers {', '.join(missing)} are not mounted")
+    # A container sees its own cgroup as the root of the mount.
+    nested = {name: _ROOT / name / own[name] for name in _CONTROLLERS}
+    return {name: path if path.exists() else _ROOT / name for name, path in nested.items()}
+
+
+def memory_ceiling() -> int | None:
+    """The tightest memory limit on this process's cgroup and its ancestors."""
+    limits = []
+    with suppress(OSError, SandboxError):
+        folder = _own_folders()["memory"]
+        for ancestor in (folder, *folder.parents):
+            for name in ("memory.max", "memory.limit_in_bytes"):
+                with suppress(OSError, ValueError):
+                    limits.append(int((ancestor / name).read_text()))
+    return min(limits, default=None)
+
+
+def is_delegated() -> bool:
+    try:
+        return all(os.access(folder, os.W_OK) for folder in _own_folders().values())
+    except (OSError, SandboxError):
+        return False
+
+
+class Cgroup:
+    def __init__(self, parents: dict[str, Path], name: str) -> None:
+        self._cpu, self._memory, self._pids = (f"{parents[c]}/{name}" for c in _CONTROLLERS)
+        self._folders = list(dict.fromkeys((self._cpu, self._memory, self._pids)))
+        self._v2 = len(self._folders) == 1
+
+    @property
+    def entrances(self) -> list[str]:
+        """The files to which a process writes 0 to join. v1's `tasks` skips a global lock."""
+        return [f"{f}/cgroup.procs" if self._v2 else f"{f}/tasks" for f in self._folders]
+
+    def create(self, tier: Tier) -> None:
+        for folder in self._folders:
+            os.mkdir(folder)
+        _write(f"{self._pids}/pids.max", tier.processes)
+        if self._v2:
+            _write(f"{self._memory}/memory.max", tier.memory)
+            with suppress(FileNotFoundError):
+                _write(f"{self._memory}/memory.swap.max", 0)
+        else:
+            _write(f"{self._memory}/memory.limit_in_bytes", tier.memory)
+            _write(f"{self._memory}/memory.swappiness", 0)
+
+    def set_idle(self, idle: bool) -> None:
+        # Kernels before 5.15 have no idle class; there, refilling competes with paid work.
+        with suppress(FileNotFoundError):
+            _write(f"{self._cpu}/cpu.idle", int(idle))
+
+    def limit_cpu(self, cores: float) -> None:
+        quota = int(cores * _PERIOD)
+        if self._v2:
+            _write(f"{self._cpu}/cpu.max", f"{quota} {_PERIOD}")
+            return
+        try:
+            _write(f"{self._cpu}/cpu.cfs_quota_us", quota)
+        except OSError as error:
+            # v1 refuses a quota above an ancestor's, which then is the tighter limit anyway.
+            if error.errno != errno.EINVAL:
+                raise
+
+    def memory_peak(self) -> int | None:
+        name = "memory.peak" if self._v2 else "memory.max_usage_in_bytes"
+        try:
+            return int(_read(f"{self._memory}/{name}"))
+        except FileNotFoundError:
+            return None
+
+    def ran_out_of_memory(self) -> bool:
+        name = "memory.events" if self._v2 else "memory.oom_control"
+        return re.search(r"^oom_kill [1-9]", _read(f"{self._memory}/{name}"), re.M) is not None
+
+    def kill(self) -> None:
+        with suppress(FileNotFoundError):
+            for pid in _read(f"{self._pids}/cgroup.procs").split():
+                with suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGKILL)
+
+    def remove(self) -> None:
+        """Kills what is left inside, and blocks until the cgroup is gone."""
+        deadline = time.monotonic() + 60
+        for folder in self._folders:
+            while True:
+                try:
+                    with suppress(FileNotFoundError):
+                        os.rmdir(folder)
+                    break
+                except OSError as error:
+                    if error.errno != errno.EBUSY or time.monotonic() > deadline:
+                        raise
+                self.set_idle(False)
+                self.kill()
+                time.sleep(0.002)
+
+
+class Cgroups:
+    """Sandboxes are siblings of the server, so that an idle one yields the CPU to it too."""
+
+    def __init__(self) -> None:
+        self._parents = _own_folders()
+        if len(set(self._parents.values())) == 1:
+            self._enable_controllers(self._parents["cpu"])
+        found = {path.name for parent in self._parents.values() for path in parent.iterdir()}
+        for name in found:
+            left = re.fullmatch(r"tollbox-(\d+\.\w+)-\d+", name)
+            if left and is_gone(left[1]):
+                Cgroup(self._parents, name).remove()
+
+    def new(self) -> Cgroup:
+        return Cgroup(self._parents, f"tollbox-{OWNER}-{next(_numbers)}")
+
+    @staticmethod
+    def _enable_controllers(parent: Path) -> None:
+        available = (parent / "cgroup.controllers").read_text().split()
+        if missing := [name for name in _CONTROLLERS if name not in available]:
+            raise SandboxError(f"the cgroup controllers {', '.join(missing)} are not delegated")
+        # On v2 only the true root, which has no cgroup.type, may hold processes and controllers.
+        if (parent / "cgroup.type").exists():
+            (parent / _LEAF).mkdir(exist_ok=True)
+            for pid in (parent / "cgroup.procs").read_text().split():
+                with suppress(ProcessLookupError):
+                    _write(f"{parent}/{_LEAF}/cgroup.procs", pid)
+        _write(f"{parent}/cgroup.subtree_control", " ".join(f"+{name}" for name in _CONTROLLERS))

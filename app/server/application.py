@@ -1,0 +1,104 @@
+"""The service: its parts, its features and its background jobs."""
+
+import functools
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from litestar.types import ASGIApp
+
+from app.agents import routes as agent_routes
+from app.agents.registry import Agents
+from app.concurrency import every
+from app.executions import routes as run_routes
+from app.executions.mcp import routes as mcp_routes
+from app.executions.offers import run_offers, tool_offers
+from app.feature import Core, Feature
+from app.health import routes as health_routes
+from app.health.metrics import Metrics
+from app.health.monitor import RETRY_SECONDS, Monitor
+from app.http.application import OPEN_TO_ALL, RequestMiddleware, ServedApp, application
+from app.http.paywall import Paywall
+from app.payments.credit.payment import return_abandoned
+from app.payments.exact.reconciler import Reconciler
+from app.payments.purchases import Purchases
+from app.sandbox.choice import Isolation
+from app.sandbox.program import SandboxError
+from app.server import wiring
+from app.server.features import optional_features
+from app.settings import Settings
+from app.site import discovery, pages
+from app.site.catalog import Catalog
+
+_RECONCILE_SECONDS = 1
+_PRUNE_SECONDS = 60
+
+
+@asynccontextmanager
+async def open_service(
+    settings: Settings, isolation: Isolation, more_routes: Sequence[Any] = ()
+) -> AsyncIterator[ServedApp]:
+    async with AsyncExitStack() as stack:
+        money = await stack.enter_async_context(wiring.payments(settings))
+        engine = await stack.enter_async_context(wiring.engine(settings, isolation))
+        agents, purchases = Agents(money.database), Purchases(money.ledger, settings.settle_seconds)
+        paywall = Paywall(
+            purchases, money.exact, agents.credit_of_key, behind_fly=settings.behind_fly
+        )
+        facts: dict[str, Any] = {}
+        core = Core(settings, money.database, money.replica, agents, paywall, engine, facts)
+        opened = [await each.open_feature(stack, core) for each in optional_features().values()]
+        optional = [feature for feature in opened if feature]
+
+        monitor = Monitor(core, purchases, money.exact, optional)
+        await monitor.check()
+        if fault := monitor.faults["sandbox"]:
+            raise SandboxError(fault)
+        engine.pool.prewarm()
+        await _start_jobs(stack, settings, money, monitor)
+
+        features = with_core_features(core, monitor, optional)
+        catalog = Catalog(settings, monitor.report(), features)
+        facts |= catalog.facts
+        routes = [
+            *(route for feature in features for route in feature.routes),
+            *discovery.routes(catalog.openapi, catalog.resources, catalog.llms),
+            *pages.routes(catalog, monitor),
+            *more_routes,
+        ]
+        served: ASGIApp = application(routes, cors_config=OPEN_TO_ALL)
+        for feature in features:
+            served = feature.middleware(served) if feature.middleware else served
+
+        async def drain() -> None:
+            purchases.close()
+            engine.capacity.turn_away()
+            await purchases.drain()
+
+        stack.push_async_callback(purchases.drain)
+        yield ServedApp(RequestMiddleware(served), drain)
+
+
+def with_core_features(core: Core, monitor: Monitor, optional: Sequence[Feature]) -> list[Feature]:
+    """Every feature, in the order in which the documents list their routes."""
+    settings, paywall, engine = core.settings, core.paywall, core.engine
+    metrics = Metrics(engine, core.database)
+    return [
+        Feature("executions", run_routes.routes(paywall, engine, run_offers(settings))),
+        Feature("mcp", mcp_routes.routes(paywall, engine, tool_offers(settings), core.facts)),
+        Feature("agents", agent_routes.routes(paywall, core.agents, settings.url)),
+        *optional,
+        Feature("health", health_routes.routes(monitor, metrics, settings.metrics_token)),
+    ]
+
+
+async def _start_jobs(
+    stack: AsyncExitStack, settings: Settings, money: wiring.Payments, monitor: Monitor
+) -> None:
+    for seconds, job in (
+        (RETRY_SECONDS, monitor.check_if_due),
+        (_RECONCILE_SECONDS, Reconciler(money.exact.settlements, money.ledger).reconcile),
+        (_RECONCILE_SECONDS, functools.partial(return_abandoned, money.database, money.ledger)),
+        (min(_PRUNE_SECONDS, settings.result_hours * 3600), money.ledger.prune),
+    ):
+        await stack.enter_async_context(every(seconds, job))

@@ -1,0 +1,137 @@
+"""Makes each part from the settings. Raises SettingsError, StoreError or SandboxError."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from eth_utils.address import is_checksum_address, to_checksum_address
+from msgspec import Struct
+from sqlalchemy import select
+
+from app.chain.networks import NETWORKS
+from app.chain.reader import Chain
+from app.executions.engine import Engine
+from app.payments.credit.accounts import CREDIT
+from app.payments.exact.facilitator import CoinbaseAuth, Facilitator
+from app.payments.exact.payers import Payers
+from app.payments.exact.payment import ExactScheme
+from app.payments.exact.relayer import Relayer
+from app.payments.exact.settlements import Settlements
+from app.payments.exact.settler import Settler
+from app.payments.exact.wire import Terms
+from app.payments.ledger.claims import Ledger
+from app.sandbox.capacity import Capacity, machine_slots
+from app.sandbox.choice import Isolation, choose
+from app.sandbox.pool import Pool
+from app.sandbox.runtime import Packages
+from app.sandbox.tiers import TIERS
+from app.settings import Settings, SettingsError
+from app.store.db import Database
+from app.store.replicas import Replica
+from app.store.tables import claims
+from app.units import MIB
+
+
+def isolation(settings: Settings, *, for_strangers: bool) -> Isolation:
+    # Whoever names a runtime such as gVisor must not get less without a word.
+    if settings.docker_runtime and settings.backend == "native":
+        raise SettingsError("TOLLBOX_DOCKER_RUNTIME needs TOLLBOX_BACKEND=docker.")
+    wanted = "docker" if settings.docker_runtime else settings.backend
+    return Isolation(
+        *choose(wanted, for_strangers=for_strangers),
+        settings.runtime_dir,
+        Packages.read(settings.packages_file),
+        settings.docker_base_image,
+        settings.docker_runtime,
+    )
+
+
+def capacity(settings: Settings) -> Capacity:
+    for name in ("prices", "workspace_prices"):
+        if unknown := getattr(settings, name).by_tier.keys() - TIERS.keys():
+            raise SettingsError(
+                f"TOLLBOX_{name.upper()} names {min(unknown)}; the tiers are {', '.join(TIERS)}."
+            )
+    total = settings.slots or machine_slots(settings.pool_mib * MIB)
+    return Capacity(total, settings.queue, settings.queue_per_payer, settings.queue_seconds)
+
+
+@asynccontextmanager
+async def engine(settings: Settings, isolation: Isolation) -> AsyncIterator[Engine]:
+    room = capacity(settings)
+    with isolation.open() as backend:
+        async with Pool(backend, settings.pool_mib * MIB) as pool:
+            yield Engine(pool, room)
+
+
+def terms(settings: Settings) -> Terms:
+    payee, network = settings.pay_to, NETWORKS[settings.network]
+    if payee is None:
+        raise SettingsError("TOLLBOX_PAY_TO is not set: give the address that is to be paid.")
+    if payee[2:] not in (payee[2:].lower(), payee[2:].upper()) and not is_checksum_address(payee):
+        raise SettingsError("TOLLBOX_PAY_TO fails its checksum: copy the address again.")
+    if int(payee, 16) in (0, int(network.usdc, 16)):
+        raise SettingsError("TOLLBOX_PAY_TO must be your wallet, not zero or the token's address.")
+    return Terms(network, to_checksum_address(payee))
+
+
+def chain(settings: Settings) -> Chain:
+    if settings.rpc_url is None:
+        raise SettingsError(f"TOLLBOX_RPC_URL is not set: give a node of {settings.network}.")
+    return Chain(settings.rpc_url, NETWORKS[settings.network], settings.relayer_gas_limit)
+
+
+def settler(settings: Settings, node: Chain, database: Database) -> Settler:
+    payee = terms(settings)
+    if settings.relayer_key and not settings.facilitator_url:
+        limits = (settings.relayer_max_gwei, settings.relayer_gas_limit)
+        relayer = Relayer(settings.relayer_key, node, database, *limits)
+        if relayer.address == payee.payee:
+            raise SettingsError("TOLLBOX_RELAYER_KEY is the payee's key: use one just for gas.")
+        return relayer
+    if settings.relayer_key or not settings.facilitator_url:
+        raise SettingsError("Set exactly one of TOLLBOX_FACILITATOR_URL and TOLLBOX_RELAYER_KEY.")
+    auth = None
+    if settings.cdp_key_id and settings.cdp_key_secret:
+        auth = CoinbaseAuth(settings.cdp_key_id, settings.cdp_key_secret)
+    elif settings.cdp_key_id or settings.cdp_key_secret:
+        raise SettingsError("Set both TOLLBOX_CDP_KEY_ID and TOLLBOX_CDP_KEY_SECRET, or neither.")
+    return Facilitator(settings.facilitator_url, payee, settings.settle_seconds, auth)
+
+
+async def check_network(settings: Settings, database: Database) -> None:
+    """Refuses a ledger of another network, whose test USDC would pay for real calls."""
+    others = claims.c.network.not_in((CREDIT, NETWORKS[settings.network].caip2))
+    if await database.rows(select(claims.c.id).where(others).limit(1)):
+        raise SettingsError(
+            f"this ledger has payments from a network other than {settings.network}: give it a "
+            "new TOLLBOX_DATA_DIR, and a new database if TOLLBOX_DATABASE_URL is set"
+        )
+
+
+class Payments(Struct, frozen=True):
+    """The parts that hold and move money."""
+
+    database: Database
+    replica: Replica
+    ledger: Ledger
+    exact: ExactScheme
+
+
+@asynccontextmanager
+async def payments(settings: Settings) -> AsyncIterator[Payments]:
+    payee, node = terms(settings), chain(settings)
+    async with AsyncExitStack() as stack:
+        database = stack.enter_context(Database(settings.database_url, settings.data_dir))
+        await check_network(settings, database)
+        replica = Replica(database, settings.data_dir, settings.private_url)
+        settles = settler(settings, node, database)
+        if isinstance(settles, Relayer):
+            replica.require_exclusive(settles.name, settles.in_use)
+        for part in (replica.joined(), node, settles):
+            await stack.enter_async_context(part)
+        payers = Payers(database)
+        settlements = Settlements(node, settles, payers, settings.settle_seconds)
+        exact = ExactScheme(payee, node, settles, payers, settlements)
+        yield Payments(
+            database, replica, Ledger(database, replica, settings.result_hours * 3600), exact
+        )

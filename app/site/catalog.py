@@ -1,0 +1,82 @@
+"""The facts that every document, page and tool description is made from."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import msgspec
+
+from app.chain.networks import NETWORKS
+from app.executions.offers import RUN_DESCRIPTION
+from app.executions.request import MAX_CODE_BYTES, MAX_FILE_BYTES, MAX_STDIN_BYTES
+from app.feature import Feature
+from app.http import contract
+from app.http.operations import by_topic
+from app.sandbox.languages import LANGUAGES
+from app.sandbox.program import MAX_BYTES_OUT, MAX_FILES_OUT
+from app.sandbox.runtime import Packages
+from app.sandbox.tiers import TIERS
+from app.settings import Settings
+from app.site import openapi
+from app.site.discovery import resources
+from app.units import MIB, dollars
+
+
+def _named(pin: str) -> str:
+    return re.sub(r"==|(?<=.)@", " ", pin)
+
+
+class Catalog:
+    def __init__(
+        self, settings: Settings, health: dict[str, Any], features: Sequence[Feature]
+    ) -> None:
+        """`health` is a report, which has the tiers and each language's real version."""
+        packages = msgspec.structs.asdict(Packages.read(settings.packages_file))
+        self.facts: dict[str, Any] = {
+            "url": settings.url,
+            "description": RUN_DESCRIPTION,
+            "network": NETWORKS[settings.network],
+            "tiers": health["tiers"],
+            "languages": health["languages"],
+            "version_of": {name: language.version_of for name, language in LANGUAGES.items()},
+            "packages": {kind: [_named(pin) for pin in pins] for kind, pins in packages.items()},
+            "least_price": dollars(min(settings.prices[tier] for tier in TIERS)),
+            "one_price": len({settings.prices[tier] for tier in TIERS}) == 1,
+            "example": contract.schema("execute-request")["examples"][0],
+            "answer": contract.schema("execute-response")["examples"][0],
+            "statuses": contract.schema("execute-response")["properties"]["status"]["enum"],
+            "waits": math.ceil(settings.queue_seconds + settings.settle_seconds),
+            "result_hours": f"{settings.result_hours:g}",
+            "most": {
+                "code": MAX_CODE_BYTES // MIB,
+                "stdin": MAX_STDIN_BYTES // MIB,
+                "files": MAX_FILE_BYTES // MIB,
+                "returned": MAX_BYTES_OUT // MIB,
+                "files_returned": MAX_FILES_OUT,
+            },
+            "links": {k: v for each in features for k, v in each.links.items()} | {"Docs": "/docs"},
+            "buttons": {k: v for each in features for k, v in each.buttons.items()},
+            "tier_prices": [row for each in features for row in each.tier_prices],
+        }
+        texts = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(Path(__file__).with_name("texts")),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            keep_trailing_newline=True,
+        )
+        texts.filters["json"] = lambda value: msgspec.json.encode(value).decode()
+        topics = by_topic([*(route for each in features for route in each.routes), resources([])])
+        notes = {topic: note for each in features for topic, note in each.notes.items()}
+
+        def text(name: str) -> str:
+            return texts.get_template(name).render(self.facts, topics=topics, notes=notes)
+
+        self.llms, self.sandbox = text("llms.txt"), text("sandbox.txt")
+        self.facts["sandbox"] = self.sandbox
+        self.openapi = openapi.document(settings.url, topics, text("guidance.txt"))
+        # The other paid routes need a key or an id, so a catalog's probe would get no 402 there.
+        quoted = [each for some in topics.values() for each in some if not each.operation.response]
+        self.resources = [settings.url + each.path for each in quoted]

@@ -1,0 +1,24 @@
+"""/openapi.json, /.well-known/x402 and /llms.txt."""
+
+from typing import Any
+
+import msgspec
+from litestar.handlers import BaseRouteHandler
+
+from app.http.documents import document
+from app.http.operations import Operation
+from app.http.replies import JSON
+
+
+def resources(urls: list[str]) -> BaseRouteHandler:
+    described = Operation("Service", "resources", "List what is for sale", "resources")
+    listed = msgspec.json.encode({"version": 1, "resources": urls})
+    return document("/.well-known/x402", listed, JSON, described)
+
+
+def routes(openapi: dict[str, Any], for_sale: list[str], llms: str) -> list[BaseRouteHandler]:
+    return [
+        document("/openapi.json", msgspec.json.encode(openapi), JSON),
+        resources(for_sale),
+        document("/llms.txt", llms.encode(), "text/plain; charset=utf-8"),
+    ]

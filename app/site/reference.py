@@ -1,0 +1,82 @@
+"""KeyedLock the OpenAPI document into what the docs page lists."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from app.http.contract import Schema
+from app.http.replies import JSON
+from app.site.openapi import ERRORS
+
+
+def _name(rule: Schema) -> str | None:
+    """The name of the schema that a rule points to, if any."""
+    for each in (rule, rule.get("items", {}), *rule.get("anyOf", ())):
+        if "$ref" in each:
+            return str(each["$ref"].rpartition("/")[2])
+    return None
+
+
+def _kind(rule: Schema) -> str:
+    if "enum" in rule:
+        return " | ".join(rule["enum"])
+    if "const" in rule:
+        return str(rule["const"]).lower()
+    if "anyOf" in rule:
+        return " | ".join(map(_kind, rule["anyOf"]))
+    kind = rule.get("type", "object")
+    return kind if isinstance(kind, str) else " | ".join(kind)
+
+
+def _field(name: str, rule: Schema, required: bool, description: str) -> dict[str, Any]:
+    facts = {"name": name, "kind": _kind(rule), "see": _name(rule)}
+    return facts | {"required": required, "description": description}
+
+
+def _fields(rule: Schema, prefix: str = "") -> Iterator[dict[str, Any]]:
+    for name, each in rule.get("properties", {}).items():
+        required = name in rule.get("required", ())
+        yield _field(prefix + name, each, required, each.get("description", ""))
+        yield from _fields(each, f"{prefix}{name}.")
+        yield from _fields(each.get("items", {}), f"{prefix}{name}[].")
+        yield from _fields(each.get("additionalProperties") or {}, f"{prefix}{name}.*.")
+
+
+def _body(holder: Schema) -> str | None:
+    return _name(holder.get("content", {}).get(JSON, {}).get("schema", {}))
+
+
+def _operation(method: str, path: str, operation: Schema, schemas: Schema) -> dict[str, Any]:
+    request, responses = _body(operation.get("requestBody", {})), operation["responses"]
+    parameters = [
+        _field(each["name"], each["schema"], False, each["description"]) | {"kind": each["in"]}
+        for each in operation.get("parameters", ())
+        if each["in"] != "path"
+    ]
+    security = operation["security"]
+    return {
+        "id": operation["operationId"],
+        "method": method.upper(),
+        "path": path,
+        "summary": operation["summary"],
+        "description": operation.get("description"),
+        "price": operation.get("x-payment-info", {}).get("price"),
+        "key": security and ("optional" if {} in security else "required"),
+        "fields": [*_fields(schemas[request] if request else {}), *parameters],
+        "example": request and schemas[request]["examples"][0],
+        "answer": _body(responses.get("200") or responses["402"]),
+        "statuses": [status for status in responses if status.isdigit()],
+    }
+
+
+def outline(document: Schema) -> dict[str, Any]:
+    schemas = document["components"]["schemas"]
+    topics: dict[str, list[Any]] = {tag["name"]: [] for tag in document["tags"]}
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            topics[operation["tags"][0]].append(_operation(method, path, operation, schemas))
+    answers = {
+        name: rule | {"fields": list(_fields(rule)), "extends": _name(rule)}
+        for name, rule in schemas.items()
+        if not name.endswith("-request")
+    }
+    return {"info": document["info"], "topics": topics, "answers": answers, "errors": ERRORS}

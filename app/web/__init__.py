@@ -1,1 +1,0 @@
-"""Pages, their templates and their static files."""

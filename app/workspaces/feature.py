@@ -1,0 +1,62 @@
+"""Opens workspaces for sale, and declares them to the service and to `tollbox doctor`."""
+
+from contextlib import AsyncExitStack
+
+from msgspec.structs import replace
+
+from app.concurrency import every
+from app.feature import Core, Feature, TierPrice
+from app.sandbox.choice import Isolation
+from app.sandbox.tiers import TIERS
+from app.settings import Settings
+from app.units import dollars
+from app.workspaces.bridges import Bridges
+from app.workspaces.egress import Egress
+from app.workspaces.host import Workspaces, open_workspaces
+from app.workspaces.previews import Previews
+from app.workspaces.routes import buying, lifecycle
+from app.workspaces.routes.routing import Routing, own_routes
+from app.workspaces.session import try_out
+
+_PRUNE_SECONDS = 60
+
+
+def declare(core: Core, workspaces: Workspaces) -> Feature:
+    prices = {tier: f"${dollars(core.settings.workspace_prices[tier])}" for tier in TIERS}
+    minutes = core.settings.workspace_minutes
+    by_tier = {tier: f"{price} for {minutes:g} min" for tier, price in prices.items()}
+    listed = ", ".join(f"{tier} {price}" for tier, price in prices.items())
+    return Feature(
+        "workspaces",
+        buying.routes(core.paywall, workspaces, core.settings),
+        tier_prices=[TierPrice("workspace", "createWorkspace", by_tier)],
+        notes={buying.TOPIC: f'Send `{{"tier": "standard"}}`. Prices: {listed}.'},
+    )
+
+
+async def open_feature(stack: AsyncExitStack, core: Core) -> Feature | None:
+    settings, engine = core.settings, core.engine
+    if not settings.workspaces:
+        return None
+    workspaces = await stack.enter_async_context(
+        open_workspaces(settings, engine.backend, engine.capacity, core.database, core.replica.node)
+    )
+    seconds = min(_PRUNE_SECONDS, settings.workspace_days * 86400)
+    await stack.enter_async_context(every(seconds, workspaces.prune))
+    bridges, previews = Bridges(core.database), Previews(settings.url, settings.preview_domain)
+    routing = Routing(workspaces, bridges, previews, core.replica, settings.url)
+    routes = [*own_routes(settings, bridges, previews), *lifecycle.owner_routes(workspaces)]
+    return replace(
+        declare(core, workspaces),
+        check=workspaces.check,
+        middleware=lambda service: routing.in_front_of(service, routes),
+    )
+
+
+async def doctor(settings: Settings, isolation: Isolation) -> str:
+    if not settings.workspaces:
+        return "switched off"
+    network = "the allowed hosts" if Egress(settings.allowed_hosts) else "no network"
+    with isolation.open() as backend:
+        await try_out(backend, settings.data_dir)
+    return f"one started, with a disk; they get {network}"

@@ -1,0 +1,8 @@
+# A workspace's first process: boot.sh BYTES. The guest arrives on standard input, as a zip.
+cd /sandbox || exit
+ulimit -c 0
+ulimit -n 4096
+trap : INT
+rm -rf .uploads
+head -c "$1" >/tmp/home/.guest.zip
+PYTHONPATH=/tmp/home/.guest.zip python -P -S -m guest

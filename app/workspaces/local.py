@@ -1,0 +1,47 @@
+"""One workspace on loopback, with no payment, for `tollbox workspace`."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from app.http.application import RequestMiddleware, ServedApp
+from app.sandbox.capacity import Capacity, slots
+from app.sandbox.choice import Isolation
+from app.sandbox.tiers import TIERS, Tier
+from app.settings import Settings
+from app.store.db import Database
+from app.store.replicas import Replica
+from app.workspaces import registry
+from app.workspaces.bridges import Bridges
+from app.workspaces.host import open_workspaces
+from app.workspaces.previews import Previews
+from app.workspaces.routes.routing import Routing, own_routes
+
+_LOCAL = "local"
+
+
+@asynccontextmanager
+async def open_local(
+    settings: Settings, isolation: Isolation, tier: Tier
+) -> AsyncIterator[ServedApp]:
+    """`tier` counts only the first time, when the workspace's disk is made."""
+    async with AsyncExitStack() as stack:
+        database = stack.enter_context(Database(None, settings.data_dir))
+        replica = Replica(database, settings.data_dir)
+        await stack.enter_async_context(replica.joined())
+        capacity = Capacity(2 * max(map(slots, TIERS.values())), 1, 1, 1)
+        backend = stack.enter_context(isolation.open())
+        workspaces = await stack.enter_async_context(
+            open_workspaces(settings, backend, capacity, database, _LOCAL)
+        )
+        if not await workspaces.registry.on_node(_LOCAL):
+            await database.write(lambda db: registry.add(db, _LOCAL, _LOCAL, tier.name, math.inf))
+        record = await workspaces.registry.get(_LOCAL)
+        workspace = workspaces.workspace(record)
+        async with workspace.channel("ping"):  # So that a box that cannot start stops us now.
+            pass
+        # Browsers resolve every name under "localhost" to this machine.
+        bridges, previews = Bridges(database), Previews(settings.url, "localhost")
+        routing = Routing(workspaces, bridges, previews, replica, settings.url)
+        served = routing.local(record, own_routes(settings, bridges, previews))
+        yield ServedApp(RequestMiddleware(served), workspace.stop)

@@ -1,0 +1,70 @@
+"""A request over a bridge: what may go in, and what a workspace's server may say on our domain."""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from app.errors import ConflictError, InvalidError
+from app.workspaces.bridges import Bridge, dial
+from app.workspaces.routes.context import SANDBOXED
+from app.workspaces.routes.proxy import BadGatewayError, Headers, ProxyRequest, forward, query_of
+from app.workspaces.workspace import Workspace
+
+_KEPT_OUT = re.compile(rb"payment-signature|x-payment|x-tollbox-.*|fly-.*|referer|proxy-.*")
+# These would speak for our whole domain, or to the proxy in front of us.
+_KEPT_IN = re.compile(
+    rb"strict-transport-security|alt-svc|clear-site-data|service-worker-allowed|nel|report-to"
+    rb"|reporting-endpoints|referrer-policy|fly-.*|x-accel-.*|x-sendfile|proxy-.*"
+)
+_COOKIE_SCOPE = re.compile(rb";\s*(?:domain|path)\s*=[^;]*", re.IGNORECASE)
+_CLIMBS = re.compile(rb"(?:/|\\|%2f|%5c)(?:\.|%2e){2}(?:/|\\|%2f|%5c|$)", re.IGNORECASE)
+
+
+class BridgeProxy(Struct, frozen=True):
+    workspace: Workspace
+    bridge: Bridge
+    prefix: str | None
+    """The public path that stands for the target's. None on a host name of its own."""
+    rest: bytes
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if _CLIMBS.search(self.rest):
+            raise InvalidError("invalid_request", "A bridged path must not contain '..'.")
+        inner = b"" if self.prefix is None else self.bridge.target_path.encode()
+        host = b"127.0.0.1:%d" % self.bridge.port
+        headers = [
+            # Dev servers accept only their own origin; we have checked it by now.
+            (name, b"http://" + host if name == b"origin" else value)
+            for name, value in scope["headers"]
+            if not _KEPT_OUT.fullmatch(name) and not value.lower().startswith(b"bearer tb_")
+        ]
+        target = (inner + self.rest or b"/") + query_of(scope)
+        request = ProxyRequest(target, host, headers, self._filter, self.workspace.touch)
+        try:
+            async with dial(self.workspace, self.bridge.port) as sock:
+                await forward(scope, receive, send, sock, request)
+        except ConflictError as error:
+            raise BadGatewayError(error.code, error.message) from None
+
+    def _filter(self, headers: Headers) -> Headers:
+        kept = [
+            (name, self._rewrite(name, value))
+            for name, value in headers
+            if not _KEPT_IN.fullmatch(name) and name != b"access-control-allow-origin"
+        ]
+        policy = SANDBOXED if self.prefix is not None else f"{SANDBOXED} allow-same-origin"
+        # Without an origin, a page's requests for its own modules and data count as foreign.
+        cors = [(b"access-control-allow-origin", b"null")] if self.prefix is not None else []
+        return [*kept, *cors, (b"content-security-policy", policy.encode())]
+
+    def _rewrite(self, name: bytes, value: bytes) -> bytes:
+        if name == b"set-cookie":
+            return _COOKIE_SCOPE.sub(b"", value) + b"; Path=" + (self.prefix or "/").encode()
+        if name != b"location":
+            return value
+        own = rb"^http://(?:127\.0\.0\.1|localhost):%d(?=/|$)" % self.bridge.port
+        value, inner = re.sub(own, b"", value) or b"/", self.bridge.target_path.encode()
+        if self.prefix is not None and re.match(rb"%s(?:/(?!/)|\?|$)" % re.escape(inner), value):
+            return self.prefix.encode() + value[len(inner) :]
+        return value

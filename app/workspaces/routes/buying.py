@@ -1,0 +1,89 @@
+"""/api/workspaces: buying a workspace, and more time for one."""
+
+from litestar import get, post
+from litestar.handlers import BaseRouteHandler
+from litestar.params import FromPath
+from litestar.types import ASGIApp
+from msgspec.structs import replace
+
+from app.errors import MissingError
+from app.http import contract
+from app.http.bazaar import bazaar
+from app.http.bodies import Incoming, read_object
+from app.http.operations import Operation, quoting
+from app.http.paywall import Paywall, is_unpaid
+from app.payments.offer import Offer
+from app.sandbox.tiers import TIERS
+from app.settings import Settings
+from app.workspaces.host import Workspaces
+from app.workspaces.orders import MoreTime, MoreTimeForRemoved, NewWorkspace
+
+TOPIC = "Workspaces"
+
+
+def workspace_offers(settings: Settings) -> dict[str, Offer]:
+    about = bazaar("workspace-request", "workspace")
+    text = f"A persistent sandbox that may run for {settings.workspace_minutes:g} minutes."
+    url, prices = f"{settings.url}/api/workspaces", settings.workspace_prices
+    return {tier: Offer(url, text, prices[tier], about) for tier in TIERS}
+
+
+def _operations(settings: Settings) -> tuple[Operation, Operation]:
+    prices = tuple(settings.workspace_prices[tier] for tier in TIERS)
+    minutes = f"{settings.workspace_minutes:g} minutes"
+    create = Operation(
+        TOPIC,
+        "createWorkspace",
+        f"Buy a persistent sandbox, with {minutes} of running time",
+        "workspace",
+        "workspace-request",
+        "optional",
+        prices,
+        description="Whoever has the answer's `url` controls the workspace. The `llms.txt` "
+        "under that URL describes its commands, files, shell and bridges.",
+    )
+    extend = Operation(
+        TOPIC,
+        "extendWorkspace",
+        f"Buy {minutes} more, at the same price",
+        "workspace",
+        key="optional",
+        prices=prices,
+        description="It takes no body, and its answer leaves out the `url`.",
+    )
+    return create, extend
+
+
+def routes(paywall: Paywall, workspaces: Workspaces, settings: Settings) -> list[BaseRouteHandler]:
+    offers, (creating, extending) = workspace_offers(settings), _operations(settings)
+    listed, seconds = next(iter(offers.values())), settings.workspace_minutes * 60
+
+    @post("/api/workspaces", operation=creating)
+    async def buy(request: Incoming) -> ASGIApp:
+        fields = await read_object(request)
+        if fields is None and is_unpaid(request):
+            return paywall.quote(request, listed)
+        tier = TIERS[contract.check("workspace-request", fields or {})["tier"]]
+        offer = offers[tier.name]
+        order = NewWorkspace(workspaces, tier, offer.price, seconds, settings.url)
+        return await paywall.charge(request, offer, order)
+
+    @get("/api/workspaces", operation=quoting(TOPIC, "quoteWorkspace", "a workspace"))
+    async def quote(request: Incoming) -> ASGIApp:
+        return paywall.quote(request, listed)
+
+    # By id, not under the secret URL, because a 402 names its route to the facilitator.
+    @post("/api/workspaces/{workspace_id:str}/extend", operation=extending)
+    async def extend(request: Incoming, workspace_id: FromPath[str]) -> ASGIApp:
+        await read_object(request)
+        try:
+            offer, kind = offers[(await workspaces.registry.get(workspace_id)).tier], MoreTime
+        except MissingError:
+            if is_unpaid(request):
+                raise
+            offer, kind = listed, MoreTimeForRemoved
+        offer = replace(offer, url=f"{offer.url}/{workspace_id}/extend", extensions={})
+        order = kind(workspaces.registry, workspace_id, offer.price, seconds)
+        return await paywall.charge(request, offer, order)
+
+    return [buy, quote, extend]

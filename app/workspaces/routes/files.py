@@ -1,0 +1,133 @@
+"""/fs: a workspace's files, streamed."""
+
+import mimetypes
+import posixpath
+import re
+from email.utils import formatdate
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+from litestar import Response, delete, post, put, route
+from litestar.handlers import BaseRouteHandler
+from litestar.types import ASGIApp, Receive, Scope, Send
+
+from app.errors import InvalidError
+from app.http import replies
+from app.http.bodies import Incoming, chunks
+from app.workspaces import files
+from app.workspaces.guest.mux import Channel, ClosedError
+from app.workspaces.routes.context import INERT, context_of
+
+_PATHS = ["/fs", "/fs/{path:path}"]
+
+
+def path_of(request: Incoming) -> str:
+    return files.absolute(str(request.path_params.get("path", "")).lstrip("/"))
+
+
+def _flag(request: Incoming, name: str) -> bool:
+    return request.query_params.get(name, "").lower() in ("1", "true")
+
+
+def _attachment(name: str) -> str:
+    plain = re.sub(r"[^\w .()+-]", "_", name, flags=re.ASCII)
+    exact = "" if plain == name else f"; filename*=UTF-8''{quote(name)}"
+    return f'attachment; filename="{plain}"{exact}'
+
+
+def _headers(path: str, facts: files.Facts, *, download: bool) -> dict[str, str]:
+    name = posixpath.basename(path)
+    headers = {
+        "x-file-type": "directory" if facts.is_folder else "file",
+        "x-path": re.sub(" $", "%20", quote(path, safe="/ ")),
+        "last-modified": formatdate(facts.modified, usegmt=True),
+        "content-security-policy": INERT,
+        # Or another site could load a file as a script or an image.
+        "cross-origin-resource-policy": "same-origin",
+    }
+    if download:
+        headers["content-disposition"] = _attachment(f"{name}.zip" if facts.is_folder else name)
+    if facts.is_folder:
+        return headers | {"content-type": "application/zip" if download else replies.JSON}
+    kind, packing = mimetypes.guess_type(f"/{name}")
+    kind = kind if kind and not packing else "application/octet-stream"
+    charset = "; charset=utf-8" if kind.startswith("text/") else ""
+    return headers | {"content-type": kind + charset, "content-length": str(facts.size)}
+
+
+async def _stream(channel: Channel, receive: Receive, send: Send) -> None:
+    watching = replies.on_disconnect(receive, channel.__exit__)
+    try:
+        async for chunk in channel:
+            await replies.write(send, chunk)
+        await replies.write(send, b"", more=False)
+    except ClosedError:
+        pass  # The client has left, or learns from the broken answer that the workspace stopped.
+    finally:
+        watching.cancel()
+
+
+async def _listing(request: Incoming, channel: Channel, headers: dict[str, str]) -> ASGIApp:
+    path = path_of(request)
+    if request.headers.get("sec-fetch-dest") == "document":
+        there = f"{context_of(request).base}/browse{quote(path.removeprefix(files.ROOT))}"
+        return replies.Reply(303, b"{}", {"location": there})
+    listing = {"path": path, "type": "directory", "entries": await files.entries(channel)}
+    return replies.Reply(200, msgspec.json.encode(listing), headers)
+
+
+@route(_PATHS, http_method=["GET", "HEAD"])
+async def read(request: Incoming) -> ASGIApp:
+    path, download, is_head = path_of(request), _flag(request, "download"), request.method == "HEAD"
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        form: Any = "facts" if is_head else "download" if download else "content"
+        async with files.read(context_of(request).workspace, path, form) as (facts, channel):
+            headers = _headers(path, facts, download=download)
+            if facts.is_folder and form == "content":
+                reply = await _listing(request, channel, headers)
+                return await reply(scope, receive, send)
+            await replies.start(send, 200, headers)
+            return await _stream(channel, receive, send)
+
+    return answer
+
+
+async def _write(request: Incoming, *, append: bool) -> dict[str, Any]:
+    path, workspace = path_of(request), context_of(request).workspace
+    # Else a request that forgot its data would empty the file.
+    if not {"content-length", "transfer-encoding"} & set(request.headers):
+        message = "Send the file's content as the body; Content-Length: 0 writes an empty one."
+        raise InvalidError("invalid_request", message, path=path)
+    size = await files.write(workspace, path, chunks(request, workspace.tier.disk), append=append)
+    return {"success": True, "path": path, "size": size}
+
+
+@put(_PATHS)
+async def replace(request: Incoming) -> dict[str, Any]:
+    return await _write(request, append=False)
+
+
+@post(_PATHS)
+async def add(request: Incoming) -> Response[dict[str, Any]]:
+    if _flag(request, "mkdir") == _flag(request, "append"):
+        raise InvalidError(
+            "invalid_request", "POST takes one of ?mkdir=1 and ?append=1; PUT writes."
+        )
+    if _flag(request, "append"):
+        return Response(await _write(request, append=True), status_code=200)
+    await files.make_folder(context_of(request).workspace, path_of(request))
+    return Response(
+        {"success": True, "path": path_of(request), "type": "directory"}, status_code=201
+    )
+
+
+@delete(_PATHS, status_code=200)
+async def remove(request: Incoming) -> dict[str, Any]:
+    path = path_of(request)
+    await files.remove(context_of(request).workspace, path, recursive=_flag(request, "recursive"))
+    return {"success": True, "path": path, "deleted": True}
+
+
+ROUTES: list[BaseRouteHandler] = [read, replace, add, remove]

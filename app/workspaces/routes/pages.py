@@ -1,0 +1,131 @@
+"""The pages under a workspace's URL."""
+
+import codecs
+import mimetypes
+import unicodedata
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from litestar import Response
+from litestar.handlers import BaseRouteHandler
+from litestar.types import ASGIApp
+
+from app.http.bodies import Incoming
+from app.http.pages import HEADERS, SHARED_STATIC, page, static, templates
+from app.http.replies import Reply, as_api_error
+from app.settings import Settings
+from app.units import MIB
+from app.workspaces import commands, files
+from app.workspaces.guest.mux import Channel
+from app.workspaces.routes import guide
+from app.workspaces.routes.context import context_of
+from app.workspaces.routes.files import path_of
+
+_HERE = Path(__file__).parent.parent
+_MOST_ROWS = 2000
+_MOST_SHOWN = 256 * 1024
+# xterm.js lays itself out with <style> elements, and takes no nonce.
+_SHELL_POLICY = HEADERS["content-security-policy"].replace(
+    "style-src 'self'", "style-src 'self' 'unsafe-inline'"
+)
+
+
+def _size(count: int) -> str:
+    if count < 1024:
+        return f"{count} B"
+    return f"{count / 1024:.1f} KiB" if count < MIB else f"{count / MIB:.1f} MiB"
+
+
+def _visible(text: str) -> str:
+    """Spells out the characters that could hide or reorder a part of a command or a name."""
+    return "".join(
+        each
+        if each == " " or unicodedata.category(each)[0] not in "CZ"
+        else each.encode("unicode_escape").decode()
+        for each in text
+    )
+
+
+async def _beginning(channel: Channel) -> str | None:
+    """None for a file that is not text."""
+    data = b""
+    while len(data) < _MOST_SHOWN and (chunk := await channel.receive()):
+        data += chunk
+    try:  # The cut may fall inside a character.
+        text = codecs.getincrementaldecoder("utf-8")().decode(data[:_MOST_SHOWN])
+    except UnicodeError:
+        return None
+    return None if "\0" in text else text
+
+
+class _Pages:
+    def __init__(self, settings: Settings) -> None:
+        self._templates = templates(_HERE / "templates")
+        self._templates.filters |= {"size": _size, "visible": _visible}
+        self._templates.globals |= {
+            "launchers": {command: title for command, (title, _) in commands.LAUNCHERS.items()},
+            "idle_minutes": f"{settings.workspace_idle_minutes:g}",
+            "days": f"{settings.workspace_days:g}",
+            "hosts": settings.allowed_hosts.replace(",", " ").split(),
+        }
+
+    def render(self, request: Incoming, name: str, /, **facts: Any) -> bytes:
+        context = context_of(request)
+        known = {"context": context, "base": context.base, "tier": context.workspace.tier}
+        return self._templates.get_template(name).render(known | facts).encode()
+
+    def show(self, request: Incoming, name: str, /, **facts: Any) -> Reply:
+        return Reply(200, self.render(request, f"{name}.html", **facts), HEADERS)
+
+    def render_error(self, request: Incoming, error: Exception) -> Response[bytes]:
+        known = as_api_error(error)
+        html = self.render(request, "error.html", error=known)
+        return Response(html, status_code=known.status, headers=HEADERS)
+
+
+async def _browse(pages: _Pages, request: Incoming) -> Reply:
+    whole = path_of(request)
+    path = PurePosixPath(whole.removeprefix(files.ROOT) or "/")
+    async with files.read(context_of(request).workspace, whole, "content") as (facts, channel):
+        if facts.is_folder:
+            entries = sorted(await files.entries(channel), key=lambda each: each.type)
+            shown = entries[:_MOST_ROWS]
+            return pages.show(request, "folder", path=path, entries=shown, count=len(entries))
+        is_image = (mimetypes.guess_type(str(path))[0] or "").startswith("image/")
+        text = None if is_image else await _beginning(channel)
+    about = {"size": facts.size, "most": _MOST_SHOWN, "is_image": is_image}
+    return pages.show(request, "file", path=path, text=text, **about)
+
+
+def _static() -> list[BaseRouteHandler]:
+    shared = [SHARED_STATIC / name for name in ("site.css", "favicon.svg")]
+    return static([*shared, *(_HERE / "static").rglob("*")])
+
+
+def routes(settings: Settings) -> list[BaseRouteHandler]:
+    pages = _Pages(settings)
+    error_pages: Any = {Exception: pages.render_error}
+
+    @page("/")
+    async def landing(request: Incoming) -> ASGIApp:
+        return pages.show(request, "landing", topics=guide.topics(context_of(request).url))
+
+    @page("/llms.txt")
+    async def llms(request: Incoming) -> ASGIApp:
+        text = pages.render(request, "llms.txt", topics=guide.topics(context_of(request).url))
+        return Reply(200, text, {"content-type": "text/plain; charset=utf-8"})
+
+    @page(["/browse", "/browse/{path:path}"], exception_handlers=error_pages)
+    async def browse(request: Incoming) -> ASGIApp:
+        return await _browse(pages, request)
+
+    @page("/shell", exception_handlers=error_pages)
+    async def shell(request: Incoming) -> ASGIApp:
+        launch = commands.checked_launch(request.query_params.get("launch", ""))
+        # "none" is a typed address, but also a link in a mail, or any site's redirect of either.
+        site = request.headers.get("sec-fetch-site")
+        is_own_wish = site == "same-origin" or (site == "none" and launch == "ls")
+        html = pages.render(request, "shell.html", launch=launch, asks=launch and not is_own_wish)
+        return Reply(200, html, HEADERS | {"content-security-policy": _SHELL_POLICY})
+
+    return [landing, llms, browse, shell, *_static()]

@@ -1,8 +1,0 @@
-# A workspace's first process: boot.sh BYTES. The steward arrives on standard input, as a zip.
-cd /sandbox || exit
-ulimit -c 0
-ulimit -n 4096
-trap : INT
-rm -rf .uploads
-head -c "$1" >/tmp/home/.steward.zip
-PYTHONPATH=/tmp/home/.steward.zip python -P -S -m steward
