@@ -12,6 +12,7 @@ from pathlib import Path
 import uvloop
 
 from bench.speed import growth, latency, rows, throughput, watchers
+from bench.speed.beside import beside
 from bench.speed.stage import say, staged
 
 MEASURES = {
@@ -48,7 +49,11 @@ def main():
     parser.add_argument("--only", choices=MEASURES, nargs="+", action="extend")
     parser.add_argument("--quick", action="store_true", help="tiny counts, to see that it works")
     parser.add_argument("--chart", nargs="?", const=_CHART, type=Path, metavar="FILE")
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT", help="only compare with that")
     options = parser.parse_args()
+    if options.beside:
+        MEASURES["beside"] = lambda stage: beside(stage, options.beside)
+        options.only = ["beside"]
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
     found = uvloop.run(measure(options.only or MEASURES, quick=options.quick))
