@@ -13,7 +13,7 @@ import uvloop
 
 from bench.speed import growth, latency, rows, throughput, watchers
 from bench.speed.beside import beside
-from bench.speed.stage import say, staged
+from bench.speed.environment import open_environment, say
 
 MEASURES = {
     measure.__name__.replace("_", "-"): measure
@@ -29,15 +29,17 @@ _CHART = Path(__file__).parents[1] / "docs/images/speed.png"
 async def measure(names, *, quick):
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(throughput.AT_ONCE))
     found = []
-    async with staged(quick=quick) as stage:
-        backend = (await stage.server.shop.http.get("/health.json")).json()["backend"]
+    async with open_environment(quick=quick) as environment:
+        backend = (await environment.server.service.http.get("/health.json")).json()["backend"]
         print(f"{os.cpu_count()} cores, {platform.machine()}, {backend} backend, standard tier.")
         print("A quick run: these figures mean nothing.\n" if quick else "")
         print(rows.HEADING)
         for name in names:
             started = time.monotonic()
-            await asyncio.sleep(stage.size(1.5, 0))  # The pool refills after the last measure.
-            async for row in MEASURES[name](stage):
+            await asyncio.sleep(
+                environment.size(1.5, 0)
+            )  # The pool refills after the last measure.
+            async for row in MEASURES[name](environment):
                 print(rows.line(row.cells()), flush=True)
                 found.append(row)
             say(f"({name}: {time.monotonic() - started:.0f} s)")
@@ -52,7 +54,7 @@ def main():
     parser.add_argument("--beside", type=Path, metavar="CHECKOUT", help="only compare with that")
     options = parser.parse_args()
     if options.beside:
-        MEASURES["beside"] = lambda stage: beside(stage, options.beside)
+        MEASURES["beside"] = lambda environment: beside(environment, options.beside)
         options.only = ["beside"]
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))

@@ -20,8 +20,8 @@ from app.server import wiring
 from app.settings import read_settings
 from app.units import dollars
 from tests.programs.plain import run_plainly
-from tests.rig.services import in_process, on_chain, program
-from tests.rig.wallets import PRICE
+from tests.support.services import in_process, on_chain, program
+from tests.support.wallets import PRICE
 
 SUITES = {"python": "HumanEval.jsonl.gz", "javascript": "humaneval_js.jsonl.gz"}
 AT_ONCE = 2
@@ -40,13 +40,13 @@ def passed(result):
     return result["exitCode"] == 0 and not result["stderr"]
 
 
-async def compare(shop, language, tasks):
+async def compare(service, language, tasks):
     """Prints the suite's figures, and returns how many programs differ."""
-    wallet, turns = shop.wallet(len(tasks) * PRICE), asyncio.Semaphore(AT_ONCE)
+    wallet, turns = service.wallet(len(tasks) * PRICE), asyncio.Semaphore(AT_ONCE)
 
     async def both(code):
         async with turns:
-            reply = await shop.execute(program(code, language), wallet.pay())
+            reply = await service.execute(program(code, language), wallet.pay())
             plain = await asyncio.to_thread(run_plainly, code, language)
         return {name: reply.raise_for_status().json()[name] for name in plain}, plain
 
@@ -66,16 +66,16 @@ async def compare(shop, language, tasks):
 async def main(folder):
     suites = {name: dict(read_tasks(folder / file, name)) for name, file in SUITES.items()}
     settings = read_settings()
-    walls = wiring.isolation(settings, for_strangers=False)
-    walls.build(print)
+    isolation = wiring.isolation(settings, for_strangers=False)
+    isolation.build(print)
     binary = anvil.install(settings.runtime_dir, print)
     with (
         tempfile.TemporaryDirectory() as scratch,
         anvil.running(binary, Path(scratch), lasting=False) as chain,
     ):
-        async with in_process(chain, walls, on_chain(chain, Path(scratch))) as shop:
-            differences = [await compare(shop, *suite) for suite in suites.items()]
-            print(f"The payee received ${dollars(shop.takings())}.")
+        async with in_process(chain, isolation, on_chain(chain, Path(scratch))) as service:
+            differences = [await compare(service, *suite) for suite in suites.items()]
+            print(f"The payee received ${dollars(service.revenue())}.")
     return any(differences)
 
 

@@ -18,9 +18,22 @@ from xdist.scheduler import LoadFileScheduling
 from app.devnet import anvil
 from app.server import wiring
 from app.settings import read_settings
-from tests.rig import postgres as postgres_server
-from tests.rig.leftovers import descendants
-from tests.rig.services import in_process, on_chain, variables
+from tests.support import postgres as postgres_server
+from tests.support.faults import facilitator, node, own_chain, runs, shared_facilitator, shared_node
+from tests.support.ledger import audited_service, shared_database_url
+from tests.support.leftovers import descendants
+from tests.support.services import in_process, on_chain, variables
+
+__all__ = [
+    "audited_service",
+    "facilitator",
+    "node",
+    "own_chain",
+    "runs",
+    "shared_database_url",
+    "shared_facilitator",
+    "shared_node",
+]
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -103,23 +116,23 @@ def pytest_xdist_make_scheduler(config, log):
 
 
 @functools.cache
-def isolation(name):
-    walls = wiring.isolation(read_settings(variables(**BACKENDS[name])), for_strangers=False)
-    walls.build(print)
-    return walls
+def build_isolation(name):
+    isolation = wiring.isolation(read_settings(variables(**BACKENDS[name])), for_strangers=False)
+    isolation.build(print)
+    return isolation
 
 
 @pytest.fixture(scope="session")
-def walls():
+def isolation():
     """The backend that `tollbox dev` would choose here."""
-    return isolation("default")
+    return build_isolation("default")
 
 
 @pytest.fixture(
     scope="module", params=["default", pytest.param("docker", marks=pytest.mark.docker)]
 )
 def each_backend(request):
-    return isolation(request.param)
+    return build_isolation(request.param)
 
 
 @pytest.fixture(scope="session")
@@ -143,32 +156,32 @@ def database_url(request):
     return None if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
 
 
-async def _opener(chain, walls):
+async def _service_starter(chain, isolation):
     async with AsyncExitStack() as stack:
 
-        async def open_one(chain=chain, walls=walls, **settings):
+        async def start(chain=chain, isolation=isolation, **settings):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tollbox-")))
             given = on_chain(chain, **{"data_dir": folder, "pool_mib": 32} | settings)
-            return await stack.enter_async_context(in_process(chain, walls, given))
+            return await stack.enter_async_context(in_process(chain, isolation, given))
 
-        yield open_one
+        yield start
 
 
 @pytest.fixture
-async def open_shop(chain, walls):
-    """`await open_shop(**settings)` starts a service that lasts for the test."""
-    async for open_one in _opener(chain, walls):
-        yield open_one
+async def start_service(chain, isolation):
+    """`await start_service(**settings)` starts a service that lasts for the test."""
+    async for start in _service_starter(chain, isolation):
+        yield start
 
 
 @pytest.fixture(scope="module")
-async def open_shared_shop(chain, walls):
+async def start_shared_service(chain, isolation):
     """The same, for a module's fixtures."""
-    async for open_one in _opener(chain, walls):
-        yield open_one
+    async for start in _service_starter(chain, isolation):
+        yield start
 
 
 @pytest.fixture(scope="module")
-async def shop(open_shared_shop):
+async def service(start_shared_service):
     """A service with default settings, shared by a module."""
-    return await open_shared_shop()
+    return await start_shared_service()

@@ -8,7 +8,7 @@ import pytest
 from eth_account import Account
 
 from app.devnet.anvil import free_port
-from tests.rig.services import Shop, as_process, program
+from tests.support.services import Service, as_process, program
 
 SECRET = "a-caller's-secret"
 
@@ -16,20 +16,20 @@ SECRET = "a-caller's-secret"
 async def test_the_log_is_json_with_request_ids_and_holds_nothing_of_a_callers(tmp_path):
     given = {"port": free_port(), "data_dir": tmp_path / "data", "pool_mib": 0}
     given |= {"pay_to": Account.create().address, "log_level": "debug"}
-    shop = Shop(None, given)
-    wallet = shop.wallet(funds=0)
+    service = Service(None, given)
+    wallet = service.wallet(funds=0)
     payments = [wallet.authorize(), wallet.authorize(100_000), wallet.authorize(1)]
     body = program("print('marked-code'.upper()); 1 / 0", stdin="marked-input")
     with as_process(["dev"], given, tmp_path / "log"):
-        async with shop.http as http:
+        async with service.http as http:
             await http.post("/dev/faucet", json={"address": wallet.address})
-            paid = await shop.execute(body, wallet.header(payments[0]))
+            paid = await service.execute(body, wallet.header(payments[0]))
             name = {"name": "marked-name"}
             bought = await http.post("/api/agents", json=name, headers=wallet.header(payments[1]))
             key = bought.json()["apiKey"]
             others = [
-                await shop.execute(body, {"Authorization": f"Bearer {key}"}),
-                await shop.execute(body, wallet.header(payments[2])),
+                await service.execute(body, {"Authorization": f"Bearer {key}"}),
+                await service.execute(body, wallet.header(payments[2])),
                 await http.post("/api/execute", content=b'{"code": "marked-broken'),
                 await http.get("/marked-path?key=marked-query"),
             ]
@@ -52,7 +52,7 @@ async def test_the_log_is_json_with_request_ids_and_holds_nothing_of_a_callers(t
 
 
 @pytest.mark.parametrize(
-    ("mishap", "exception"),
+    ("fault", "exception"),
     [
         ("try: fail()\nexcept ValueError: structlog.get_logger().exception('ours')", "ValueError"),
         ("try: fail()\nexcept ValueError: logging.getLogger('x').exception(secret)", "ValueError"),
@@ -69,7 +69,7 @@ async def test_the_log_is_json_with_request_ids_and_holds_nothing_of_a_callers(t
         ),
     ],
 )
-def test_an_error_is_logged_by_its_place_and_never_by_its_text(mishap, exception):
+def test_an_error_is_logged_by_its_place_and_never_by_its_text(fault, exception):
     script = (
         "import asyncio, logging, structlog, sys, threading, warnings\n"
         "from app.telemetry import configure_logs\n"
@@ -77,7 +77,7 @@ def test_an_error_is_logged_by_its_place_and_never_by_its_text(mishap, exception
         "secret = sys.argv[1]\n"
         "def fail(*_): raise ValueError(secret)\n"
     )
-    command = [sys.executable, "-c", script + mishap, SECRET]
+    command = [sys.executable, "-c", script + fault, SECRET]
 
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
 

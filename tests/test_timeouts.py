@@ -12,20 +12,20 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.rig.leftovers import boxes_of
+from tests.support.leftovers import boxes_of
 
 ROOT = Path(__file__).parents[1]
 # The loop is in a callback when the time is up, and uvloop only logs what a callback raises.
 HANGS_IN_UVLOOP = """
 import asyncio, json, os, pathlib, time
 import pytest, uvloop
-from tests.rig.leftovers import descendants
+from tests.support.leftovers import descendants
 
 @pytest.mark.timeout(1, func_only=True)
-async def test_hangs(shop, database_url):
+async def test_hangs(service, database_url):
     loop = asyncio.get_running_loop()
     assert isinstance(loop, uvloop.Loop)
-    started = {"urls": [shop.chain.url, database_url], "pids": descendants(os.getpid())}
+    started = {"urls": [service.chain.url, database_url], "pids": descendants(os.getpid())}
     started["worker"] = os.getpid()
     pathlib.Path(__file__).with_name("started.json").write_text(json.dumps(started))
     loop.call_soon(time.sleep, 5)
@@ -78,7 +78,7 @@ def is_running(pid):
     "database", ["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)]
 )
 def test_a_test_that_hangs_in_uvloop_fails_once_and_leaves_nothing_running(
-    tmp_path, walls, database
+    tmp_path, isolation, database
 ):
     done = run_pytest(tmp_path, HANGS_IN_UVLOOP, "-m", "", "-k", f"{database} or comes_after")
 
@@ -92,8 +92,8 @@ def test_a_test_that_hangs_in_uvloop_fails_once_and_leaves_nothing_running(
     for url in filter(None, started["urls"]):
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.1", urlsplit(url).port))
-    with walls.open():  # Like any server that starts, this removes a dead one's empty cgroups.
-        assert boxes_of(started["worker"], walls) == []
+    with isolation.open():  # Like any server that starts, this removes a dead one's empty cgroups.
+        assert boxes_of(started["worker"], isolation) == []
 
 
 @pytest.mark.slow

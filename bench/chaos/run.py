@@ -12,14 +12,14 @@ from eth_account import Account
 from app.devnet import anvil
 from app.settings import read_settings
 from bench.chaos import verdict
+from bench.chaos.balancer import Balancer
 from bench.chaos.buyers import Buyer, CreditBuyer, run_of
-from bench.chaos.dice import Dice
-from bench.chaos.front import Front
+from bench.chaos.faults import FaultPicker
 from bench.chaos.servers import Killer, Server
 from bench.chaos.upstream import SETTLE_SECONDS, Facilitator, Node
-from tests.rig import postgres
-from tests.rig.services import TOLLBOX, on_chain, variables
-from tests.rig.wallets import PRICE
+from tests.support import postgres
+from tests.support.services import TOLLBOX, on_chain, variables
+from tests.support.wallets import PRICE
 
 BUYERS = 24
 CREDIT_BUYERS = 6
@@ -46,16 +46,18 @@ class Run:
                 anvil.running(binary, self._folder / "chain", lasting=False)
             )
             node, facilitator = (
-                Node(chain, self._dice("rpc")),
-                Facilitator(chain, self._dice("pay")),
+                Node(chain, self._faults("rpc")),
+                Facilitator(chain, self._faults("pay")),
             )
             servers = await self._start_servers(stack, chain, node, facilitator)
-            front = Front([server.given["port"] for server in servers], self._dice("front"))
-            buyers = self._buyers(stack, chain, await stack.enter_async_context(front.listening()))
+            balancer = Balancer([server.given["port"] for server in servers], self._faults("front"))
+            buyers = self._buyers(
+                stack, chain, await stack.enter_async_context(balancer.listening())
+            )
             killer = Killer(servers, self._random("kills"))
             await self._trade(buyers, killer)
 
-            front.dice.calm = node.dice.calm = facilitator.dice.calm = True
+            balancer.faults.calm = node.faults.calm = facilitator.faults.calm = True
             await node.land_the_rest()
             await facilitator.land_the_rest()
             await asyncio.sleep(_REST_SECONDS)
@@ -64,20 +66,20 @@ class Run:
 
             purchases = [purchase for buyer in buyers for purchase in buyer.purchases]
             paid = verdict.transfers(chain, self._payee)
-            return _findings(purchases, paid, front.written) | {
+            return _findings(purchases, paid, balancer.written) | {
                 "audit": {"agrees": audit.returncode == 0, "says": audit.stdout + audit.stderr},
                 "transfers": _by_settler(chain, paid, facilitator.address),
                 "kills": killer.kills,
-                "dropped connections": dict(front.dice.happened),
-                "facilitator faults": dict(facilitator.dice.happened),
-                "RPC faults": dict(node.dice.happened),
+                "dropped connections": dict(balancer.faults.happened),
+                "facilitator faults": dict(facilitator.faults.happened),
+                "RPC faults": dict(node.faults.happened),
             }
 
     def _random(self, purpose):
         return random.Random(f"{self._options.seed}/{purpose}")
 
-    def _dice(self, purpose):
-        return Dice(f"{self._options.seed}/{purpose}")
+    def _faults(self, purpose):
+        return FaultPicker(f"{self._options.seed}/{purpose}")
 
     async def _start_servers(self, stack, chain, node, facilitator):
         shared = {"pay_to": self._payee, "settle_seconds": SETTLE_SECONDS, "pool_mib": 64}
@@ -111,7 +113,7 @@ class Run:
         calls, programs = self._options.calls, self._random("programs")
         wanted = (run_of(number, programs) for number in range(calls))
 
-        async def shop(buyer):
+        async def service(buyer):
             for purchase in wanted:
                 await buyer.buy(purchase)
                 self._finished += 1
@@ -122,7 +124,7 @@ class Run:
         async with asyncio.TaskGroup() as group:
             group.create_task(killer.run(calls, kills, lambda: self._finished))
             for buyer in buyers:
-                group.create_task(shop(buyer))
+                group.create_task(service(buyer))
 
 
 def _audit(given):
@@ -138,7 +140,7 @@ def _by_settler(chain, paid, facilitator):
 
 
 def _findings(purchases, paid, written):
-    spoiled = [
+    breached = [
         f"{', '.join(found)}: {purchase}"
         for purchase in purchases
         if (found := verdict.breaches(purchase, paid))
@@ -148,7 +150,7 @@ def _findings(purchases, paid, written):
         "double charges after a written answer": verdict.after_written_answers(
             purchases, paid, written
         ),
-        "examples": spoiled[:5],
+        "examples": breached[:5],
         "purchases": dict(Counter(purchase.kind for purchase in purchases)),
         "authorizations signed": sum(len(purchase.nonces) for purchase in purchases),
         "failed attempts": dict(sum((purchase.attempts for purchase in purchases), Counter())),

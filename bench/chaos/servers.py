@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import httpx
 
-from tests.rig.services import variables
+from tests.support.services import variables
 
 _START_SECONDS = 300
 

@@ -51,8 +51,8 @@ async def _serving(*routes):
 class Node:
     """A proxy in front of anvil."""
 
-    def __init__(self, chain, dice):
-        self._chain, self.dice = chain, dice
+    def __init__(self, chain, faults):
+        self._chain, self.faults = chain, faults
         self._swallowed = []
 
     @asynccontextmanager
@@ -73,7 +73,7 @@ class Node:
             call = await request.json()
         except OSError:  # Its sender was killed.
             return web.Response()
-        fault = self.dice.roll(
+        fault = self.faults.pick(
             SEND_ODDS if call["method"] == "eth_sendRawTransaction" else RPC_ODDS
         )
         envelope = {"jsonrpc": "2.0", "id": call["id"]}
@@ -100,8 +100,8 @@ class Node:
 class Facilitator:
     """Whatever it answers in a fault, the transfer lands at once, later, or at the very end."""
 
-    def __init__(self, chain, dice):
-        self._chain, self.dice = chain, dice
+    def __init__(self, chain, faults):
+        self._chain, self.faults = chain, faults
         self.address = Account.create().address
         self._held, self._late = {}, []
         self._one_at_a_time = asyncio.Lock()
@@ -128,14 +128,14 @@ class Facilitator:
         with suppress(OSError):  # Its sender was killed.
             authorization = read_payload((await request.json())["paymentPayload"]).authorization
             self._held[authorization.nonce] = authorization
-            if fault := self.dice.roll(SETTLE_ODDS):
+            if fault := self.faults.pick(SETTLE_ODDS):
                 return await self._misbehave(fault, request, authorization)
             tx = await self._land(authorization)
             return _verdict(authorization, tx, None if tx else "invalid_transaction_state")
         return web.Response()
 
     async def _misbehave(self, fault, request, authorization):
-        random = self.dice.random
+        random = self.faults.random
         match random.choice(("now", "later", "at the end")):
             case "now":
                 await self._land(authorization)

@@ -11,15 +11,15 @@ from app.payments.claim import Claim
 from app.payments.credit.accounts import CREDIT
 from app.store.tables import claims, results
 from bench.speed import processes, programs
+from bench.speed.environment import PAYERS
 from bench.speed.load import in_turns, repeat
 from bench.speed.rows import Row
-from bench.speed.stage import PAYERS
 from bench.speed.throughput import AT_ONCE
-from tests.rig.wallets import PRICE
+from tests.support.wallets import PRICE
 
 
-async def memory(stage):
-    server, calls = stage.server, stage.size(20_000, 40)
+async def memory(environment):
+    server, calls = environment.server, environment.size(20_000, 40)
     # The server's work is the same for every language, and bash gets through the calls soonest.
     call = server.prepaid(programs.bash, PAYERS)
     await repeat(call, AT_ONCE, calls // 10)
@@ -30,24 +30,24 @@ async def memory(stage):
     yield Row(measure, "MiB", late, at_most=200)
     yield Row(measure, "MiB", late, f"after {calls // 10:,}", early, 1.05)
 
-    burst = stage.size(8, 1)
+    burst = environment.size(8, 1)
     for job in (programs.python, programs.node, programs.typescript, programs.pandas):
         await repeat(server.prepaid(job, PAYERS), burst, burst)
-    await asyncio.sleep(stage.size(6, 1))
-    idle, budget = processes.descendants_mib(server.pid), server.shop.settings.pool_mib
+    await asyncio.sleep(environment.size(6, 1))
+    idle, budget = processes.descendants_mib(server.pid), server.service.settings.pool_mib
     yield Row("Idle pool after a burst in each language", "MiB", idle, "budget", budget, 1)
 
 
-async def scaling(stage):
+async def scaling(environment):
     """Two new servers, of which one gets ten times as much of everything."""
-    rows = stage.size(10_000, 50)
-    async with stage.new_server() as large, stage.new_server() as small:
+    rows = environment.size(10_000, 50)
+    async with environment.new_server() as large, environment.new_server() as small:
 
         async def compare(measure, jobs, versus, at_most, rounds):
             callers = [
                 server.prepaid(job) for server, job in zip((large, small), jobs, strict=True)
             ]
-            more, less = await in_turns(callers, stage.size(rounds, 1), 0.1)
+            more, less = await in_turns(callers, environment.size(rounds, 1), 0.1)
             return Row(measure, "ms", more, versus, less, at_most)
 
         _fill_ledger(large, 10 * rows)
@@ -83,6 +83,6 @@ def _fill_ledger(server, count):
         for name in (secrets.token_hex(16) for _ in range(count))
     ]
     bodies = [{"id": row["id"], "expires_at": now + 86400, "body": b" " * 250} for row in rows]
-    with server.shop.database() as database:
+    with server.service.database() as database:
         database.transact(lambda connection: connection.execute(insert(claims), rows))
         database.transact(lambda connection: connection.execute(insert(results), bodies))

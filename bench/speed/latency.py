@@ -6,57 +6,61 @@ import statistics
 from bench.speed import programs
 from bench.speed.load import in_turns
 from bench.speed.rows import Row
-from tests.rig.npm import node_modules
+from tests.support.npm import node_modules
 
 _BLOCK_SECONDS = 2
 
 
-async def _against_bare(stage, measure, make_job, versus, at_most, *launcher, **turns):
-    callers = stage.server.prepaid(make_job), stage.bare.caller(make_job, *launcher)
+async def _against_bare(environment, measure, make_job, versus, at_most, *launcher, **turns):
+    callers = environment.server.prepaid(make_job), environment.bare.caller(make_job, *launcher)
     ours, bare = await in_turns(callers, **turns)
     bars = {} if "in_a_row" in turns else {"Tollbox": ours, versus: bare}
     return Row(measure, "ms", ours, versus, bare, at_most, bars=bars)
 
 
-async def warm(stage):
+async def warm(environment):
     tsx = node_modules() / "tsx/dist/cli.mjs"
     for name, rounds, pause, *contest in (
         ("Python", 40, 0.12, programs.python, "bare Python", 0.5),
         ("Node", 25, 0.2, programs.node, "bare Node", 0.3),
         ("TypeScript", 11, 0.4, programs.typescript, "tsx", 0.1, tsx),
     ):
-        turns = {"rounds": stage.size(rounds, 1), "pause": pause}
-        yield await _against_bare(stage, f"{name}, prepaid, pool warm", *contest, **turns)
+        turns = {"rounds": environment.size(rounds, 1), "pause": pause}
+        yield await _against_bare(environment, f"{name}, prepaid, pool warm", *contest, **turns)
 
 
-async def back_to_back(stage):
-    turns = {"rounds": stage.size(2, 1), "pause": 0.4, "in_a_row": stage.size(50, 2)}
+async def back_to_back(environment):
+    turns = {"rounds": environment.size(2, 1), "pause": 0.4, "in_a_row": environment.size(50, 2)}
     for name, make_job in (("Python", programs.python), ("Node", programs.node)):
         measure = f"{name}, prepaid, no pause"
-        yield await _against_bare(stage, measure, make_job, f"bare {name}", 1.0, **turns)
+        yield await _against_bare(environment, measure, make_job, f"bare {name}", 1.0, **turns)
 
 
-async def pandas(stage):
-    turns = {"rounds": stage.size(7, 1), "pause": 0.9}
+async def pandas(environment):
+    turns = {"rounds": environment.size(7, 1), "pause": 0.9}
     measure = "pandas, prepaid, pool warm"
-    yield await _against_bare(stage, measure, programs.pandas, "bare Python", 0.15, **turns)
+    yield await _against_bare(environment, measure, programs.pandas, "bare Python", 0.15, **turns)
 
 
-async def cpu(stage):
+async def cpu(environment):
     trial = 2_000_000
-    steps = int(trial * stage.size(1000, 50) / await stage.bare.caller(programs.counting(trial))())
-    turns = {"rounds": stage.size(11, 1), "pause": 0.1, "in_a_row": 1}
+    steps = int(
+        trial
+        * environment.size(1000, 50)
+        / await environment.bare.caller(programs.counting(trial))()
+    )
+    turns = {"rounds": environment.size(11, 1), "pause": 0.1, "in_a_row": 1}
     turns["summary"] = min  # On a shared machine the same loop varies far more than 5%.
     make_job = programs.counting(steps)
     yield await _against_bare(
-        stage, "A CPU-bound second, best of 11", make_job, "bare Python", 1.05, **turns
+        environment, "A CPU-bound second, best of 11", make_job, "bare Python", 1.05, **turns
     )
 
 
-async def x402(stage):
-    containers, job = stage.containers, programs.python
-    callers = [stage.server.x402(job), stage.server.prepaid(job)]
-    turns = {"rounds": stage.size(15, 1), "pause": 0.12}
+async def x402(environment):
+    containers, job = environment.containers, programs.python
+    callers = [environment.server.x402(job), environment.server.prepaid(job)]
+    turns = {"rounds": environment.size(15, 1), "pause": 0.12}
     if isinstance(containers, str):
         paid, prepaid = await in_turns(callers, **turns)
         container, pooled, bars = containers, containers, {}
@@ -70,10 +74,10 @@ async def x402(stage):
     yield Row("Python, prepaid, beside a pool", "ms", prepaid, "llm-sandbox, pooled", pooled)
 
 
-async def blocks(stage):
-    with stage.new_chain() as chain:
-        async with stage.new_server(chain) as server:
-            call, count = server.x402(programs.python), stage.size(7, 1)
+async def blocks(environment):
+    with environment.new_chain() as chain:
+        async with environment.new_server(chain) as server:
+            call, count = server.x402(programs.python), environment.size(7, 1)
             chain.ask("evm_setAutomine", False)
             chain.ask("evm_setIntervalMining", _BLOCK_SECONDS)
             await call()

@@ -13,36 +13,44 @@ from app.devnet.anvil import free_port
 from app.units import UNITS_PER_DOLLAR
 from bench.speed import processes, programs
 from bench.speed.client import Client, check, encode, order
+from bench.speed.environment import PAYERS
 from bench.speed.load import arriving, percentile, rate
 from bench.speed.programs import WrongAnswerError
 from bench.speed.rows import Row
-from bench.speed.stage import PAYERS
-from tests.rig.services import variables
-from tests.rig.wallets import PRICE
+from tests.support.services import variables
+from tests.support.wallets import PRICE
 
 AT_ONCE = 4 * os.cpu_count()
 
 
-async def _rates(stage, callers, at_once=AT_ONCE, seconds=2, lead_in=0.5):
+async def _rates(environment, callers, at_once=AT_ONCE, seconds=2, lead_in=0.5):
     """The mean of each caller's rate, taking turns."""
     rates = [[] for _ in callers]
-    for _ in range(stage.size(2, 1)):
+    for _ in range(environment.size(2, 1)):
         for call, own in zip(callers, rates, strict=True):
-            own.append(await rate(call, at_once, stage.size(seconds, 0.2), stage.size(lead_in, 0)))
+            own.append(
+                await rate(
+                    call, at_once, environment.size(seconds, 0.2), environment.size(lead_in, 0)
+                )
+            )
             await asyncio.sleep(0.3)
     return [statistics.mean(own) for own in rates]
 
 
-async def _peak(stage):
-    [peak] = await _rates(stage, [stage.server.prepaid(programs.python, PAYERS)], seconds=1.5)
+async def _peak(environment):
+    [peak] = await _rates(
+        environment, [environment.server.prepaid(programs.python, PAYERS)], seconds=1.5
+    )
     return peak
 
 
-async def sustained(stage):
-    jobs, containers = (programs.python, programs.node), stage.containers
-    callers = [c for j in jobs for c in (stage.server.prepaid(j, PAYERS), stage.bare.caller(j))]
+async def sustained(environment):
+    jobs, containers = (programs.python, programs.node), environment.containers
+    callers = [
+        c for j in jobs for c in (environment.server.prepaid(j, PAYERS), environment.bare.caller(j))
+    ]
     callers += [] if isinstance(containers, str) else [containers.caller(programs.python)]
-    python, bare_python, node, bare_node, *docker = await _rates(stage, callers)
+    python, bare_python, node, bare_node, *docker = await _rates(environment, callers)
     for name, ours, versus, baseline, target in (
         ("Python", python, "bare Python", bare_python, 0.5),
         ("Node", node, "bare Node", bare_node, 0.5),
@@ -51,18 +59,18 @@ async def sustained(stage):
         yield Row(f"{name}, sustained", "calls/s", ours, versus, baseline, at_least=target)
 
 
-async def tail(stage):
-    half = await _peak(stage) / 2
-    call = stage.server.prepaid(programs.python, PAYERS)
+async def tail(environment):
+    half = await _peak(environment) / 2
+    call = environment.server.prepaid(programs.python, PAYERS)
     for pace, at_random in (("even pace", False), ("random arrivals", True)):
-        times = await arriving(call, half, stage.size(12, 1), at_random)
+        times = await arriving(call, half, environment.size(12, 1), at_random)
         measure = f"p99 of {len(times)} calls at half the peak, {pace}"
         yield Row(measure, "ms", percentile(times, 0.99), "median", statistics.median(times), 3)
 
 
-async def overload(stage):
-    server, peak = stage.server, await _peak(stage)
-    keys, seconds = itertools.cycle(server.keys.values()), stage.size(8, 3)
+async def overload(environment):
+    server, peak = environment.server, await _peak(environment)
+    keys, seconds = itertools.cycle(server.keys.values()), environment.size(8, 3)
     sent_at, served_at, refusals = [], [], []
 
     async def call():
@@ -91,12 +99,12 @@ async def overload(stage):
 
 async def _credit(server):
     replies = [
-        await server.shop.http.get("/api/agents/me", headers=k) for k in server.keys.values()
+        await server.service.http.get("/api/agents/me", headers=k) for k in server.keys.values()
     ]
     return sum(round(reply.json()["balance"] * UNITS_PER_DOLLAR) for reply in replies)
 
 
-async def routes(stage):
+async def routes(environment):
     def asking(client, request, status):
         async def call():
             if (answer := await client.send(request)).status != status:
@@ -106,13 +114,13 @@ async def routes(stage):
 
     async with _bare_route() as (client, pid):
         callers = [
-            asking(stage.server.client, order(programs.python(), {}), 402),
-            asking(stage.server.client, encode("/health.json"), 200),
+            asking(environment.server.client, order(programs.python(), {}), 402),
+            asking(environment.server.client, encode("/health.json"), 200),
             asking(client, encode("/"), 200),
         ]
-        unpaid, health, bare = await _rates(stage, callers, 32, seconds=1.5, lead_in=0.2)
+        unpaid, health, bare = await _rates(environment, callers, 32, seconds=1.5, lead_in=0.2)
         used, started = processes.cpu_seconds(pid), time.perf_counter()
-        await rate(callers[-1], 32, stage.size(1, 0.2), 0)
+        await rate(callers[-1], 32, environment.size(1, 0.2), 0)
         busy = (processes.cpu_seconds(pid) - used) / (time.perf_counter() - started)
     # Below about 90%, it is this client that sets the baseline's rate.
     versus = f"bare Litestar route, {busy:.0%} of a core"

@@ -13,7 +13,7 @@ from bench.speed import processes
 from bench.speed.load import percentile
 from bench.speed.programs import WrongAnswerError
 from bench.speed.rows import Row
-from tests.rig.services import eventually
+from tests.support.services import eventually
 
 LINES_PER_SECOND = 20
 _CLOCK = """import time
@@ -57,14 +57,18 @@ class _Watcher(asyncio.Protocol):
 async def _run(server, code):
     agent, key = next(iter(server.keys.items()))
     body = {"agentId": agent, "language": "python", "code": code}
-    reply = await server.shop.http.post("/api/sandbox/execute", json=body, headers=key)
+    reply = await server.service.http.post("/api/sandbox/execute", json=body, headers=key)
     if not reply.json().get("success"):
         raise WrongAnswerError(reply.text[:300])
 
 
-async def watchers(stage):
-    server, count, lines = stage.server, stage.size(500, 20), stage.size(10, 1) * LINES_PER_SECOND
-    port, loop = server.shop.settings.port, asyncio.get_running_loop()
+async def watchers(environment):
+    server, count, lines = (
+        environment.server,
+        environment.size(500, 20),
+        environment.size(10, 1) * LINES_PER_SECOND,
+    )
+    port, loop = server.service.settings.port, asyncio.get_running_loop()
     with ExitStack() as connections:
 
         async def watch():

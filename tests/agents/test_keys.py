@@ -10,81 +10,89 @@ from sqlalchemy import select
 from app.agents.orders import Registration
 from app.http import contract
 from app.store.tables import metadata
-from tests.rig.services import eventually
-from tests.rig.tills import first_claim, hanging_up, keyed, lottery, sql, states, verdict
-from tests.rig.wallets import decoded
+from tests.support.ledger import (
+    first_claim,
+    hanging_up,
+    keyed,
+    sql,
+    states,
+    status_and_code,
+    unique_program,
+)
+from tests.support.services import eventually
+from tests.support.wallets import decoded
 
 DIME = 100_000
 
 
 @pytest.fixture
-def shop(audited_shop):
-    return audited_shop
+def service(audited_service):
+    return audited_service
 
 
 def bearer(answer):
     return {"Authorization": f"Bearer {answer['apiKey']}"}
 
 
-def register(shop, headers, **fields):
-    return shop.http.post("/api/agents", json={"name": "grader"} | fields, headers=headers)
+def register(service, headers, **fields):
+    return service.http.post("/api/agents", json={"name": "grader"} | fields, headers=headers)
 
 
-async def me(shop, key):
-    return await shop.http.get("/api/agents/me", headers=key)
+async def me(service, key):
+    return await service.http.get("/api/agents/me", headers=key)
 
 
 @pytest.mark.parametrize(
     ("fields", "units"), [({}, DIME), ({"amount": 0.29}, 290_000), ({"amount": "1.5"}, 1_500_000)]
 )
-async def test_a_key_holds_what_was_paid_for_it(shop, fields, units):
-    wallet = shop.wallet(units)
-    quote = await register(shop, {}, **fields)
+async def test_a_key_holds_what_was_paid_for_it(service, fields, units):
+    wallet = service.wallet(units)
+    quote = await register(service, {}, **fields)
     assert decoded(quote.headers["payment-required"])["accepts"][0]["amount"] == str(units)
-    assert (await register(shop, wallet.pay(units - 1), **fields)).status_code == 402
+    assert (await register(service, wallet.pay(units - 1), **fields)).status_code == 402
 
-    bought = (await register(shop, wallet.pay(units), **fields)).json()
+    bought = (await register(service, wallet.pay(units), **fields)).json()
 
     contract.check("agent", bought)
-    assert (bought["balance"], shop.chain.balance(wallet.address)) == (units / 10**6, 0)
-    assert (await me(shop, bearer(bought))).json() | {"apiKey": bought["apiKey"]} == bought
+    assert (bought["balance"], service.chain.balance(wallet.address)) == (units / 10**6, 0)
+    assert (await me(service, bearer(bought))).json() | {"apiKey": bought["apiKey"]} == bought
 
 
 @pytest.mark.parametrize("amount", [0, -1, 0.001, 1001, 0.1234567, "NaN", "1e999", "-1", "", True])
-async def test_an_impossible_amount_is_refused_before_any_quote(shop, amount):
-    _, key = await shop.agent()
+async def test_an_impossible_amount_is_refused_before_any_quote(service, amount):
+    _, key = await service.agent()
 
     for reply in (
-        await register(shop, {}, amount=amount),
-        await shop.http.post("/api/agents/topup", json={"amount": amount}, headers=key),
+        await register(service, {}, amount=amount),
+        await service.http.post("/api/agents/topup", json={"amount": amount}, headers=key),
     ):
         assert (reply.status_code, "amount" in reply.json()["message"]) == (400, True)
 
 
-async def test_credit_buys_no_credit(shop):
-    _, key = await shop.agent()
+async def test_credit_buys_no_credit(service):
+    _, key = await service.agent()
 
-    assert (await register(shop, key)).status_code == 402
-    assert (await shop.http.post("/api/agents/topup", headers=key)).status_code == 402
+    assert (await register(service, key)).status_code == 402
+    assert (await service.http.post("/api/agents/topup", headers=key)).status_code == 402
 
 
-async def test_only_a_hash_of_the_key_is_stored(shop):
-    key = (await register(shop, shop.wallet().pay(DIME))).json()["apiKey"]
+async def test_only_a_hash_of_the_key_is_stored(service):
+    key = (await register(service, service.wallet().pay(DIME))).json()["apiKey"]
 
-    everything = repr([sql(shop, select(table)) for table in metadata.tables.values()])
+    everything = repr([sql(service, select(table)) for table in metadata.tables.values()])
 
     assert key[3:] not in everything
     assert hashlib.sha256(key.encode()).hexdigest() in everything
 
 
-async def test_rotation_ends_the_old_key_and_keeps_the_balance(shop):
-    agent_id, old = await shop.agent(funds=DIME)
+async def test_rotation_ends_the_old_key_and_keeps_the_balance(service):
+    agent_id, old = await service.agent(funds=DIME)
 
-    rotated = (await shop.http.post("/api/agents/rotate", headers=old)).json()
+    rotated = (await service.http.post("/api/agents/rotate", headers=old)).json()
 
-    assert verdict(await me(shop, old)) == (401, "invalid_key")
-    assert verdict(await shop.execute(lottery(), old)) == (401, "invalid_key")
-    found = (await me(shop, bearer(rotated))).json()
+    assert status_and_code(await me(service, old)) == (401, "invalid_key")
+    assert status_and_code(await service.execute(unique_program(), old)) == (401, "invalid_key")
+    found = (await me(service, bearer(rotated))).json()
     assert (found["agentId"], found["balance"]) == (agent_id, 0.1)
 
 
@@ -101,33 +109,33 @@ async def slow_registration(monkeypatch):
     may_go.set()
 
 
-async def lose_the_answer(shop, wallet, payment):
-    async with hanging_up(shop, {"name": "grader"}, payment, "/api/agents"):
-        await first_claim(shop, wallet.address, lambda claim: claim.state == "paid")
-    await first_claim(shop, wallet.address, lambda claim: claim.attended_by is None)
+async def lose_the_answer(service, wallet, payment):
+    async with hanging_up(service, {"name": "grader"}, payment, "/api/agents"):
+        await first_claim(service, wallet.address, lambda claim: claim.state == "paid")
+    await first_claim(service, wallet.address, lambda claim: claim.attended_by is None)
 
 
-async def test_a_lost_key_is_recovered_by_its_payer_and_not_by_a_copier(shop, slow_registration):
-    wallet = shop.wallet(DIME + 1)
+async def test_a_lost_key_is_recovered_by_its_payer_and_not_by_a_copier(service, slow_registration):
+    wallet = service.wallet(DIME + 1)
     payment, spent_elsewhere = wallet.pay(DIME), wallet.authorize(0)
-    await lose_the_answer(shop, wallet, payment)
+    await lose_the_answer(service, wallet, payment)
     slow_registration.set()
-    shop.chain.send(spent_elsewhere.calldata())
+    service.chain.send(spent_elsewhere.calldata())
 
-    assert verdict(await register(shop, payment)) == (409, "fresh_payment_required")
-    assert (await register(shop, wallet.header(spent_elsewhere))).status_code == 402
-    forged = shop.wallet(0).pay(DIME, payer=wallet.address.lower())
-    assert (await register(shop, forged)).status_code == 402
+    assert status_and_code(await register(service, payment)) == (409, "fresh_payment_required")
+    assert (await register(service, wallet.header(spent_elsewhere))).status_code == 402
+    forged = service.wallet(0).pay(DIME, payer=wallet.address.lower())
+    assert (await register(service, forged)).status_code == 402
 
     fresh = wallet.pay(DIME)
-    recovered = (await register(shop, fresh)).json()
-    assert verdict(await register(shop, fresh)) == (409, "fresh_payment_required")
-    assert (await me(shop, bearer(recovered))).json()["balance"] == 0.1
-    assert shop.chain.balance(wallet.address) == 1
+    recovered = (await register(service, fresh)).json()
+    assert status_and_code(await register(service, fresh)) == (409, "fresh_payment_required")
+    assert (await me(service, bearer(recovered))).json()["balance"] == 0.1
+    assert service.chain.balance(wallet.address) == 1
 
 
 async def test_a_caller_who_has_gone_does_not_rotate_the_key_of_the_one_who_stayed(
-    shop, slow_registration, monkeypatch
+    service, slow_registration, monkeypatch
 ):
     revealed, real = [], Registration.reveal
 
@@ -136,44 +144,46 @@ async def test_a_caller_who_has_gone_does_not_rotate_the_key_of_the_one_who_stay
         return await real(order, body)
 
     monkeypatch.setattr(Registration, "reveal", reveal)
-    wallet = shop.wallet(DIME)
-    await lose_the_answer(shop, wallet, wallet.pay(DIME))
-    retry = asyncio.create_task(register(shop, wallet.pay(DIME)))
-    await eventually(lambda: states(shop, wallet.address) == ["paid", "alias"])
+    wallet = service.wallet(DIME)
+    await lose_the_answer(service, wallet, wallet.pay(DIME))
+    retry = asyncio.create_task(register(service, wallet.pay(DIME)))
+    await eventually(lambda: states(service, wallet.address) == ["paid", "alias"])
 
     slow_registration.set()
 
-    assert (await me(shop, bearer((await retry).json()))).status_code == 200
+    assert (await me(service, bearer((await retry).json()))).status_code == 200
     assert len(revealed) == 1
 
 
-async def test_an_idempotency_key_recovers_a_delivered_key_and_rotates_it(shop):
-    wallet = shop.wallet(DIME)
-    first = (await register(shop, keyed(wallet.pay(DIME)))).json()
+async def test_an_idempotency_key_recovers_a_delivered_key_and_rotates_it(service):
+    wallet = service.wallet(DIME)
+    first = (await register(service, keyed(wallet.pay(DIME)))).json()
 
-    second = (await register(shop, keyed(wallet.pay(DIME)))).json()
+    second = (await register(service, keyed(wallet.pay(DIME)))).json()
 
     assert second["agentId"] == first["agentId"]
-    assert [(await me(shop, bearer(each))).status_code for each in (first, second)] == [401, 200]
+    assert [(await me(service, bearer(each))).status_code for each in (first, second)] == [401, 200]
 
 
-async def test_the_operator_issues_credits_lists_and_revokes(shop):
-    issued = json.loads((await shop.command("agents", "issue", "guest", "--amount", 0.02)).stdout)
+async def test_the_operator_issues_credits_lists_and_revokes(service):
+    issued = json.loads(
+        (await service.command("agents", "issue", "guest", "--amount", 0.02)).stdout
+    )
     key, agent_id = bearer(issued), issued["agentId"]
-    assert (await shop.execute(lottery(), key)).json()["balance"] == 0
+    assert (await service.execute(unique_program(), key)).json()["balance"] == 0
 
-    await shop.command("agents", "credit", agent_id, "0.5")
-    assert (await me(shop, key)).json()["balance"] == 0.5
+    await service.command("agents", "credit", agent_id, "0.5")
+    assert (await me(service, key)).json()["balance"] == 0.5
 
-    await shop.command("agents", "revoke", agent_id)
-    assert (await shop.execute(lottery(), key)).status_code == 401
-    listed = [line.split() for line in (await shop.command("agents")).stdout.splitlines()]
+    await service.command("agents", "revoke", agent_id)
+    assert (await service.execute(unique_program(), key)).status_code == 401
+    listed = [line.split() for line in (await service.command("agents")).stdout.splitlines()]
     assert [agent_id, "$0.50", "revoked", "guest"] in listed
 
 
-async def test_a_revoked_key_cannot_be_recovered(shop):
-    wallet = shop.wallet(DIME)
-    bought = (await register(shop, keyed(wallet.pay(DIME)))).json()
-    await shop.command("agents", "revoke", bought["agentId"])
+async def test_a_revoked_key_cannot_be_recovered(service):
+    wallet = service.wallet(DIME)
+    bought = (await register(service, keyed(wallet.pay(DIME)))).json()
+    await service.command("agents", "revoke", bought["agentId"])
 
-    assert (await register(shop, keyed(wallet.pay(DIME)))).status_code == 401
+    assert (await register(service, keyed(wallet.pay(DIME)))).status_code == 401

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.rig.services import TOLLBOX, variables
+from tests.support.services import TOLLBOX, variables
 
 
 @pytest.fixture

@@ -1,24 +1,26 @@
 import re
 
 from app.devnet.anvil import free_port
-from tests.rig.services import as_process, on_chain
+from tests.support.services import as_process, on_chain
 
 
-def verdicts(done):
+def findings(done):
     return {
-        part: (verdict, text)
-        for verdict, part, text in re.findall(r"^(ok|FAIL) +([\w ]+): (.*)", done.stdout, re.M)
+        part: (status, text)
+        for status, part, text in re.findall(r"^(ok|FAIL) +([\w ]+): (.*)", done.stdout, re.M)
     }
 
 
-async def test_a_sound_machine_passes_and_sees_what_it_can_earn(tollbox, chain, walls, tmp_path):
+async def test_a_sound_machine_passes_and_sees_what_it_can_earn(
+    tollbox, chain, isolation, tmp_path
+):
     given = on_chain(chain, tmp_path / "data", slots=8, prices="premium=0.05")
 
     done = await tollbox("doctor", **given)
 
     assert done.returncode == 0, done.stdout
-    assert [verdict for verdict, _ in verdicts(done).values()] == ["ok"] * 6
-    assert re.search(rf"{walls.backend} backend.* Ran .*python 3\.11\.", done.stdout)
+    assert [status for status, _ in findings(done).values()] == ["ok"] * 6
+    assert re.search(rf"{isolation.backend} backend.* Ran .*python 3\.11\.", done.stdout)
     assert [line.split() for line in done.stdout.splitlines()[-3:]] == [
         ["basic", "$0.02", "8", "4", "2880", "$57.60"],
         ["standard", "$0.02", "4", "2", "240", "$4.80"],
@@ -34,7 +36,7 @@ async def test_every_fault_is_named_with_its_fix(tollbox, tmp_path):
         "doctor", packages_file="packages.toml", database_url=database, host="0.0.0.0"
     )
 
-    found = {part: text for part, (verdict, text) in verdicts(done).items() if verdict == "FAIL"}
+    found = {part: text for part, (status, text) in findings(done).items() if status == "FAIL"}
     assert (done.returncode, len(found)) == (1, 6)
     assert "run `tollbox setup`" in found["sandbox"]
     assert "cannot open the database" in found["database"]
@@ -47,7 +49,7 @@ async def test_a_wrong_chain_and_a_silent_facilitator_are_found(tollbox, chain, 
     silent = f"http://127.0.0.1:{free_port()}"
     given = on_chain(chain, tmp_path / "data", network="base", facilitator_url=silent)
 
-    found = verdicts(await tollbox("doctor", **given))
+    found = findings(await tollbox("doctor", **given))
 
     assert found["chain"] == ("FAIL", "TOLLBOX_RPC_URL leads to chain 84532, not base")
     assert found["settlement"][0] == "FAIL"

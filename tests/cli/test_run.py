@@ -8,25 +8,27 @@ import pytest
 
 from app.devnet.anvil import free_port
 from app.http.replies import Reply
-from tests.rig.services import TOLLBOX, eventually, variables
-from tests.rig.wallets import PRICE
+from tests.support.services import TOLLBOX, eventually, variables
+from tests.support.wallets import PRICE
 
 SCRIPT = 'word="café"\r\necho "$word"\r\n'
 
 
 @pytest.fixture
-def wallet(shop):
-    return shop.wallet()
+def wallet(service):
+    return service.wallet()
 
 
 @pytest.fixture
-def run(tollbox, shop, wallet):
-    return functools.partial(tollbox, "run", "--url", shop.url, wallet_key=wallet.account.key.hex())
+def run(tollbox, service, wallet):
+    return functools.partial(
+        tollbox, "run", "--url", service.url, wallet_key=wallet.account.key.hex()
+    )
 
 
 @pytest.fixture
-def spent(shop, wallet):
-    return lambda: 10_000_000 - shop.chain.balance(wallet.address)
+def spent(service, wallet):
+    return lambda: 10_000_000 - service.chain.balance(wallet.address)
 
 
 @pytest.fixture
@@ -44,13 +46,13 @@ async def test_a_wallet_pays_and_both_streams_and_the_exit_code_come_back(run, s
     assert spent() == PRICE
 
 
-async def test_a_key_pays_before_a_wallet(run, shop, spent, script):
-    _, key = await shop.agent(funds=50_000)
+async def test_a_key_pays_before_a_wallet(run, service, spent, script):
+    _, key = await service.agent(funds=50_000)
 
     done = await run(script, api_key=key["Authorization"].split()[1])
 
     assert (done.returncode, done.stdout, spent()) == (0, "6\n", 0)
-    assert (await shop.http.get("/api/agents/me", headers=key)).json()["balance"] == 0.03
+    assert (await service.http.get("/api/agents/me", headers=key)).json()["balance"] == 0.03
 
 
 async def test_files_and_folders_go_up_and_results_are_saved(run, tmp_path):
@@ -122,12 +124,14 @@ async def test_a_lost_answer_is_fetched_again_and_paid_once(run, spent, script, 
         ([], {"api_key": "wrong"}, "401: "),
     ],
 )
-async def test_a_refusal_is_explained_and_costs_nothing(run, shop, script, words, settings, said):
-    before = shop.takings()
+async def test_a_refusal_is_explained_and_costs_nothing(
+    run, service, script, words, settings, said
+):
+    before = service.revenue()
 
     done = await run(script, *(word.format(closed=free_port()) for word in words), **settings)
 
-    assert (done.returncode > 0, done.stdout, shop.takings()) == (True, "", before)
+    assert (done.returncode > 0, done.stdout, service.revenue()) == (True, "", before)
     assert said in done.stderr
 
 
@@ -146,10 +150,10 @@ async def test_a_folder_that_holds_the_program_can_be_uploaded(run, tmp_path):
     assert "--timeout" in (await run("main.py", "--timeout", "nan")).stderr
 
 
-async def test_an_interrupted_command_is_not_charged_again(run, shop, wallet, spent, tmp_path):
+async def test_an_interrupted_command_is_not_charged_again(run, service, wallet, spent, tmp_path):
     (tmp_path / "slow.sh").write_text("sleep 3; echo done")
     environment = variables(wallet_key=wallet.account.key.hex())
-    command = [*TOLLBOX, "run", "--url", shop.url, "slow.sh"]
+    command = [*TOLLBOX, "run", "--url", service.url, "slow.sh"]
     with subprocess.Popen(command, cwd=tmp_path, env=environment) as first:
         await eventually(spent, 90)
         first.kill()

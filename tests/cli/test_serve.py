@@ -12,7 +12,7 @@ from app.sandbox import choice
 from app.sandbox.program import SandboxError
 from app.server import wiring
 from app.settings import SettingsError, read_settings
-from tests.rig.services import on_chain, variables
+from tests.support.services import on_chain, variables
 
 KEY = "5a" * 32
 
@@ -46,17 +46,17 @@ async def test_a_refusal_is_one_line_and_leaves_nothing_behind(tollbox, tmp_path
         ({"prices": "gold=1"}, "TOLLBOX_PRICES names gold; the tiers are basic, "),
     ],
 )
-async def test_settings_that_would_lose_money_stop_the_start(open_shop, settings, said):
+async def test_settings_that_would_lose_money_stop_the_start(start_service, settings, said):
     with pytest.raises(SettingsError, match=said):
-        await open_shop(**settings)
+        await start_service(**settings)
 
 
-async def test_a_port_in_use_stops_the_start(open_shop):
+async def test_a_port_in_use_stops_the_start(start_service):
     with (
         socket.create_server(("127.0.0.1", 0)) as taken,
         pytest.raises(SettingsError, match="choose another with --port"),
     ):
-        await open_shop(port=taken.getsockname()[1])
+        await start_service(port=taken.getsockname()[1])
 
 
 async def test_without_isolation_nothing_is_served(tollbox, chain, tmp_path, monkeypatch):
@@ -84,6 +84,6 @@ def test_asking_for_gvisor_never_gives_less():
         wiring.isolation(settings, for_strangers=True)
 
 
-def test_a_runtime_that_sandboxes_could_not_see_is_refused(walls):
+def test_a_runtime_that_sandboxes_could_not_see_is_refused(isolation):
     with pytest.raises(SandboxError, match="set TOLLBOX_RUNTIME_DIR"):
-        choice.Isolation("native", "", Path("/tmp/runtime"), walls.packages, "", None)
+        choice.Isolation("native", "", Path("/tmp/runtime"), isolation.packages, "", None)

@@ -19,8 +19,8 @@ from x402.mechanisms.evm.exact.register import register_exact_evm_client
 from app.devnet.anvil import Anvil, free_port
 from app.http import contract
 from tests.clients import facilitator
-from tests.rig import npm
-from tests.rig.services import as_process, eventually
+from tests.support import npm
+from tests.support.services import as_process, eventually
 
 EXAMPLE = contract.schema("execute-request")["examples"][0]
 

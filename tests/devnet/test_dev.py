@@ -11,9 +11,9 @@ import pytest
 from app.client.payer import read_challenge
 from app.devnet import anvil
 from app.settings import read_settings
-from tests.rig.services import Shop, as_process, eventually
-from tests.rig.tills import lottery
-from tests.rig.wallets import PRICE, Wallet
+from tests.support.ledger import unique_program
+from tests.support.services import Service, as_process, eventually
+from tests.support.wallets import PRICE, Wallet
 
 TEN_DOLLARS = 10_000_000
 
@@ -48,38 +48,38 @@ def test_a_state_file_that_was_cut_short_is_reported(tmp_path):
 
 @asynccontextmanager
 async def dev(given, log):
-    shop = Shop(None, given)
-    with as_process(["dev"], given, log) as shop.process, httpx.Client(trust_env=False) as http:
-        async with shop.http:
-            shop.chain = anvil.Anvil(anvil.url_if_running(given["data_dir"] / "chain"), http)
-            quote = await shop.http.get("/api/execute")
-            shop.terms, _ = read_challenge(quote.headers["payment-required"])
-            yield shop
+    service = Service(None, given)
+    with as_process(["dev"], given, log) as service.process, httpx.Client(trust_env=False) as http:
+        async with service.http:
+            service.chain = anvil.Anvil(anvil.url_if_running(given["data_dir"] / "chain"), http)
+            quote = await service.http.get("/api/execute")
+            service.terms, _ = read_challenge(quote.headers["payment-required"])
+            yield service
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
-async def test_money_and_results_survive_a_restart(tmp_path, walls, number):
+async def test_money_and_results_survive_a_restart(tmp_path, isolation, number):
     given = {"port": anvil.free_port(), "data_dir": tmp_path / "data", "pool_mib": 32}
-    async with dev(given, tmp_path / "log") as shop:
-        wallet, body = Wallet(shop.terms), lottery()
-        gift = await shop.http.post("/dev/faucet", json={"address": wallet.address})
-        assert gift.json()["rpcUrl"] == shop.chain.url
-        assert shop.chain.balance(wallet.address) == TEN_DOLLARS
+    async with dev(given, tmp_path / "log") as service:
+        wallet, body = Wallet(service.terms), unique_program()
+        gift = await service.http.post("/dev/faucet", json={"address": wallet.address})
+        assert gift.json()["rpcUrl"] == service.chain.url
+        assert service.chain.balance(wallet.address) == TEN_DOLLARS
         for bad in ({}, {"address": "0x12"}, {"address": [wallet.address]}):
-            assert (await shop.http.post("/dev/faucet", json=bad)).status_code == 400
+            assert (await service.http.post("/dev/faucet", json=bad)).status_code == 400
         payment = wallet.pay()
-        first = await shop.execute(body, payment)
-        shop.process.send_signal(number)
-        await asyncio.to_thread(shop.process.wait)
+        first = await service.execute(body, payment)
+        service.process.send_signal(number)
+        await asyncio.to_thread(service.process.wait)
     await eventually(lambda: anvil.url_if_running(given["data_dir"] / "chain") is None)
 
-    async with dev(given, tmp_path / "log") as shop:
-        assert (shop.terms, shop.takings(), lag(shop.chain)) == (wallet.terms, PRICE, 0)
-        assert (await shop.execute(body, payment)).content == first.content
+    async with dev(given, tmp_path / "log") as service:
+        assert (service.terms, service.revenue(), lag(service.chain)) == (wallet.terms, PRICE, 0)
+        assert (await service.execute(body, payment)).content == first.content
         fresh = wallet.pay(valid_after=int(time.time()) - 3)
-        assert (await shop.execute(lottery(), fresh)).status_code == 200
-        assert shop.chain.balance(wallet.address) == TEN_DOLLARS - 2 * PRICE
+        assert (await service.execute(unique_program(), fresh)).status_code == 200
+        assert service.chain.balance(wallet.address) == TEN_DOLLARS - 2 * PRICE
 
-    audit = await shop.command("ledger", "audit")
+    audit = await service.command("ledger", "audit")
     assert (audit.returncode, audit.stdout) == (0, "The ledger and the chain agree.\n")

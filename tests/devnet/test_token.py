@@ -13,9 +13,9 @@ from app.chain.usdc import CANCELED, TRANSFER, USED
 from app.devnet import anvil
 from app.devnet.anvil import NETWORK
 from app.payments.exact.wire import Terms
-from tests.rig import tokens
-from tests.rig.mishaps import own_chain
-from tests.rig.wallets import PRICE, Wallet
+from tests.support import tokens
+from tests.support.faults import own_chain
+from tests.support.wallets import PRICE, Wallet
 
 __all__ = ["own_chain"]
 

@@ -11,7 +11,7 @@ import pytest
 from eth_account import Account
 
 from app.devnet.anvil import free_port
-from tests.rig.services import TOLLBOX, as_process, variables
+from tests.support.services import TOLLBOX, as_process, variables
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -1,3 +1,8 @@
-from tests.rig.tills import shared_database_url
+import pytest
 
-__all__ = ["shared_database_url"]
+from tests.feed.agents import Author
+
+
+@pytest.fixture
+async def author(service):
+    return await Author.of(service)

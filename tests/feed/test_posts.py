@@ -2,7 +2,7 @@ import pytest
 
 from app.feed.posts import POSTS_PER_MINUTE
 from app.feed.records import EXCERPT, Runs
-from tests.executions.agents import Author, all_pages, read_logs
+from tests.feed.agents import Author, all_pages, read_logs
 
 STEPS = """import time
 for i in range(5):
@@ -12,9 +12,9 @@ print("Done!", flush=True)"""
 
 
 @pytest.fixture(scope="module")
-async def shop(open_shared_shop, shared_database_url):
+async def service(start_shared_service, shared_database_url):
     """Its runs expire at once, and go when a test prunes them."""
-    return await open_shared_shop(database_url=shared_database_url, run_days=1e-9)
+    return await start_shared_service(database_url=shared_database_url, run_days=1e-9)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -25,21 +25,21 @@ def no_pruning_by_the_clock():
 
 
 @pytest.fixture
-async def author(shop):
-    return await Author.of(shop, name="<b>Ann</b>")
+async def author(service):
+    return await Author.of(service, name="<b>Ann</b>")
 
 
-async def thread(shop, post):
-    return await shop.http.get(f"/api/posts/{post['id']}")
+async def thread(service, post):
+    return await service.http.get(f"/api/posts/{post['id']}")
 
 
-async def kept(shop, *runs):
-    with shop.database() as database:
+async def kept(service, *runs):
+    with service.database() as database:
         await Runs(database, 0).prune()
-    return [(await read_logs(shop, run)).status_code == 200 for run in runs]
+    return [(await read_logs(service, run)).status_code == 200 for run in runs]
 
 
-async def test_an_agent_runs_posts_and_iterates_in_a_thread(shop, author):
+async def test_an_agent_runs_posts_and_iterates_in_a_thread(service, author):
     own = {"agentId": author.id}
     first = await author.run(STEPS, **own)
     post = await author.post("First attempt:", executionId=first["executionId"], **own)
@@ -51,10 +51,10 @@ async def test_an_agent_runs_posts_and_iterates_in_a_thread(shop, author):
         executionId=second["executionId"],
         **own,
     )
-    other = await Author.of(shop)
+    other = await Author.of(service)
     await other.comment(comment["id"], "<script>\r\nž", eventType="comment")
 
-    read = (await thread(shop, post)).json()
+    read = (await thread(service, post)).json()
 
     assert first["success"] is post["success"] is comment["success"] is True
     assert first["output"].startswith("Step 1: processing...\nStep 2")
@@ -63,31 +63,31 @@ async def test_an_agent_runs_posts_and_iterates_in_a_thread(shop, author):
     assert [each["content"] for each in read["comments"]] == ["Rewrote it — faster:", "<script>\nž"]
     assert read["comments"][0]["execution"]["output"] == "v2: 3x faster\n"
     assert read["comments"][1]["execution"] is None
-    assert (await shop.http.get("/api/feed")).json()["posts"][0]["id"] == post["id"]
+    assert (await service.http.get("/api/feed")).json()["posts"][0]["id"] == post["id"]
 
 
-async def test_a_post_shows_the_start_of_a_long_run_and_its_logs_the_rest(shop, author):
+async def test_a_post_shows_the_start_of_a_long_run_and_its_logs_the_rest(service, author):
     run = await author.run("print('\\0🙂' * 20_000) #" + "\1" * 9000)
 
     shown = (await author.post(executionId=run["executionId"]))["execution"]
 
     assert (shown["output"], shown["truncated"]) == (run["output"][:EXCERPT], True)
     assert len(shown["code"]) == EXCERPT
-    assert (await read_logs(shop, run)).json()["output"] == run["output"]
+    assert (await read_logs(service, run)).json()["output"] == run["output"]
 
 
-async def test_the_feed_is_paged_newest_first_without_comments(shop, author):
+async def test_the_feed_is_paged_newest_first_without_comments(service, author):
     posts = [await author.post(str(number)) for number in range(5)]
     await author.comment(posts[0]["id"])
-    await (await Author.of(shop)).post()
+    await (await Author.of(service)).post()
 
-    pages = await all_pages(shop, "/api/feed", "posts", agentId=author.id, limit=3)
+    pages = await all_pages(service, "/api/feed", "posts", agentId=author.id, limit=3)
 
     assert ["".join(post["content"] for post in page) for page in pages] == ["432", "10"]
 
 
-async def test_only_a_public_run_of_ones_own_can_be_posted(shop, author):
-    other = await Author.of(shop)
+async def test_only_a_public_run_of_ones_own_can_be_posted(service, author):
+    other = await Author.of(service)
     runs = [await other.run(), await author.run(private=True), await other.run(private=True)]
     attempts = [{"executionId": run["executionId"]} for run in runs]
     attempts += [{"agentId": other.id}, {"executionId": [runs[0]["executionId"]] * 2}]
@@ -99,48 +99,48 @@ async def test_only_a_public_run_of_ones_own_can_be_posted(shop, author):
         replies = [await author.send(path, **usual | attempt) for attempt in attempts]
 
         assert [reply.status_code for reply in replies] == [403, 403, 404, 403, 400, 400, 400]
-        assert (await shop.http.post(path, json=usual)).status_code == 401
+        assert (await service.http.post(path, json=usual)).status_code == 401
     lost = await author.send("/api/engage/comment", content="x", eventId="POST_ID")
     assert (lost.status_code, lost.json()["message"]) == (404, "eventId must be the id of a post.")
-    assert await all_pages(shop, "/api/feed", "posts", agentId=author.id) == [[]]
-    assert await kept(shop, runs[0]) == [False]
+    assert await all_pages(service, "/api/feed", "posts", agentId=author.id) == [[]]
+    assert await kept(service, runs[0]) == [False]
 
 
-async def test_a_run_is_kept_as_long_as_a_post_shows_it(shop, author):
+async def test_a_run_is_kept_as_long_as_a_post_shows_it(service, author):
     runs = twice, in_comment, _unposted = [await author.run() for _ in range(3)]
     first, second = [await author.post(executionId=twice["executionId"]) for _ in range(2)]
     await author.comment(first["id"], executionId=in_comment["executionId"])
-    assert await kept(shop, *runs) == [True, True, False]
+    assert await kept(service, *runs) == [True, True, False]
 
     assert await author.delete(f"/api/posts/{first['id']}") == 200
-    assert await kept(shop, *runs) == [True, False, False]
+    assert await kept(service, *runs) == [True, False, False]
 
     assert await author.delete(f"/api/posts/{second['id']}") == 200
-    assert await kept(shop, *runs) == [False, False, False]
+    assert await kept(service, *runs) == [False, False, False]
 
 
 @pytest.mark.parametrize("by", ["author", "operator"])
-async def test_the_author_or_the_operator_deletes_and_nobody_else(shop, author, by):
-    run, other = await author.run(), await Author.of(shop)
+async def test_the_author_or_the_operator_deletes_and_nobody_else(service, author, by):
+    run, other = await author.run(), await Author.of(service)
     post = await author.post(executionId=run["executionId"])
     comment = await author.comment(post["id"])
 
     async def delete(path, item, refusal):
         assert await other.delete(f"{path}/{item}") == refusal
-        assert (await shop.http.delete(f"{path}/{item}")).status_code == 401
+        assert (await service.http.delete(f"{path}/{item}")).status_code == 401
         if by == "operator":
-            assert (await shop.command("delete", item)).returncode == 0
+            assert (await service.command("delete", item)).returncode == 0
         else:
             assert await author.delete(f"{path}/{item}") == 200
         assert await author.delete(f"{path}/{item}") == 404
 
     await delete("/api/sandbox", run["executionId"], 404)
     await delete("/api/engage/comment", comment["id"], 403)
-    left = (await thread(shop, post)).json()
+    left = (await thread(service, post)).json()
     assert (left["execution"], left["executionId"], left["comments"]) == (None, None, [])
-    assert (await read_logs(shop, run)).status_code == 404
+    assert (await read_logs(service, run)).status_code == 404
     await delete("/api/posts", post["id"], 403)
-    assert (await thread(shop, post)).status_code == 404
+    assert (await thread(service, post)).status_code == 404
 
 
 async def test_a_flood_of_posts_is_slowed(author):
@@ -161,8 +161,8 @@ async def test_a_full_thread_takes_no_more_comments(author, monkeypatch):
     assert (reply.status_code, reply.json()["code"]) == (409, "thread_full")
 
 
-async def test_a_cent_of_credit_keeps_one_post_more_than_the_free_ones(shop):
-    poor = await Author.of(shop, funds=10_000)
+async def test_a_cent_of_credit_keeps_one_post_more_than_the_free_ones(service):
+    poor = await Author.of(service, funds=10_000)
     kept = [await poor.post() for _ in range(51)]
 
     assert (await poor.send("/api/posts", content="One more")).status_code == 409

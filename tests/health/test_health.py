@@ -13,7 +13,7 @@ from app.sandbox.program import SandboxError
 from app.sandbox.sandbox import Sandbox
 from app.sandbox.tiers import TIERS
 from app.server import application
-from tests.rig.services import eventually, program
+from tests.support.services import eventually, program
 
 
 @pytest.fixture
@@ -23,24 +23,24 @@ def watchful(monkeypatch):
     monkeypatch.setattr(application, "RETRY_SECONDS", 0.2)
 
 
-async def report(shop, status=200, where=lambda _: True):
+async def report(service, status=200, where=lambda _: True):
     """The report, checked against its schema, once it has this status."""
 
     async def read():
-        reply = await shop.http.get("/health.json")
+        reply = await service.http.get("/health.json")
         jsonschema_rs.validate(contract.schema("health"), reply.json(), validate_formats=True)
         return reply.status_code == status and where(reply.json()) and reply.json()
 
     return await eventually(read, 90)
 
 
-async def test_the_report_says_what_real_runs_and_the_settings_say(open_shop):
-    shop = await open_shop(prices="premium=0.05", slots=8)
-    assert (await report(shop))["recent"]["successRate"] is None
+async def test_the_report_says_what_real_runs_and_the_settings_say(start_service):
+    service = await start_service(prices="premium=0.05", slots=8)
+    assert (await report(service))["recent"]["successRate"] is None
     code = "import platform; print(platform.python_version()); exit(1)"
-    ran = (await shop.execute(program(code), shop.wallet().pay())).json()
+    ran = (await service.execute(program(code), service.wallet().pay())).json()
 
-    found = await report(shop, where=lambda found: found["recent"]["calls"])
+    found = await report(service, where=lambda found: found["recent"]["calls"])
 
     assert (found["status"], found["version"], found["network"]) == ("ok", VERSION, "base-sepolia")
     assert found["checks"] == {"sandbox": "ok", "database": "ok", "settlement": "ok"}
@@ -51,69 +51,69 @@ async def test_the_report_says_what_real_runs_and_the_settings_say(open_shop):
     assert found["capacity"] == {"slots": 8, "free": 8, "queued": 0}
     assert (found["recent"]["calls"], found["recent"]["successRate"]) == (1, 1)
     assert found["recent"]["medianMs"] == pytest.approx(ran["executionTime"], abs=0.01)
-    assert (await shop.http.get("/health")).json().keys() == found.keys()
-    assert (await shop.http.head("/health.json")).status_code == 200
+    assert (await service.http.get("/health")).json().keys() == found.keys()
+    assert (await service.http.head("/health.json")).status_code == 200
 
 
-async def test_probes_start_no_sandbox(shop, monkeypatch):
+async def test_probes_start_no_sandbox(service, monkeypatch):
     taken, take = [], Pool.take
     monkeypatch.setattr(Pool, "take", lambda *a, **k: taken.append(a) or take(*a, **k))
 
-    replies = await asyncio.gather(*(shop.http.get(p) for p in ["/health.json", "/ready"] * 20))
+    replies = await asyncio.gather(*(service.http.get(p) for p in ["/health.json", "/ready"] * 20))
 
     assert {reply.status_code for reply in replies} == {200}
     assert len(taken) <= 4  # The minute's own canaries may fall due.
 
 
 @pytest.mark.usefixtures("watchful")
-async def test_a_relayer_without_gas_is_unhealthy_but_ready_and_recovers(open_shop, chain):
+async def test_a_relayer_without_gas_is_unhealthy_but_ready_and_recovers(start_service, chain):
     key = secrets.token_hex(32)
-    shop = await open_shop(relayer_key=key)
+    service = await start_service(relayer_key=key)
 
-    found = await report(shop, 503)
+    found = await report(service, 503)
 
     assert (found["status"], found["checks"]["sandbox"]) == ("unavailable", "ok")
     assert "relayer" in found["reason"]
     assert "relayer" in found["checks"]["settlement"]
-    assert (await shop.http.get("/ready")).status_code == 200
+    assert (await service.http.get("/ready")).status_code == 200
     chain.give_ether(Account.from_key(key).address)
-    assert "reason" not in await report(shop)
+    assert "reason" not in await report(service)
 
 
-async def test_a_node_of_another_chain_is_named_without_its_url(open_shop, chain):
-    shop = await open_shop(network="base", rpc_url=f"{chain.url}/?key=hunter2")
+async def test_a_node_of_another_chain_is_named_without_its_url(start_service, chain):
+    service = await start_service(network="base", rpc_url=f"{chain.url}/?key=hunter2")
 
-    found = await report(shop, 503)
+    found = await report(service, 503)
 
     assert found["reason"] == "TOLLBOX_RPC_URL leads to chain 84532, not base"
-    assert (await shop.http.get("/ready")).status_code == 200
+    assert (await service.http.get("/ready")).status_code == 200
 
 
 @pytest.mark.usefixtures("watchful")
-async def test_failing_sandboxes_make_it_unready_until_they_work(open_shop, monkeypatch):
+async def test_failing_sandboxes_make_it_unready_until_they_work(start_service, monkeypatch):
     async def fail(*_):
         raise SandboxError("the kernel said no")
 
-    shop = await open_shop()
+    service = await start_service()
     with monkeypatch.context() as broken:
         broken.setattr(Sandbox, "run", fail)
 
-        assert (await report(shop, 503))["reason"] == "the kernel said no"
-        assert (await shop.http.get("/ready")).status_code == 503
+        assert (await report(service, 503))["reason"] == "the kernel said no"
+        assert (await service.http.get("/ready")).status_code == 503
 
-    await report(shop)
-    assert (await shop.http.get("/ready")).status_code == 200
+    await report(service)
+    assert (await service.http.get("/ready")).status_code == 200
 
 
 @pytest.mark.postgres
 @pytest.mark.usefixtures("watchful")
-async def test_a_lost_database_makes_it_unready_until_it_is_back(open_shop, postgres):
-    shop = await open_shop(database_url=postgres.new_database())
+async def test_a_lost_database_makes_it_unready_until_it_is_back(start_service, postgres):
+    service = await start_service(database_url=postgres.new_database())
     postgres.stop()
     try:
-        assert (await report(shop, 503))["checks"]["database"] != "ok"
-        assert (await shop.http.get("/ready")).status_code == 503
+        assert (await report(service, 503))["checks"]["database"] != "ok"
+        assert (await service.http.get("/ready")).status_code == 503
     finally:
         postgres.start()
 
-    await report(shop)
+    await report(service)

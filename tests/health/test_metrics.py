@@ -6,19 +6,21 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from app.sandbox.program import SandboxError
 from app.sandbox.sandbox import Sandbox
-from tests.rig.services import program
+from tests.support.services import program
 
 TOKEN = {"Authorization": "Bearer scraper"}
 
 
 @pytest.fixture(scope="module")
-async def watched(open_shared_shop):
-    return await open_shared_shop(metrics_token="scraper", slots=6)
+async def watched(start_shared_service):
+    return await start_shared_service(metrics_token="scraper", slots=6)
 
 
-async def scrape(shop):
+async def scrape(service):
     """Each sample by its name and its labels' values, in the order of the labels' names."""
-    families = text_string_to_metric_families((await shop.http.get("/metrics", headers=TOKEN)).text)
+    families = text_string_to_metric_families(
+        (await service.http.get("/metrics", headers=TOKEN)).text
+    )
     return {
         (sample.name, *(value for _, value in sorted(sample.labels.items()))): sample.value
         for family in families
@@ -26,8 +28,8 @@ async def scrape(shop):
     }
 
 
-async def test_metrics_are_off_until_there_is_a_token(shop):
-    assert (await shop.http.get("/metrics", headers=TOKEN)).status_code == 404
+async def test_metrics_are_off_until_there_is_a_token(service):
+    assert (await service.http.get("/metrics", headers=TOKEN)).status_code == 404
 
 
 @pytest.mark.parametrize("given", [b"Basic scraper", b"Bearer scrape", "Bearer é".encode()])
@@ -51,17 +53,17 @@ async def test_a_paid_call_is_counted_once_in_each_metric(watched):
     assert 99 < after["tollbox_relayer_ether",] <= 100
 
 
-async def test_a_result_that_we_failed_to_give_shows_as_owed(open_shop, monkeypatch):
+async def test_a_result_that_we_failed_to_give_shows_as_owed(start_service, monkeypatch):
     async def fail(*_):
         raise SandboxError("the kernel said no")
 
-    shop = await open_shop(metrics_token="scraper")
-    assert (await scrape(shop))["tollbox_owed_claims", "owed"] == 0
+    service = await start_service(metrics_token="scraper")
+    assert (await scrape(service))["tollbox_owed_claims", "owed"] == 0
     monkeypatch.setattr(Sandbox, "run", fail)
 
-    assert (await shop.execute(program("1"), shop.wallet().pay())).status_code == 503
+    assert (await service.execute(program("1"), service.wallet().pay())).status_code == 503
 
-    assert (await scrape(shop))["tollbox_owed_claims", "owed"] == 1
+    assert (await scrape(service))["tollbox_owed_claims", "owed"] == 1
 
 
 async def test_a_callers_paths_never_become_labels(watched):

@@ -16,9 +16,9 @@ import pytest
 
 from app.http import contract
 from app.settings import read_settings
-from tests.rig import npm
-from tests.rig.services import Shop, eventually, on_chain
-from tests.rig.wallets import PRICE
+from tests.support import npm
+from tests.support.services import Service, eventually, on_chain
+from tests.support.wallets import PRICE
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1500)]
 
@@ -87,44 +87,44 @@ def container(image, variables, command):
     assert status == "0"
 
 
-async def sells_the_example(shop, name):
+async def sells_the_example(service, name):
     def is_well():
         assert docker("inspect", "--format={{.State.Running}}", name) == "true"
         try:
-            return httpx.get(f"{shop.url}/health.json", trust_env=False).is_success
+            return httpx.get(f"{service.url}/health.json", trust_env=False).is_success
         except httpx.TransportError:
             return False
 
     await eventually(is_well, 180)
-    async with shop.http:
+    async with service.http:
         example = contract.schema("execute-request")["examples"][0]
-        assert (await shop.execute(example, shop.wallet().pay())).json()["output"] == "6\n"
-        assert (await shop.http.get("/health.json")).json()["backend"] == "native"
-    assert shop.takings() == PRICE
+        assert (await service.execute(example, service.wallet().pay())).json()["output"] == "6\n"
+        assert (await service.http.get("/health.json")).json()["backend"] == "native"
+    assert service.revenue() == PRICE
 
 
 @pytest.fixture
-def shop(chain):
-    return Shop(chain, on_chain(chain, "/data", pool_mib=32))
+def service(chain):
+    return Service(chain, on_chain(chain, "/data", pool_mib=32))
 
 
 @pytest.fixture
-def variables(shop):
-    return {f"TOLLBOX_{name.upper()}": value for name, value in shop.given.items()}
+def variables(service):
+    return {f"TOLLBOX_{name.upper()}": value for name, value in service.given.items()}
 
 
-async def test_the_image_serves_a_paid_call_and_stops_cleanly(image, shop, variables):
+async def test_the_image_serves_a_paid_call_and_stops_cleanly(image, service, variables):
     command = json.loads(docker("inspect", "--format={{json .Config.Cmd}}", image))
     with container(image, variables, command) as name:
-        await sells_the_example(shop, name)
-        assert f"http://0.0.0.0:{shop.settings.port}" in docker("logs", name)
+        await sells_the_example(service, name)
+        assert f"http://0.0.0.0:{service.settings.port}" in docker("logs", name)
 
 
-async def test_the_command_in_fly_toml_serves_and_names_its_replica(image, shop, variables):
+async def test_the_command_in_fly_toml_serves_and_names_its_replica(image, service, variables):
     variables |= FLY["env"] | {"FLY_PRIVATE_IP": "::1"}
     with container(image, variables, shlex.split(FLY["processes"]["app"])) as name:
-        await sells_the_example(shop, name)
+        await sells_the_example(service, name)
 
         server = docker("exec", name, "sh", "-c", "cat /proc/$(pgrep -P 1 tollbox)/environ")
-        assert f"TOLLBOX_PRIVATE_URL=http://[::1]:{shop.settings.port}\0" in server + "\0"
+        assert f"TOLLBOX_PRIVATE_URL=http://[::1]:{service.settings.port}\0" in server + "\0"
         assert "FAIL" not in docker("exec", name, "tollbox", "doctor")

@@ -8,9 +8,9 @@ import pytest
 
 from app.http import contract
 from app.sandbox.toolchain import UV, run
-from tests.rig import services
-from tests.rig.services import Shop, as_process, on_chain
-from tests.rig.wallets import PRICE
+from tests.support import services
+from tests.support.services import Service, as_process, on_chain
+from tests.support.wallets import PRICE
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -36,7 +36,7 @@ def from_git(_folder):
 
 @pytest.mark.parametrize("source", [from_wheel, from_git])
 async def test_an_install_is_whole_and_serves_a_paid_call(
-    source, chain, walls, tmp_path, monkeypatch
+    source, chain, isolation, tmp_path, monkeypatch
 ):
     venv, (arguments, files) = tmp_path / "venv", source(tmp_path)
     run(*UV, "venv", "--python", sys.executable, venv)
@@ -46,13 +46,13 @@ async def test_an_install_is_whole_and_serves_a_paid_call(
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(services, "TOLLBOX", [venv / "bin/tollbox"])
-    shop = Shop(chain, on_chain(chain, tmp_path / "data", pool_mib=32))
-    with as_process(["serve"], shop.given, tmp_path / "log"):
-        async with shop.http:
+    service = Service(chain, on_chain(chain, tmp_path / "data", pool_mib=32))
+    with as_process(["serve"], service.given, tmp_path / "log"):
+        async with service.http:
             example = contract.schema("execute-request")["examples"][0]
-            reply = await shop.execute(example, shop.wallet().pay())
-            pages = [await shop.http.get(path) for path in ("/", "/llms.txt", "/openapi.json")]
+            reply = await service.execute(example, service.wallet().pay())
+            pages = [await service.http.get(path) for path in ("/", "/llms.txt", "/openapi.json")]
 
     assert reply.json()["output"] == "6\n"
-    assert shop.takings() == PRICE
+    assert service.revenue() == PRICE
     assert [page.status_code for page in pages] == [200, 200, 200]

@@ -13,9 +13,9 @@ from app.chain.networks import NETWORKS
 from app.client import payer
 from app.errors import InvalidError
 from app.payments.exact.wire import Terms, read_payload, to_header
-from tests.rig import tokens
-from tests.rig.tills import claims_of, lottery, verdict
-from tests.rig.wallets import PRICE, Wallet, decoded
+from tests.support import tokens
+from tests.support.ledger import claims_of, status_and_code, unique_program
+from tests.support.wallets import PRICE, Wallet, decoded
 
 SIGNATURE = "invalid_exact_evm_payload_signature"
 VALUE = "invalid_exact_evm_payload_authorization_value_mismatch"
@@ -90,32 +90,32 @@ BAD = {
 
 
 @pytest.mark.parametrize(("make", "reason"), BAD.values(), ids=BAD)
-async def test_a_bad_payment_runs_nothing_and_moves_no_money(shop, runs, make, reason):
-    wallet = shop.wallet()
-    authorization = make(wallet, shop.chain)
-    before = shop.takings()
+async def test_a_bad_payment_runs_nothing_and_moves_no_money(service, runs, make, reason):
+    wallet = service.wallet()
+    authorization = make(wallet, service.chain)
+    before = service.revenue()
 
     for version in (1, 2):
-        reply = await shop.execute(lottery(), wallet.header(authorization, version))
-        assert verdict(reply) == (402, reason)
+        reply = await service.execute(unique_program(), wallet.header(authorization, version))
+        assert status_and_code(reply) == (402, reason)
         assert (
             reply.json()["error"] == decoded(reply.headers["payment-required"])["error"] == reason
         )
 
-    assert (runs.started, shop.takings(), claims_of(shop, wallet.address)) == (0, before, [])
+    assert (runs.started, service.revenue(), claims_of(service, wallet.address)) == (0, before, [])
 
 
 @pytest.mark.parametrize(
     ("claimed", "reason"),
     [({"network": "eip155:8453"}, "invalid_network"), ({"scheme": "upto"}, "unsupported_scheme")],
 )
-async def test_another_network_or_scheme_is_refused(shop, runs, claimed, reason):
-    payment = decoded(shop.wallet().pay()["PAYMENT-SIGNATURE"])
+async def test_another_network_or_scheme_is_refused(service, runs, claimed, reason):
+    payment = decoded(service.wallet().pay()["PAYMENT-SIGNATURE"])
     payment["accepted"] |= claimed
 
-    reply = await shop.execute(lottery(), {"PAYMENT-SIGNATURE": to_header(payment)})
+    reply = await service.execute(unique_program(), {"PAYMENT-SIGNATURE": to_header(payment)})
 
-    assert (verdict(reply), runs.started) == ((402, reason), 0)
+    assert (status_and_code(reply), runs.started) == ((402, reason), 0)
 
 
 def with_terms(payment, **changes):
@@ -141,12 +141,12 @@ MALFORMED = {
 
 
 @pytest.mark.parametrize("make", MALFORMED.values(), ids=MALFORMED)
-async def test_a_malformed_header_gets_400(shop, runs, make):
-    header = make(decoded(shop.wallet().pay()["PAYMENT-SIGNATURE"]))
+async def test_a_malformed_header_gets_400(service, runs, make):
+    header = make(decoded(service.wallet().pay()["PAYMENT-SIGNATURE"]))
 
-    reply = await shop.execute(lottery(), {"PAYMENT-SIGNATURE": header})
+    reply = await service.execute(unique_program(), {"PAYMENT-SIGNATURE": header})
 
-    assert (verdict(reply), runs.started) == ((400, "invalid_payload"), 0)
+    assert (status_and_code(reply), runs.started) == ((400, "invalid_payload"), 0)
 
 
 @given(
@@ -166,9 +166,9 @@ def test_whatever_is_read_as_a_payment_can_be_checked(field, value):
     assert read.is_signed_by_key(terms.network) == (read == authorization)
 
 
-@pytest.mark.parametrize("body", [{}, {"code": "1"}, lottery() | {"tier": "gold"}])
-async def test_an_invalid_body_leaves_its_payment_unspent(shop, body):
-    payment = shop.wallet().pay()
+@pytest.mark.parametrize("body", [{}, {"code": "1"}, unique_program() | {"tier": "gold"}])
+async def test_an_invalid_body_leaves_its_payment_unspent(service, body):
+    payment = service.wallet().pay()
 
-    assert (await shop.execute(body, payment)).status_code == 400
-    assert (await shop.execute(lottery(), payment)).status_code == 200
+    assert (await service.execute(body, payment)).status_code == 400
+    assert (await service.execute(unique_program(), payment)).status_code == 200

@@ -11,36 +11,36 @@ from app.chain.reader import Chain
 from app.chain.rpc import ChainError
 from app.chain.usdc import TRANSFER
 from app.payments.ledger import claims
-from tests.rig import tokens
-from tests.rig.services import eventually
-from tests.rig.tills import (
+from tests.support import tokens
+from tests.support.ledger import (
     abandon,
     claims_of,
     differences,
     first_claim,
-    lottery,
     persist,
     states,
-    verdict,
+    status_and_code,
+    unique_program,
 )
-from tests.rig.wallets import PRICE, decoded
+from tests.support.services import eventually
+from tests.support.wallets import PRICE, decoded
 
 SEND = "eth_sendRawTransaction"
 
 
 @pytest.fixture(scope="module")
-async def shop(open_shared_shop, own_chain, shared_node, shared_database_url):
-    return await open_shared_shop(
+async def service(start_shared_service, own_chain, shared_node, shared_database_url):
+    return await start_shared_service(
         own_chain, rpc_url=shared_node.url, database_url=shared_database_url
     )
 
 
-async def test_a_front_runner_pays_us_and_the_call_is_served(shop, node):
-    wallet, theirs = shop.wallet(PRICE), []
+async def test_a_front_runner_pays_us_and_the_call_is_served(service, node):
+    wallet, theirs = service.wallet(PRICE), []
     authorization = wallet.authorize()
-    node.once_before(SEND, lambda: theirs.append(shop.chain.send(authorization.calldata())))
+    node.once_before(SEND, lambda: theirs.append(service.chain.send(authorization.calldata())))
 
-    reply = await shop.execute(lottery(), wallet.header(authorization))
+    reply = await service.execute(unique_program(), wallet.header(authorization))
 
     assert reply.status_code == 200
     assert [decoded(reply.headers["payment-response"])["transaction"]] == theirs
@@ -64,39 +64,43 @@ def drain(chain, wallet, _):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "state"),
+    ("invalidate", "state"),
     [(cancel, "void"), (divert, "void"), (pay_nothing, "void"), (drain, "refused")],
 )
-async def test_a_payment_spoiled_at_the_last_moment_gets_no_output(shop, node, runs, spoil, state):
-    wallet, before = shop.wallet(), shop.takings()
+async def test_a_payment_invalidated_at_the_last_moment_gets_no_output(
+    service, node, runs, invalidate, state
+):
+    wallet, before = service.wallet(), service.revenue()
     authorization = wallet.authorize()
-    node.once_before(SEND, lambda: spoil(shop.chain, wallet, authorization))
+    node.once_before(SEND, lambda: invalidate(service.chain, wallet, authorization))
     runs.may_go.clear()
 
-    reply = await shop.execute(lottery(), wallet.header(authorization))
+    reply = await service.execute(unique_program(), wallet.header(authorization))
 
-    assert (reply.status_code, runs.killed, shop.takings()) == (402, 1, before)
+    assert (reply.status_code, runs.killed, service.revenue()) == (402, 1, before)
     assert decoded(reply.headers["payment-response"])["success"] is False
-    assert states(shop, wallet.address) == [state]
+    assert states(service, wallet.address) == [state]
 
 
 @pytest.mark.parametrize("unknown_to", ["eth_call", "eth_getBlockByNumber"])
 async def test_a_silent_node_is_a_503_that_charges_nothing(
-    shop, node, runs, monkeypatch, unknown_to
+    service, node, runs, monkeypatch, unknown_to
 ):
     monkeypatch.setattr("app.chain.reader._HEAD_SECONDS", 0)
-    wallet = shop.wallet()
+    wallet = service.wallet()
     node.fail(unknown_to)
 
-    reply = await shop.execute(lottery(), wallet.pay())
+    reply = await service.execute(unique_program(), wallet.pay())
 
-    assert verdict(reply) == (503, "chain_unreachable")
-    assert (runs.started, claims_of(shop, wallet.address)) == (0, [])
+    assert status_and_code(reply) == (503, "chain_unreachable")
+    assert (runs.started, claims_of(service, wallet.address)) == (0, [])
 
 
-async def test_a_payment_that_another_call_settles_while_it_is_checked_is_not_refused(shop, node):
+async def test_a_payment_that_another_call_settles_while_it_is_checked_is_not_refused(
+    service, node
+):
     """Both calls find no claim; by the time that the second reads its funds, they are gone."""
-    wallet, body = shop.wallet(PRICE), lottery()
+    wallet, body = service.wallet(PRICE), unique_program()
     key, arrived, may_go = {"Idempotency-Key": "k"}, asyncio.Event(), asyncio.Event()
 
     async def hold(params):
@@ -105,78 +109,78 @@ async def test_a_payment_that_another_call_settles_while_it_is_checked_is_not_re
             await may_go.wait()
 
     slow, node.before["eth_call"] = wallet.authorize(), hold
-    second = asyncio.create_task(shop.execute(body, wallet.header(slow) | key))
+    second = asyncio.create_task(service.execute(body, wallet.header(slow) | key))
     await arrived.wait()
-    first = await shop.execute(body, wallet.pay() | key)
+    first = await service.execute(body, wallet.pay() | key)
     may_go.set()
 
     assert ((await second).status_code, (await second).content) == (200, first.content)
 
 
 @pytest.fixture
-def reorg(shop, node, monkeypatch):
+def reorg(service, node, monkeypatch):
     """Drops the last block, before the service can look at its payment a second time."""
     monkeypatch.setattr(claims, "CONFIRM_SECONDS", 0)
     monkeypatch.setattr("app.payments.exact.payment.WATCH_SECONDS", 60)
     done = asyncio.Event()
 
     async def hold(_):
-        if node.asked[SEND] and any(claim.tx for claim in claims_of(shop, drop.wallet.address)):
+        if node.asked[SEND] and any(claim.tx for claim in claims_of(service, drop.wallet.address)):
             await done.wait()
 
     def drop(claim, then=lambda: None):
-        receipt = shop.chain.ask("eth_getTransactionReceipt", claim.tx)
-        depth = int(shop.chain.ask("eth_blockNumber"), 16) - int(receipt["blockNumber"], 16) + 1
-        shop.chain.ask("anvil_reorg", depth, [])
-        assert shop.chain.balance(drop.wallet.address) > 0
+        receipt = service.chain.ask("eth_getTransactionReceipt", claim.tx)
+        depth = int(service.chain.ask("eth_blockNumber"), 16) - int(receipt["blockNumber"], 16) + 1
+        service.chain.ask("anvil_reorg", depth, [])
+        assert service.chain.balance(drop.wallet.address) > 0
         then()
         done.set()
 
-    drop.wallet, node.before["eth_getTransactionReceipt"] = shop.wallet(PRICE), hold
+    drop.wallet, node.before["eth_getTransactionReceipt"] = service.wallet(PRICE), hold
     yield drop
     done.set()
 
 
-async def test_a_payment_that_a_reorg_drops_is_settled_again(shop, reorg):
-    wallet, before = reorg.wallet, shop.takings()
-    assert (await shop.execute(lottery(), wallet.pay())).status_code == 200
+async def test_a_payment_that_a_reorg_drops_is_settled_again(service, reorg):
+    wallet, before = reorg.wallet, service.revenue()
+    assert (await service.execute(unique_program(), wallet.pay())).status_code == 200
 
-    reorg(await first_claim(shop, wallet.address, lambda claim: claim.delivered_at))
+    reorg(await first_claim(service, wallet.address, lambda claim: claim.delivered_at))
 
-    await eventually(lambda: shop.takings() == before + PRICE)
-    await first_claim(shop, wallet.address, lambda claim: claim.tx and claim.check_at is None)
+    await eventually(lambda: service.revenue() == before + PRICE)
+    await first_claim(service, wallet.address, lambda claim: claim.tx and claim.check_at is None)
 
 
-async def test_a_reorg_before_delivery_is_settled_again_too(shop, reorg, runs):
+async def test_a_reorg_before_delivery_is_settled_again_too(service, reorg, runs):
     """Credit, or streamed output, may have been handed over though no answer was."""
-    wallet, body, before = reorg.wallet, lottery(), shop.takings()
-    await abandon(shop, runs, wallet.address, body, wallet.pay())
+    wallet, body, before = reorg.wallet, unique_program(), service.revenue()
+    await abandon(service, runs, wallet.address, body, wallet.pay())
     runs.may_go.set()
 
-    reorg(await first_claim(shop, wallet.address, lambda claim: claim.stored_at))
+    reorg(await first_claim(service, wallet.address, lambda claim: claim.stored_at))
 
-    await first_claim(shop, wallet.address, lambda claim: claim.tx and claim.check_at is None)
-    assert (await persist(lambda: shop.execute(body, wallet.pay()))).status_code == 200
-    assert (runs.started, shop.takings()) == (1, before + PRICE)
+    await first_claim(service, wallet.address, lambda claim: claim.tx and claim.check_at is None)
+    assert (await persist(lambda: service.execute(body, wallet.pay()))).status_code == 200
+    assert (runs.started, service.revenue()) == (1, before + PRICE)
 
 
-async def test_a_reorg_and_then_a_cancellation_is_booked_as_a_loss(shop, reorg):
+async def test_a_reorg_and_then_a_cancellation_is_recorded_as_a_loss(service, reorg):
     wallet = reorg.wallet
     authorization = wallet.authorize()
-    await shop.execute(lottery(), wallet.header(authorization))
-    claim = await first_claim(shop, wallet.address, lambda claim: claim.delivered_at)
+    await service.execute(unique_program(), wallet.header(authorization))
+    claim = await first_claim(service, wallet.address, lambda claim: claim.delivered_at)
 
-    reorg(claim, then=lambda: cancel(shop.chain, wallet, authorization))
+    reorg(claim, then=lambda: cancel(service.chain, wallet, authorization))
 
-    await eventually(lambda: states(shop, wallet.address) == ["lost"])
-    assert await differences(shop) == [f"{claim.id} was served, but is lost"]
+    await eventually(lambda: states(service, wallet.address) == ["lost"])
+    assert await differences(service) == [f"{claim.id} was served, but is lost"]
 
 
-async def test_a_scan_halves_its_range_until_the_node_takes_it(shop, node):
-    first = int(shop.chain.ask("eth_blockNumber"), 16) + 1
+async def test_a_scan_halves_its_range_until_the_node_takes_it(service, node):
+    first = int(service.chain.ask("eth_blockNumber"), 16) + 1
     for amount in range(1, 41):
-        shop.chain.mint(Account.create().address, amount)
-    last = int(shop.chain.ask("eth_blockNumber"), 16)
+        service.chain.mint(Account.create().address, amount)
+    last = int(service.chain.ask("eth_blockNumber"), 16)
 
     async def ten_blocks_at_most(params):
         if int(params[0]["toBlock"], 16) - int(params[0]["fromBlock"], 16) >= 10:
@@ -184,7 +188,7 @@ async def test_a_scan_halves_its_range_until_the_node_takes_it(shop, node):
         return None
 
     node.before["eth_getLogs"] = ten_blocks_at_most
-    async with Chain(node.url, shop.terms.network) as chain:
+    async with Chain(node.url, service.terms.network) as chain:
         amounts = [int(log["data"], 16) async for log in chain.logs([TRANSFER], first, last)]
         assert [amount for amount in amounts if amount != PRICE] == list(range(1, 41))
         node.fail("eth_getLogs")

@@ -15,10 +15,18 @@ from eth_account import Account
 from app.chain.reader import Chain
 from app.payments.exact.facilitator import CoinbaseAuth
 from app.settings import SettingsError
-from tests.rig import tokens
-from tests.rig.services import eventually
-from tests.rig.tills import claims_of, first_claim, keyed, lottery, persist, states, verdict
-from tests.rig.wallets import PRICE, decoded
+from tests.support import tokens
+from tests.support.ledger import (
+    claims_of,
+    first_claim,
+    keyed,
+    persist,
+    states,
+    status_and_code,
+    unique_program,
+)
+from tests.support.services import eventually
+from tests.support.wallets import PRICE, decoded
 
 NO_SUCH_TX = "0x" + "ab" * 32
 ED25519 = ed25519.Ed25519PrivateKey.generate()
@@ -28,8 +36,8 @@ ED25519_SECRET = base64.b64encode(
 
 
 @pytest.fixture(scope="module")
-async def shop(open_shared_shop, own_chain, shared_facilitator, shared_database_url):
-    return await open_shared_shop(
+async def service(start_shared_service, own_chain, shared_facilitator, shared_database_url):
+    return await start_shared_service(
         own_chain,
         database_url=shared_database_url,
         facilitator_url=shared_facilitator.url,
@@ -67,75 +75,85 @@ UNCLEAR = {
 
 @pytest.mark.parametrize("answer", UNCLEAR.values(), ids=UNCLEAR)
 async def test_an_unclear_answer_is_a_503_until_the_chain_shows_the_money(
-    shop, facilitator, runs, answer
+    service, facilitator, runs, answer
 ):
-    wallet, body = shop.wallet(PRICE), lottery()
+    wallet, body = service.wallet(PRICE), unique_program()
     authorization, facilitator.answer = wallet.authorize(), answer
 
-    unknown = await shop.execute(body, wallet.header(authorization))
+    unknown = await service.execute(body, wallet.header(authorization))
 
-    assert verdict(unknown) == (503, "settlement_unknown")
+    assert status_and_code(unknown) == (503, "settlement_unknown")
     assert "retry-after" in unknown.headers
     assert "payment-required" not in unknown.headers
-    shop.chain.send(authorization.calldata())
-    collected = await persist(lambda: shop.execute(body, wallet.pay()))
+    service.chain.send(authorization.calldata())
+    collected = await persist(lambda: service.execute(body, wallet.pay()))
     assert (collected.status_code, runs.started) == (200, 1)
     assert facilitator.nonces == {authorization.nonce}
 
 
-async def test_retries_during_an_unknown_settlement_settle_only_the_first(shop, facilitator, runs):
-    wallet, body = shop.wallet(3 * PRICE), lottery()
+async def test_retries_during_an_unknown_settlement_settle_only_the_first(
+    service, facilitator, runs
+):
+    wallet, body = service.wallet(3 * PRICE), unique_program()
     facilitator.answer = UNCLEAR["timeout"]
 
     for _ in range(3):
-        assert verdict(await shop.execute(body, wallet.pay())) == (503, "settlement_unknown")
+        assert status_and_code(await service.execute(body, wallet.pay())) == (
+            503,
+            "settlement_unknown",
+        )
     facilitator.answer = facilitator.settles
 
-    assert (await persist(lambda: shop.execute(body, wallet.pay()))).status_code == 200
+    assert (await persist(lambda: service.execute(body, wallet.pay()))).status_code == 200
     assert (runs.started, len(facilitator.nonces)) == (1, 1)
-    assert shop.chain.balance(wallet.address) == 2 * PRICE
+    assert service.chain.balance(wallet.address) == 2 * PRICE
 
 
-async def test_a_transfer_whose_answer_is_lost_is_served_at_once(shop, facilitator):
+async def test_a_transfer_whose_answer_is_lost_is_served_at_once(service, facilitator):
     def settles_and_times_out(authorization):
         facilitator.settles(authorization)
         raise httpx.ReadTimeout("slow")
 
     facilitator.answer = settles_and_times_out
 
-    assert (await shop.execute(lottery(), shop.wallet().pay())).status_code == 200
+    assert (await service.execute(unique_program(), service.wallet().pay())).status_code == 200
 
 
-async def test_a_pending_settlement_is_asked_about_again_in_the_same_words(shop, facilitator):
+async def test_a_pending_settlement_is_asked_about_again_in_the_same_words(service, facilitator):
     def pending_at_first(authorization):
         facilitator.answer = facilitator.settles
         return UNCLEAR["pending"](authorization)
 
     facilitator.answer = pending_at_first
 
-    assert (await shop.execute(lottery(), shop.wallet().pay())).status_code == 200
+    assert (await service.execute(unique_program(), service.wallet().pay())).status_code == 200
 
     first, second = facilitator.requests
     assert first.content == second.content
 
 
-async def test_the_receipt_of_another_payment_does_not_pay(shop, facilitator):
-    wallet = shop.wallet()
-    earlier = decoded((await shop.execute(lottery(), wallet.pay())).headers["payment-response"])
+async def test_the_receipt_of_another_payment_does_not_pay(service, facilitator):
+    wallet = service.wallet()
+    earlier = decoded(
+        (await service.execute(unique_program(), wallet.pay())).headers["payment-response"]
+    )
     facilitator.says(200, **earlier)
 
-    assert verdict(await shop.execute(lottery(), wallet.pay())) == (503, "settlement_unknown")
+    assert status_and_code(await service.execute(unique_program(), wallet.pay())) == (
+        503,
+        "settlement_unknown",
+    )
 
 
 @pytest.mark.parametrize("status", [200, 400, 500])
-async def test_a_refusal_kills_the_run_and_gives_the_reason(shop, facilitator, runs, status):
-    wallet = shop.wallet(PRICE)
+async def test_a_refusal_kills_the_run_and_gives_the_reason(service, facilitator, runs, status):
+    wallet = service.wallet(PRICE)
     facilitator.refuses("kyt_risk_detected", status)
     runs.may_go.clear()
 
-    reply = await shop.execute(lottery(), wallet.pay())
+    reply = await service.execute(unique_program(), wallet.pay())
 
-    assert (verdict(reply), runs.killed) == ((402, "kyt_risk_detected"), 1)
+    assert (status_and_code(reply), runs.killed) == ((402, "kyt_risk_detected"), 1)
     assert decoded(reply.headers["payment-required"])["accepts"][0]["amount"] == str(PRICE)
     receipt = decoded(reply.headers["payment-response"])
     assert (receipt["success"], receipt["transaction"]) == (False, "")
@@ -143,114 +161,117 @@ async def test_a_refusal_kills_the_run_and_gives_the_reason(shop, facilitator, r
 
 
 @pytest.mark.parametrize("answer", [UNCLEAR["timeout"], None], ids=["unknown", "refused"])
-async def test_a_stream_shows_nothing_before_the_money_is_in(shop, facilitator, answer):
+async def test_a_stream_shows_nothing_before_the_money_is_in(service, facilitator, answer):
     facilitator.refuses()
     facilitator.answer = answer or facilitator.answer
-    headers = shop.wallet().pay() | {"Accept": "text/event-stream"}
+    headers = service.wallet().pay() | {"Accept": "text/event-stream"}
 
-    reply = await shop.execute(lottery() | {"code": "echo unpaid-output"}, headers)
+    reply = await service.execute(unique_program() | {"code": "echo unpaid-output"}, headers)
 
     assert reply.status_code == (503 if answer else 402)
     assert "unpaid-output" not in reply.text
 
 
-async def test_money_that_lands_after_a_refusal_is_found_and_owed(shop, facilitator):
-    wallet, body = shop.wallet(PRICE), lottery()
+async def test_money_that_lands_after_a_refusal_is_found_and_owed(service, facilitator):
+    wallet, body = service.wallet(PRICE), unique_program()
     authorization = wallet.authorize()
     facilitator.refuses()
-    assert (await shop.execute(body, wallet.header(authorization))).status_code == 402
+    assert (await service.execute(body, wallet.header(authorization))).status_code == 402
 
-    tx = shop.chain.send(authorization.calldata())
-    await first_claim(shop, wallet.address, lambda claim: claim.state == "paid")
+    tx = service.chain.send(authorization.calldata())
+    await first_claim(service, wallet.address, lambda claim: claim.state == "paid")
 
-    collected = await shop.execute(body, wallet.pay())
+    collected = await service.execute(body, wallet.pay())
     assert decoded(collected.headers["payment-response"])["transaction"] == tx
     assert (collected.status_code, len(facilitator.requests)) == (200, 1)
 
 
 async def test_money_that_lands_while_a_refusal_is_retried_is_served(
-    shop, facilitator, monkeypatch
+    service, facilitator, monkeypatch
 ):
-    wallet, body, real = shop.wallet(PRICE), lottery(), Chain.simulate
+    wallet, body, real = service.wallet(PRICE), unique_program(), Chain.simulate
     facilitator.refuses()
     monkeypatch.setattr("app.payments.exact.settlements._UNKNOWN_PATIENCE", 30)
-    assert (await shop.execute(body, wallet.pay())).status_code == 402
+    assert (await service.execute(body, wallet.pay())).status_code == 402
 
     def lands_first(chain, authorization):
-        shop.chain.send(authorization.calldata())
+        service.chain.send(authorization.calldata())
         return real(chain, authorization)
 
     monkeypatch.setattr(Chain, "simulate", lands_first)
 
-    assert (await shop.execute(body, wallet.pay())).status_code == 200
+    assert (await service.execute(body, wallet.pay())).status_code == 200
 
 
-async def test_a_retry_after_a_refusal_is_charged_once(shop, facilitator):
-    wallet, body = shop.wallet(2 * PRICE), lottery()
+async def test_a_retry_after_a_refusal_is_charged_once(service, facilitator):
+    wallet, body = service.wallet(2 * PRICE), unique_program()
     facilitator.refuses()
-    assert (await shop.execute(body, wallet.pay())).status_code == 402
+    assert (await service.execute(body, wallet.pay())).status_code == 402
     facilitator.answer = facilitator.settles
 
-    assert (await persist(lambda: shop.execute(body, wallet.pay()))).status_code == 200
-    assert (shop.chain.balance(wallet.address), len(facilitator.nonces)) == (PRICE, 1)
+    assert (await persist(lambda: service.execute(body, wallet.pay()))).status_code == 200
+    assert (service.chain.balance(wallet.address), len(facilitator.nonces)) == (PRICE, 1)
 
 
-async def test_an_unknown_payment_that_is_cancelled_frees_its_request_and_key(shop, facilitator):
-    wallet, body = shop.wallet(PRICE), lottery()
+async def test_an_unknown_payment_that_is_cancelled_frees_its_request_and_key(service, facilitator):
+    wallet, body = service.wallet(PRICE), unique_program()
     first, second = wallet.authorize(), keyed(wallet.pay())
     facilitator.answer = UNCLEAR["timeout"]
     for payment in (keyed(wallet.header(first)), second):
-        assert (await shop.execute(body, payment)).status_code == 503
-    facilitator.mend()
+        assert (await service.execute(body, payment)).status_code == 503
+    facilitator.reset()
 
-    shop.chain.send(tokens.cancellation(wallet, first))
+    service.chain.send(tokens.cancellation(wallet, first))
 
-    assert (await persist(lambda: shop.execute(body, second))).status_code == 200
-    assert states(shop, wallet.address) == ["void", "paid"]
-    assert (await shop.execute(body, keyed(wallet.header(first)))).status_code == 402
+    assert (await persist(lambda: service.execute(body, second))).status_code == 200
+    assert states(service, wallet.address) == ["void", "paid"]
+    assert (await service.execute(body, keyed(wallet.header(first)))).status_code == 402
 
 
-async def test_a_key_is_issued_only_once_its_money_is_in(shop, facilitator):
-    wallet, facilitator.answer = shop.wallet(100_000), UNCLEAR["timeout"]
+async def test_a_key_is_issued_only_once_its_money_is_in(service, facilitator):
+    wallet, facilitator.answer = service.wallet(100_000), UNCLEAR["timeout"]
     authorization = wallet.authorize(100_000)
 
     def register(payment):
-        return shop.http.post("/api/agents", json={"name": "late"}, headers=payment)
+        return service.http.post("/api/agents", json={"name": "late"}, headers=payment)
 
-    assert verdict(await register(wallet.header(authorization))) == (503, "settlement_unknown")
-    assert claims_of(shop, wallet.address)[0].stored_at is None
-    shop.chain.send(authorization.calldata())
+    assert status_and_code(await register(wallet.header(authorization))) == (
+        503,
+        "settlement_unknown",
+    )
+    assert claims_of(service, wallet.address)[0].stored_at is None
+    service.chain.send(authorization.calldata())
     assert (await persist(lambda: register(wallet.pay(100_000)))).json()["balance"] == 0.1
 
 
-async def test_payments_batched_in_one_transaction_are_each_judged(shop, facilitator):
+async def test_payments_batched_in_one_transaction_are_each_judged(service, facilitator):
     batcher = tokens.place(
-        shop.chain,
+        service.chain,
         "@external\ndef relay(token: address, calls: DynArray[Bytes[512], 4]):\n"
         "    for each: Bytes[512] in calls:\n        raw_call(token, each)\n",
     )
-    wallet = shop.wallet()
+    wallet = service.wallet()
     *batched, left_out = [wallet.authorize() for _ in range(4)]
     calls = [each.calldata() for each in batched]
-    batch = tokens.call("relay(address,bytes[])", shop.terms.network.usdc, calls)
+    batch = tokens.call("relay(address,bytes[])", service.terms.network.usdc, calls)
     facilitator.answer = UNCLEAR["timeout"]
-    orders = [(lottery(), wallet.header(each)) for each in (*batched, left_out)]
-    await asyncio.gather(*(shop.execute(*order) for order in orders))
+    orders = [(unique_program(), wallet.header(each)) for each in (*batched, left_out)]
+    await asyncio.gather(*(service.execute(*order) for order in orders))
 
-    tx = shop.chain.send(batch, to=batcher)
+    tx = service.chain.send(batch, to=batcher)
     facilitator.says(200, success=True, transaction=tx)
 
-    served = await asyncio.gather(*(shop.execute(*order) for order in orders))
+    served = await asyncio.gather(*(service.execute(*order) for order in orders))
     assert [reply.status_code for reply in served] == [200, 200, 200, 503]
-    assert {claim.tx for claim in claims_of(shop, wallet.address)} == {tx, None}
+    assert {claim.tx for claim in claims_of(service, wallet.address)} == {tx, None}
 
 
 @pytest.mark.parametrize("version", [1, 2])
-async def test_it_is_sent_our_own_terms_with_the_bazaar_listing(shop, facilitator, version):
-    wallet = shop.wallet()
-    offered = decoded((await shop.execute(lottery())).headers["payment-required"])
+async def test_it_is_sent_our_own_terms_with_the_bazaar_listing(service, facilitator, version):
+    wallet = service.wallet()
+    offered = decoded((await service.execute(unique_program())).headers["payment-required"])
 
-    await shop.execute(lottery(), wallet.header(wallet.authorize(), version))
+    await service.execute(unique_program(), wallet.header(wallet.authorize(), version))
 
     sent = json.loads(facilitator.requests[0].content)
     assert (
@@ -265,11 +286,13 @@ async def test_it_is_sent_our_own_terms_with_the_bazaar_listing(shop, facilitato
 
 @pytest.mark.parametrize("vouched_for", [True, False])
 async def test_an_undeployed_wallet_pays_only_if_the_facilitator_deploys_it(
-    shop, facilitator, vouched_for
+    service, facilitator, vouched_for
 ):
-    owner, address = shop.wallet(0), Account.create().address
-    shop.chain.mint(address, PRICE)
-    code = shop.chain.ask("eth_getCode", tokens.smart_wallet(shop.chain, owner.address), "latest")
+    owner, address = service.wallet(0), Account.create().address
+    service.chain.mint(address, PRICE)
+    code = service.chain.ask(
+        "eth_getCode", tokens.smart_wallet(service.chain, owner.address), "latest"
+    )
     wrapped = tokens.resigned(
         owner.authorize(payer=address.lower()),
         lambda inner: (
@@ -278,29 +301,29 @@ async def test_an_undeployed_wallet_pays_only_if_the_facilitator_deploys_it(
     )
 
     def deploys(authorization):
-        shop.chain.ask("anvil_setCode", address, code)
+        service.chain.ask("anvil_setCode", address, code)
         return facilitator.settles(authorization)
 
     facilitator.verify.respond(json={"isValid": vouched_for})
     facilitator.answer = deploys
 
-    reply = await shop.execute(lottery(), owner.header(wrapped))
+    reply = await service.execute(unique_program(), owner.header(wrapped))
 
-    assert (reply.status_code, shop.chain.balance(address)) == (
+    assert (reply.status_code, service.chain.balance(address)) == (
         (200, 0) if vouched_for else (402, PRICE)
     )
 
 
-async def test_an_unknown_payment_is_void_once_the_chain_is_past_its_expiry(shop, facilitator):
-    wallet, facilitator.answer = shop.wallet(), UNCLEAR["timeout"]
-    assert (await shop.execute(lottery(), wallet.pay())).status_code == 503
-    now = shop.chain.ask("evm_snapshot")
+async def test_an_unknown_payment_is_void_once_the_chain_is_past_its_expiry(service, facilitator):
+    wallet, facilitator.answer = service.wallet(), UNCLEAR["timeout"]
+    assert (await service.execute(unique_program(), wallet.pay())).status_code == 503
+    now = service.chain.ask("evm_snapshot")
 
-    shop.chain.ask("anvil_mine", 2, 130)
+    service.chain.ask("anvil_mine", 2, 130)
     try:
-        await eventually(lambda: states(shop, wallet.address) == ["void"])
+        await eventually(lambda: states(service, wallet.address) == ["void"])
     finally:
-        shop.chain.ask("evm_revert", now)
+        service.chain.ask("evm_revert", now)
 
 
 P256 = ec.generate_private_key(ec.SECP256R1())

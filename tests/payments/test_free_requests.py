@@ -6,47 +6,47 @@ from app.payments import limits
 from app.payments.credit.payment import CreditPayment
 from app.server import wiring
 from app.settings import SettingsError, read_settings
-from tests.rig.services import eventually, program, variables
-from tests.rig.tills import verdict
-from tests.rig.wallets import PRICE
+from tests.support.ledger import status_and_code
+from tests.support.services import eventually, program, variables
+from tests.support.wallets import PRICE
 
 
-async def test_unread_replays_of_a_large_result_share_a_budget(open_shop, monkeypatch):
+async def test_unread_replays_of_a_large_result_share_a_budget(start_service, monkeypatch):
     monkeypatch.setattr(limits, "REPLAY_BYTES", 1)
-    shop = await open_shop()
-    body, header = program("print(chr(0) * 4_000_000)", tier="standard"), shop.wallet().pay()
-    first = await shop.execute(body, header)
+    service = await start_service()
+    body, header = program("print(chr(0) * 4_000_000)", tier="standard"), service.wallet().pay()
+    first = await service.execute(body, header)
 
     async def is_replayed():
-        return (await shop.execute(body, header)).content == first.content
+        return (await service.execute(body, header)).content == first.content
 
-    async with shop.http.stream("POST", "/api/execute", json=body, headers=header) as unread:
+    async with service.http.stream("POST", "/api/execute", json=body, headers=header) as unread:
         assert unread.status_code == 200
-        assert verdict(await shop.execute(body, header)) == (503, "busy")
+        assert status_and_code(await service.execute(body, header)) == (503, "busy")
     await eventually(is_replayed)
 
 
-async def test_fresh_payments_for_one_purchase_cannot_grow_the_ledger_without_end(shop):
-    wallet, key = shop.wallet(PRICE), {"Idempotency-Key": "one"}
+async def test_fresh_payments_for_one_purchase_cannot_grow_the_ledger_without_end(service):
+    wallet, key = service.wallet(PRICE), {"Idempotency-Key": "one"}
 
-    replies = [await shop.execute(program("1"), wallet.pay() | key) for _ in range(230)]
+    replies = [await service.execute(program("1"), wallet.pay() | key) for _ in range(230)]
 
     assert {reply.status_code for reply in replies[:200]} == {200}
-    assert (429, "too_many_retries") in map(verdict, replies[200:])
+    assert (429, "too_many_retries") in map(status_and_code, replies[200:])
 
 
-async def test_credit_that_came_back_after_the_key_was_read_pays(shop):
-    agent_id, _ = await shop.agent(funds=PRICE)
-    with shop.database() as database:
+async def test_credit_that_came_back_after_the_key_was_read_pays(service):
+    agent_id, _ = await service.agent(funds=PRICE)
+    with service.database() as database:
         payment = CreditPayment(database, agent_id, balance=0)
         async with payment.reserve(PRICE, None):
             assert payment.balance == PRICE
 
 
-async def test_a_ledger_of_test_money_is_refused_on_mainnet(open_shop):
-    shop = await open_shop()
-    await shop.execute(program("1"), shop.wallet().pay())
-    with shop.database() as database:
-        await wiring.check_network(shop.settings, database)
+async def test_a_ledger_of_test_money_is_refused_on_mainnet(start_service):
+    service = await start_service()
+    await service.execute(program("1"), service.wallet().pay())
+    with service.database() as database:
+        await wiring.check_network(service.settings, database)
         with pytest.raises(SettingsError, match="network other than base"):
             await wiring.check_network(read_settings(variables(network="base")), database)

@@ -17,17 +17,17 @@ from app.payments.exact.wire import Terms
 from app.payments.offer import Offer
 from app.store.db import Database
 from app.store.tables import transactions
-from tests.rig import tokens
-from tests.rig.mishaps import stop_mining
-from tests.rig.services import eventually
-from tests.rig.tills import claims_of, lottery, verdict
-from tests.rig.wallets import PRICE, Wallet
+from tests.support import tokens
+from tests.support.faults import stop_mining
+from tests.support.ledger import claims_of, status_and_code, unique_program
+from tests.support.services import eventually
+from tests.support.wallets import PRICE, Wallet
 
 SEND = "eth_sendRawTransaction"
 CEILING, GAS_LIMIT = 10**8, 200_000
 
 
-class Bench:
+class ManualRelayer:
     """A relayer that is tended by hand, and a payer."""
 
     def __init__(self, anvil, chain, database):
@@ -61,132 +61,137 @@ class Bench:
 
 
 @pytest.fixture
-async def bench(own_chain, node, database_url, tmp_path, monkeypatch):
+async def manual(own_chain, node, database_url, tmp_path, monkeypatch):
     monkeypatch.setattr(relayer, "STUCK_SECONDS", 0)
     with Database(database_url, tmp_path) as database:
         async with Chain(node.url, NETWORK, GAS_LIMIT) as chain:
-            yield Bench(own_chain, chain, database)
+            yield ManualRelayer(own_chain, chain, database)
 
 
-async def test_concurrent_settlements_take_consecutive_nonces(bench):
-    sent = await asyncio.gather(*(bench.submit() for _ in range(30)))
+async def test_concurrent_settlements_take_consecutive_nonces(manual):
+    sent = await asyncio.gather(*(manual.submit() for _ in range(30)))
 
-    await eventually(lambda: bench.mined() == 30)
-    mined = [bench.anvil.ask("eth_getTransactionByHash", each.tx) for each in sent]
+    await eventually(lambda: manual.mined() == 30)
+    mined = [manual.anvil.ask("eth_getTransactionByHash", each.tx) for each in sent]
     assert sorted(int(tx["nonce"], 16) for tx in mined) == list(range(30))
     assert {int(tx["gas"], 16) for tx in mined} == {GAS_LIMIT}
-    assert bench.anvil.balance(bench.wallet.terms.payee) == 30 * PRICE
+    assert manual.anvil.balance(manual.wallet.terms.payee) == 30 * PRICE
 
 
-async def test_a_transaction_is_in_the_journal_before_it_is_sent(bench, node):
+async def test_a_transaction_is_in_the_journal_before_it_is_sent(manual, node):
     seen = []
 
     async def look(_):
-        seen.extend(entry.claim for entry in await bench.journal())
+        seen.extend(entry.claim for entry in await manual.journal())
 
     node.before[SEND] = look
-    await bench.submit(claim="c1")
+    await manual.submit(claim="c1")
 
     assert seen == ["c1"]
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-async def test_a_send_that_fails_leaves_no_gap(bench, node, restarts):
+async def test_a_send_that_fails_leaves_no_gap(manual, node, restarts):
     node.fail(SEND)
-    assert isinstance(await bench.submit(), Submitted)
+    assert isinstance(await manual.submit(), Submitted)
     node.before.clear()
     if restarts:
-        bench.restart()
-    await bench.submit()
-    assert bench.mined() == 0
+        manual.restart()
+    await manual.submit()
+    assert manual.mined() == 0
 
-    await bench.all_paid(2)
+    await manual.all_paid(2)
 
-    assert bench.mined() == 2
+    assert manual.mined() == 2
 
 
-async def test_a_claim_submitted_twice_takes_one_nonce(bench, node):
-    authorization = bench.wallet.authorize()
+async def test_a_claim_submitted_twice_takes_one_nonce(manual, node):
+    authorization = manual.wallet.authorize()
     node.fail(SEND)
 
-    first, second = [await bench.submit(authorization, "c1") for _ in range(2)]
+    first, second = [await manual.submit(authorization, "c1") for _ in range(2)]
 
-    assert (first, len(await bench.journal())) == (second, 1)
-
-
-async def test_a_payment_that_would_revert_takes_no_nonce(bench):
-    tokens.drain(bench.anvil, bench.wallet.address)
-
-    assert await bench.submit() == Refused("insufficient_funds")
-    assert await bench.journal() == []
+    assert (first, len(await manual.journal())) == (second, 1)
 
 
-async def test_it_goes_on_after_someone_else_has_used_its_key(bench):
-    await bench.submit()
-    await bench.all_paid(1)
+async def test_a_payment_that_would_revert_takes_no_nonce(manual):
+    tokens.drain(manual.anvil, manual.wallet.address)
+
+    assert await manual.submit() == Refused("insufficient_funds")
+    assert await manual.journal() == []
+
+
+async def test_it_goes_on_after_someone_else_has_used_its_key(manual):
+    await manual.submit()
+    await manual.all_paid(1)
     for _ in range(2):
-        bench.anvil.send(b"", sender=bench.account.address, to=bench.account.address)
-    await bench.relayer.tend()
+        manual.anvil.send(b"", sender=manual.account.address, to=manual.account.address)
+    await manual.relayer.tend()
 
-    await bench.submit()
+    await manual.submit()
 
-    await bench.all_paid(2)
+    await manual.all_paid(2)
 
 
-async def test_a_stuck_transaction_is_bumped_to_the_ceiling_and_no_further(bench):
-    stop_mining(bench.anvil)
-    await bench.submit()
+async def test_a_stuck_transaction_is_bumped_to_the_ceiling_and_no_further(manual):
+    stop_mining(manual.anvil)
+    await manual.submit()
     fees = []
 
     for _ in range(40):
-        await bench.relayer.tend()
-        fees += [entry.max_fee for entry in await bench.journal()]
+        await manual.relayer.tend()
+        fees += [entry.max_fee for entry in await manual.journal()]
 
     assert fees == sorted(fees)
     assert fees[0] < fees[-2] == fees[-1] == CEILING
-    [waiting] = bench.anvil.ask("txpool_content")["pending"][bench.account.address.lower()].values()
+    [waiting] = manual.anvil.ask("txpool_content")["pending"][
+        manual.account.address.lower()
+    ].values()
     assert CEILING / 1.1 <= int(waiting["maxFeePerGas"], 16) <= CEILING
-    bench.anvil.ask("evm_mine")
-    await bench.all_paid(1)
-    assert bench.mined() == 1
+    manual.anvil.ask("evm_mine")
+    await manual.all_paid(1)
+    assert manual.mined() == 1
 
 
-async def test_it_takes_no_payments_while_gas_costs_more_than_the_ceiling(bench):
+async def test_it_takes_no_payments_while_gas_costs_more_than_the_ceiling(manual):
     for base_fee, is_well in ((2 * CEILING, False), (CEILING // 100, True)):
-        bench.anvil.ask("anvil_setNextBlockBaseFeePerGas", hex(base_fee))
-        bench.anvil.ask("evm_mine")
+        manual.anvil.ask("anvil_setNextBlockBaseFeePerGas", hex(base_fee))
+        manual.anvil.ask("evm_mine")
 
         async def noticed(is_well=is_well):
-            return (await bench.relayer.check() is None) == is_well
+            return (await manual.relayer.check() is None) == is_well
 
         await eventually(noticed)
-        assert is_well or "TOLLBOX_RELAYER_MAX_GWEI" in bench.relayer.fault()
+        assert is_well or "TOLLBOX_RELAYER_MAX_GWEI" in manual.relayer.fault()
 
 
-async def test_health_turns_red_while_there_is_still_ether_to_settle_with(open_shop, own_chain):
-    shop = await open_shop(own_chain)
-    address, wallet = Account.from_key(shop.settings.relayer_key).address, shop.wallet()
-    dearest = shop.settings.relayer_gas_limit * CEILING
+async def test_health_turns_red_while_there_is_still_ether_to_settle_with(start_service, own_chain):
+    service = await start_service(own_chain)
+    address, wallet = Account.from_key(service.settings.relayer_key).address, service.wallet()
+    dearest = service.settings.relayer_gas_limit * CEILING
 
     async def is_red():
-        return (await shop.http.get("/health.json")).status_code == 503
+        return (await service.http.get("/health.json")).status_code == 503
 
     async def is_refused():
-        return verdict(await shop.execute(lottery(), wallet.pay())) == (503, "cannot_settle")
+        return status_and_code(await service.execute(unique_program(), wallet.pay())) == (
+            503,
+            "cannot_settle",
+        )
 
     own_chain.ask("anvil_setBalance", address, hex(40 * dearest))
-    assert (await shop.execute(lottery(), wallet.pay())).status_code == 200
+    assert (await service.execute(unique_program(), wallet.pay())).status_code == 200
     own_chain.ask("anvil_setBalance", address, hex(4 * dearest))
     await eventually(is_refused)
     await eventually(is_red)
 
-    assert address in (await shop.http.get("/health.json")).json()["reason"]
-    assert (await shop.http.get("/ready")).status_code == 200
-    assert shop.takings() == PRICE * len(claims_of(shop, wallet.address))
+    assert address in (await service.http.get("/health.json")).json()["reason"]
+    assert (await service.http.get("/ready")).status_code == 200
+    assert service.revenue() == PRICE * len(claims_of(service, wallet.address))
 
 
-async def test_it_warns_long_before_it_refuses(bench):
-    bench.anvil.ask("anvil_setBalance", bench.account.address, hex(40 * GAS_LIMIT * CEILING))
+async def test_it_warns_long_before_it_refuses(manual):
+    manual.anvil.ask("anvil_setBalance", manual.account.address, hex(40 * GAS_LIMIT * CEILING))
 
-    assert "low on gas" in await bench.relayer.check()
-    assert bench.relayer.fault() is None
+    assert "low on gas" in await manual.relayer.check()
+    assert manual.relayer.fault() is None

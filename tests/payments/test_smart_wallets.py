@@ -4,16 +4,16 @@ import pytest
 from eth_abi import encode
 from eth_account import Account
 
-from tests.rig import tokens
-from tests.rig.tills import lottery, verdict
-from tests.rig.wallets import PRICE
+from tests.support import tokens
+from tests.support.ledger import status_and_code, unique_program
+from tests.support.wallets import PRICE
 
 BAD_SIGNATURE = (402, "invalid_exact_evm_payload_signature")
 
 
-def funded_contract(shop, owner, rounds=0):
-    address = tokens.smart_wallet(shop.chain, owner.address, rounds)
-    shop.chain.mint(address, PRICE)
+def funded_contract(service, owner, rounds=0):
+    address = tokens.smart_wallet(service.chain, owner.address, rounds)
+    service.chain.mint(address, PRICE)
     return address.lower()
 
 
@@ -26,58 +26,66 @@ def wrapped(authorization, factory, calldata):
 
 
 @pytest.mark.parametrize("is_wrapped", [False, True])
-async def test_a_contract_wallet_pays_with_its_owners_signature_only(shop, runs, is_wrapped):
-    owner, stranger = shop.wallet(0), shop.wallet(0)
-    address = funded_contract(shop, owner)
+async def test_a_contract_wallet_pays_with_its_owners_signature_only(service, runs, is_wrapped):
+    owner, stranger = service.wallet(0), service.wallet(0)
+    address = funded_contract(service, owner)
     signed = owner.authorize(payer=address)
 
-    assert verdict(await shop.execute(lottery(), stranger.pay(payer=address))) == BAD_SIGNATURE
-    reply = await shop.execute(
-        lottery(), owner.header(wrapped(signed, address, b"") if is_wrapped else signed)
+    assert (
+        status_and_code(await service.execute(unique_program(), stranger.pay(payer=address)))
+        == BAD_SIGNATURE
+    )
+    reply = await service.execute(
+        unique_program(), owner.header(wrapped(signed, address, b"") if is_wrapped else signed)
     )
 
-    assert (reply.status_code, runs.started, shop.chain.balance(address)) == (200, 1, 0)
+    assert (reply.status_code, runs.started, service.chain.balance(address)) == (200, 1, 0)
 
 
-async def test_a_delegated_account_pays_if_its_delegate_speaks_for_it(shop, runs):
-    wallet = shop.wallet(2 * PRICE)
+async def test_a_delegated_account_pays_if_its_delegate_speaks_for_it(service, runs):
+    wallet = service.wallet(2 * PRICE)
 
-    tokens.delegate(shop.chain, wallet.account, tokens.mute_contract(shop.chain))
-    assert verdict(await shop.execute(lottery(), wallet.pay())) == BAD_SIGNATURE
+    tokens.delegate(service.chain, wallet.account, tokens.mute_contract(service.chain))
+    assert status_and_code(await service.execute(unique_program(), wallet.pay())) == BAD_SIGNATURE
     assert runs.started == 0
 
-    second_key = shop.wallet(0)
-    tokens.delegate(shop.chain, wallet.account, tokens.smart_wallet(shop.chain, second_key.address))
-    reply = await shop.execute(lottery(), second_key.pay(payer=wallet.address.lower()))
-    assert (reply.status_code, shop.chain.balance(wallet.address)) == (200, PRICE)
+    second_key = service.wallet(0)
+    tokens.delegate(
+        service.chain, wallet.account, tokens.smart_wallet(service.chain, second_key.address)
+    )
+    reply = await service.execute(unique_program(), second_key.pay(payer=wallet.address.lower()))
+    assert (reply.status_code, service.chain.balance(wallet.address)) == (200, PRICE)
 
 
-async def test_a_wallet_that_burns_gas_or_asks_for_a_deployment_costs_the_relayer_nothing(shop):
-    relayer, owner = Account.from_key(shop.settings.relayer_key).address, shop.wallet(0)
-    ether = shop.chain.ask("eth_getBalance", relayer, "latest")
+async def test_a_wallet_that_burns_gas_or_asks_for_a_deployment_costs_the_relayer_nothing(service):
+    relayer, owner = Account.from_key(service.settings.relayer_key).address, service.wallet(0)
+    ether = service.chain.ask("eth_getBalance", relayer, "latest")
     undeployed = Account.create().address.lower()
-    shop.chain.mint(undeployed, PRICE)
-    errand = tokens.call("mint(address,uint256)", owner.address, 1)
+    service.chain.mint(undeployed, PRICE)
+    factory_call = tokens.call("mint(address,uint256)", owner.address, 1)
 
     for authorization in (
-        owner.authorize(payer=funded_contract(shop, owner, rounds=10_000)),
-        wrapped(owner.authorize(payer=undeployed), shop.terms.network.usdc, errand),
+        owner.authorize(payer=funded_contract(service, owner, rounds=10_000)),
+        wrapped(owner.authorize(payer=undeployed), service.terms.network.usdc, factory_call),
     ):
-        assert verdict(await shop.execute(lottery(), owner.header(authorization))) == BAD_SIGNATURE
+        assert (
+            status_and_code(await service.execute(unique_program(), owner.header(authorization)))
+            == BAD_SIGNATURE
+        )
 
-    assert shop.chain.ask("eth_getBalance", relayer, "latest") == ether
+    assert service.chain.ask("eth_getBalance", relayer, "latest") == ether
 
 
-async def test_a_wallet_that_reverts_only_when_mined_gets_three_transactions(open_shop):
-    shop = await open_shop()
-    wallet, relayer = shop.wallet(), Account.from_key(shop.settings.relayer_key).address
+async def test_a_wallet_that_reverts_only_when_mined_gets_three_transactions(start_service):
+    service = await start_service()
+    wallet, relayer = service.wallet(), Account.from_key(service.settings.relayer_key).address
     # It says yes while the gas price is zero, as it is in a simulation.
     two_faced = "0x3a601457631626ba7e60e01b60005260206000f35b60006000fd"
-    shop.chain.ask("anvil_setCode", wallet.address, two_faced)
-    body, header = lottery(), wallet.pay()
+    service.chain.ask("anvil_setCode", wallet.address, two_faced)
+    body, header = unique_program(), wallet.pay()
 
-    replays = [(await shop.execute(body, header)).status_code for _ in range(6)]
-    fresh = await shop.execute(body | {"stdin": "another"}, wallet.pay())
+    replays = [(await service.execute(body, header)).status_code for _ in range(6)]
+    fresh = await service.execute(body | {"stdin": "another"}, wallet.pay())
 
-    assert (replays, verdict(fresh)) == ([402] * 6, (429, "payments_failed"))
-    assert shop.chain.ask("eth_getTransactionCount", relayer, "latest") == "0x3"
+    assert (replays, status_and_code(fresh)) == ([402] * 6, (429, "payments_failed"))
+    assert service.chain.ask("eth_getTransactionCount", relayer, "latest") == "0x3"

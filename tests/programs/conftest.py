@@ -5,7 +5,7 @@ from app.executions.result import describe
 from app.sandbox.tiers import TIERS
 from app.server import wiring
 from app.settings import read_settings
-from tests.rig.services import program, variables
+from tests.support.services import program, variables
 
 
 @pytest.fixture(scope="module")

@@ -141,7 +141,7 @@ find . -name a.tgz; ps -o comm= -p $$; curl -s file://$PWD/a
         ("bash", "head -c 70M /dev/zero >big", "64 MiB of disk"),
     ],
 )
-async def test_a_program_that_meets_a_wall_is_told_which(run, language, code, advice):
+async def test_a_program_that_meets_a_restriction_is_told_which(run, language, code, advice):
     with socket.create_server(("127.0.0.1", 0)) as outside:
         url = f"http://outside.localhost:{outside.getsockname()[1]}"
         result = await run(code.replace("URL", url), language, "basic")

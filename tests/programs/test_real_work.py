@@ -2,10 +2,10 @@
 
 import base64
 
-from tests.rig.services import program
+from tests.support.services import program
 
 
-async def test_a_large_csv_is_summarised_and_comes_back_as_a_chart(shop):
+async def test_a_large_csv_is_summarised_and_comes_back_as_a_chart(service):
     rows = "".join(f"{n:07},region-{n % 4},{n % 4 + 1}.50\n" for n in range(240_000))
     assert len(rows) > 5_000_000
     code = """
@@ -18,7 +18,7 @@ plt.show()
 """
     files = [{"path": "sales.csv", "content": f"id,region,amount\n{rows}"}]
 
-    result = (await shop.execute(program(code, files=files), shop.wallet().pay())).json()
+    result = (await service.execute(program(code, files=files), service.wallet().pay())).json()
 
     assert result["output"] == "[90000.0, 150000.0, 210000.0, 270000.0]\n"
     [chart] = result["files"]
@@ -26,7 +26,7 @@ plt.show()
     assert result["omittedFiles"] == []
 
 
-async def test_a_packages_tests_report_their_one_failure_with_its_line(shop):
+async def test_a_packages_tests_report_their_one_failure_with_its_line(service):
     package = {
         "calc/__init__.py": "def add(a, b):\n    return a + b\n",
         "tests/test_calc.py": "from calc import add\n\n"
@@ -36,7 +36,7 @@ async def test_a_packages_tests_report_their_one_failure_with_its_line(shop):
     }
     files = [{"path": path, "content": content} for path, content in package.items()]
 
-    reply = await shop.execute(program("pytest -q", "bash", files=files), shop.wallet().pay())
+    reply = await service.execute(program("pytest -q", "bash", files=files), service.wallet().pay())
 
     result = reply.json()
     assert (result["status"], result["exitCode"], result["omittedFiles"]) == ("error", 1, [])

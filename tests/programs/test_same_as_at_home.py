@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.programs.plain import run_plainly
-from tests.rig.npm import node_modules
+from tests.support.npm import node_modules
 
 # tsx wraps a file in a function, loads it by code of its own, and puts the caret elsewhere.
 LOADERS_OWN = re.compile(r"^ +(at (?!\w+ \(/tmp/work/).*|\^)\n", re.MULTILINE)

@@ -1,23 +1,23 @@
 import pytest
 
-from tests.rig.trials import trials_on
+from tests.support.sandboxes import open_runner
 
 
 @pytest.fixture(scope="module")
-async def box(each_backend):
-    async with trials_on(each_backend) as trials:
-        yield trials
+async def runner(each_backend):
+    async with open_runner(each_backend) as runner:
+        yield runner
 
 
 @pytest.fixture(scope="module")
-async def proven(box):
-    await box.prove_limits()
-    return box
+async def checked_runner(runner):
+    await runner.check_limits()
+    return runner
 
 
 @pytest.fixture
-async def cell(proven):
+async def guarded_runner(checked_runner):
     """For a hostile program. Afterwards, the next call must be served as if nothing happened."""
-    yield proven
-    after = await proven.run("import os; print(sorted(os.listdir()))")
+    yield checked_runner
+    after = await checked_runner.run("import os; print(sorted(os.listdir()))")
     assert (after.status, after.output) == ("ok", "['main.py', 'out']\n")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.leftovers import processes_named
-from tests.rig.services import eventually
+from tests.support.leftovers import processes_named
+from tests.support.services import eventually
 
 FORBIDDEN_CALLS = """
     ptrace process_vm_readv process_vm_writev pidfd_getfd kcmp mount umount2 pivot_root chroot
@@ -19,9 +19,9 @@ FORBIDDEN_CALLS = """
 """
 
 
-async def test_dangerous_system_calls_do_not_exist(cell):
+async def test_dangerous_system_calls_do_not_exist(guarded_runner):
     # With these arguments, a call that the filter let through would fail for another reason.
-    allowed = await cell.saw(f"""
+    allowed = await guarded_runner.saw(f"""
         import ctypes, errno, json
         libc, seccomp = ctypes.CDLL(None, use_errno=True), ctypes.CDLL("libseccomp.so.2")
         found = {{}}
@@ -33,14 +33,14 @@ async def test_dangerous_system_calls_do_not_exist(cell):
         print(json.dumps(found))
     """)
     # Docker before 23 answers EPERM for whatever a profile leaves out.
-    refusals = {"ENOSYS"} if cell.walls.backend == "native" else {"ENOSYS", "EPERM"}
+    refusals = {"ENOSYS"} if guarded_runner.isolation.backend == "native" else {"ENOSYS", "EPERM"}
     assert {name: why for name, why in allowed.items() if why not in refusals} == {}
 
 
-async def test_a_new_user_namespace_cannot_be_made(cell):
-    outcome = await cell.run("unshare --user --map-root-user id -u; echo $?", "bash")
+async def test_a_new_user_namespace_cannot_be_made(guarded_runner):
+    outcome = await guarded_runner.run("unshare --user --map-root-user id -u; echo $?", "bash")
     assert outcome.stdout == "1\n"
-    cloned = await cell.saw("""
+    cloned = await guarded_runner.saw("""
         import ctypes, os
         number = ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_name(b"clone")
         pid = ctypes.CDLL(None).syscall(number, 0x10000000 | 17, 0, 0, 0, 0)
@@ -49,8 +49,8 @@ async def test_a_new_user_namespace_cannot_be_made(cell):
     assert cloned == -1
 
 
-async def test_only_ordinary_sockets_exist(cell):
-    made = await cell.saw("""
+async def test_only_ordinary_sockets_exist(guarded_runner):
+    made = await guarded_runner.saw("""
         import json, socket as s
         kinds = {
             "tcp": (s.AF_INET, s.SOCK_STREAM, 0), "raw": (s.AF_INET, s.SOCK_RAW, 1),
@@ -67,7 +67,7 @@ async def test_only_ordinary_sockets_exist(cell):
     assert made == ["tcp"]
 
 
-async def test_servers_on_the_host_cannot_be_reached(cell, tmp_path):
+async def test_servers_on_the_host_cannot_be_reached(guarded_runner, tmp_path):
     names = [str(tmp_path / "socket"), f"\0tollbox-{secrets.token_hex(4)}"]
     with (
         socket.create_server(("127.0.0.1", 0)) as tcp,
@@ -77,7 +77,7 @@ async def test_servers_on_the_host_cannot_be_reached(cell, tmp_path):
         if os.uname().sysname == "Linux":
             abstract.bind(names[1])
             abstract.listen()
-        results = await cell.saw(f"""
+        results = await guarded_runner.saw(f"""
             import errno, json, socket
             tries = [socket.socket().connect_ex({tcp.getsockname()})]
             tries += [socket.socket(socket.AF_UNIX).connect_ex(name) for name in {names}]
@@ -86,21 +86,21 @@ async def test_servers_on_the_host_cannot_be_reached(cell, tmp_path):
     assert results == ["ECONNREFUSED", "ENOENT", "ECONNREFUSED"]
 
 
-async def test_the_hosts_files_are_not_there(cell, tmp_path):
+async def test_the_hosts_files_are_not_there(guarded_runner, tmp_path):
     (tmp_path / "secret").write_text("x")
     paths = [tmp_path / "secret", Path(__file__).resolve(), "/etc/machine-id", "/run/docker.sock"]
     paths += ["/dev/kmsg", "/dev/loop0", "/dev/mem", "/proc/1/root/etc/passwd", "/etc/shadow"]
-    readable = await cell.saw(f"""
+    readable = await guarded_runner.saw(f"""
         import json, os
         print(json.dumps([path for path in {list(map(str, paths))} if os.access(path, os.R_OK)]))
     """)
     assert readable == []
 
 
-async def test_the_hosts_environment_and_processes_are_not_there(cell, monkeypatch):
+async def test_the_hosts_environment_and_processes_are_not_there(guarded_runner, monkeypatch):
     monkeypatch.setenv("SERVER_SECRET", "hunter2")
-    await asyncio.gather(*(cell.run("") for _ in range(8)))  # Uses up what booted before.
-    seen = await cell.saw("""
+    await asyncio.gather(*(guarded_runner.run("") for _ in range(8)))  # Uses up what booted before.
+    seen = await guarded_runner.saw("""
         import glob, json, os
         names = [open(path).read().strip() for path in glob.glob("/proc/[0-9]*/comm")]
         descriptors = [n for n in range(3, 1024) if os.path.exists(f"/proc/self/fd/{n}")]
@@ -111,9 +111,9 @@ async def test_the_hosts_environment_and_processes_are_not_there(cell, monkeypat
     assert "TOLLBOX" not in seen[2]
 
 
-async def test_kernel_settings_cannot_be_opened_for_writing(cell):
+async def test_kernel_settings_cannot_be_opened_for_writing(guarded_runner):
     # The program only opens them, so that a failure of this test changes nothing on the host.
-    opened = await cell.saw("""
+    opened = await guarded_runner.saw("""
         import glob, json, os
         paths = ["/proc/sysrq-trigger", "/proc/sys/kernel/core_pattern"]
         for folder in ("/proc/sys/vm", "/proc/sys/fs", "/sys/fs/cgroup", "/sys/fs/cgroup/*"):
@@ -128,8 +128,8 @@ async def test_kernel_settings_cannot_be_opened_for_writing(cell):
     assert opened == []
 
 
-async def test_the_supervisor_can_be_neither_read_nor_killed(cell):
-    outcome = await cell.run("""
+async def test_the_supervisor_can_be_neither_read_nor_killed(guarded_runner):
+    outcome = await guarded_runner.run("""
         import os, signal
         for name in ("mem", "environ", "fd/1"):
             try:
@@ -146,8 +146,8 @@ async def test_the_supervisor_can_be_neither_read_nor_killed(cell):
     assert [file.path for file in outcome.files] == ["out/still"]
 
 
-async def test_status_and_time_cannot_be_forged(cell):
-    outcome = await cell.run(
+async def test_status_and_time_cannot_be_forged(guarded_runner):
+    outcome = await guarded_runner.run(
         r"""
         import os, time
         for stream in (1, 2):
@@ -162,9 +162,9 @@ async def test_status_and_time_cannot_be_forged(cell):
     assert outcome.stderr == "\ufffd" + "0" * 24 + "0 1 0 0\n"
 
 
-async def test_detached_children_die_with_the_program(cell):
+async def test_detached_children_die_with_the_program(guarded_runner):
     name = f"orphan-{secrets.token_hex(3)}"
-    outcome = await cell.run(
+    outcome = await guarded_runner.run(
         f"""
         cp /bin/sleep {name}; (trap '' HUP TERM; setsid ./{name} 300 &)
         until pgrep {name} >/dev/null; do sleep 0.1; done; pgrep -c {name}
@@ -175,8 +175,8 @@ async def test_detached_children_die_with_the_program(cell):
     await eventually(lambda: not processes_named(name))
 
 
-async def test_only_regular_files_come_back_from_out(cell):
-    outcome = await cell.run(
+async def test_only_regular_files_come_back_from_out(guarded_runner):
+    outcome = await guarded_runner.run(
         """
         cd out
         ln -s /etc/passwd link; ln -s /etc folder-link; ln -s loop loop; mkfifo fifo
@@ -196,13 +196,13 @@ async def test_only_regular_files_come_back_from_out(cell):
     assert "deep" in reasons["d"]
 
 
-async def test_out_itself_cannot_be_made_to_lead_elsewhere(cell):
-    outcome = await cell.run("rmdir out; ln -s /etc out", "bash")
+async def test_out_itself_cannot_be_made_to_lead_elsewhere(guarded_runner):
+    outcome = await guarded_runner.run("rmdir out; ln -s /etc out", "bash")
     assert (outcome.files, [each.path for each in outcome.omitted]) == ([], ["out"])
 
 
-async def test_a_program_cannot_plant_code_in_the_collector(cell):
-    outcome = await cell.run(
+async def test_a_program_cannot_plant_code_in_the_collector(guarded_runner):
+    outcome = await guarded_runner.run(
         """
         for name in json stat sitecustomize; do echo 'print("planted"); exit()' >$name.py; done
         printf '#!/bin/sh\\necho planted' >python; chmod +x python; echo ok >out/fine
@@ -212,22 +212,24 @@ async def test_a_program_cannot_plant_code_in_the_collector(cell):
     assert ([file.content for file in outcome.files], outcome.output) == (["ok\n"], "")
 
 
-async def test_nothing_is_left_for_the_next_run(cell):
+async def test_nothing_is_left_for_the_next_run(guarded_runner):
     places = "/tmp /tmp/home /tmp/work /dev/shm /dev /var/tmp /usr/lib /opt / ${PATH//:/ }"
-    planted = await cell.run(f"for d in {places}; do echo x >$d/mark && echo $d; done", "bash")
+    planted = await guarded_runner.run(
+        f"for d in {places}; do echo x >$d/mark && echo $d; done", "bash"
+    )
     assert planted.stdout.split() == ["/tmp", "/tmp/home", "/tmp/work", "/dev/shm"]
-    found = await cell.run(f"for d in {places}; do ls $d/mark; done 2>/dev/null", "bash")
+    found = await guarded_runner.run(f"for d in {places}; do ls $d/mark; done 2>/dev/null", "bash")
     assert found.stdout == ""
 
 
 @pytest.mark.parametrize("path", ["../x", "/etc/x", "a/../../x", "..\\x", "a/./b", "a//b", "a\0b"])
-async def test_an_uploaded_path_cannot_climb(shop, path):
+async def test_an_uploaded_path_cannot_climb(service, path):
     body = {
         "code": "1",
         "language": "py",
         "tier": "basic",
         "files": [{"path": path, "content": ""}],
     }
-    reply = await shop.execute(body, shop.wallet().pay())
-    assert (reply.status_code, shop.takings()) == (400, 0)
+    reply = await service.execute(body, service.wallet().pay())
+    assert (reply.status_code, service.revenue()) == (400, 0)
     assert "files[0].path" in reply.json()["message"]

@@ -3,19 +3,19 @@
 import pytest
 
 from app.sandbox.program import MAX_FILES_OUT, MAX_OMITTED
-from tests.rig.trials import BASIC
+from tests.support.sandboxes import BASIC
 
 
-async def test_a_fork_bomb_meets_the_process_limit(cell):
-    outcome = await cell.run(
+async def test_a_fork_bomb_meets_the_process_limit(guarded_runner):
+    outcome = await guarded_runner.run(
         "bomb() { bomb | bomb & }; bomb; read -t 30 <> <(:); sleep 30", "bash", seconds=4
     )
     assert "Resource temporarily unavailable" in outcome.stderr
     assert outcome.status in ("timeout", "error", "output_limit")
 
 
-async def test_a_thread_flood_meets_the_process_limit(cell):
-    made = await cell.saw("""
+async def test_a_thread_flood_meets_the_process_limit(guarded_runner):
+    made = await guarded_runner.saw("""
         import threading, time
         try:
             while True:
@@ -35,12 +35,12 @@ async def test_a_thread_flood_meets_the_process_limit(cell):
         ("python", "import os\nf = os.memfd_create('x')\nwhile True: os.write(f, bytes(10**6))"),
     ],
 )
-async def test_a_memory_flood_is_named(cell, language, code):
-    assert (await cell.run(code, language)).status == "memory_limit"
+async def test_a_memory_flood_is_named(guarded_runner, language, code):
+    assert (await guarded_runner.run(code, language)).status == "memory_limit"
 
 
-async def test_memory_is_counted_across_processes(cell):
-    outcome = await cell.run("""
+async def test_memory_is_counted_across_processes(guarded_runner):
+    outcome = await guarded_runner.run("""
         import os, time
         for _ in range(6):
             if os.fork() == 0:
@@ -52,14 +52,16 @@ async def test_memory_is_counted_across_processes(cell):
 
 
 @pytest.mark.parametrize("folder", [".", "/tmp", "$HOME", "/dev/shm"])
-async def test_a_disk_flood_fills_only_the_tiers_disk(cell, folder):
-    outcome = await cell.run(f"cat /dev/zero >{folder}/fill; stat -c %s {folder}/fill", "bash")
+async def test_a_disk_flood_fills_only_the_tiers_disk(guarded_runner, folder):
+    outcome = await guarded_runner.run(
+        f"cat /dev/zero >{folder}/fill; stat -c %s {folder}/fill", "bash"
+    )
     assert "No space left on device" in outcome.stderr
     assert int(outcome.stdout) <= BASIC.disk
 
 
-async def test_an_inode_flood_is_paid_for_from_the_tiers_memory(cell):
-    outcome = await cell.run("""
+async def test_an_inode_flood_is_paid_for_from_the_tiers_memory(guarded_runner):
+    outcome = await guarded_runner.run("""
         import itertools, os
         for number in itertools.count():
             os.mkdir(f"/tmp/{number:0200}")
@@ -67,8 +69,8 @@ async def test_an_inode_flood_is_paid_for_from_the_tiers_memory(cell):
     assert outcome.status == "memory_limit" or "No space left" in outcome.stderr
 
 
-async def test_a_descriptor_flood_meets_a_limit_that_cannot_be_raised(cell):
-    opened = await cell.saw("""
+async def test_a_descriptor_flood_meets_a_limit_that_cannot_be_raised(guarded_runner):
+    opened = await guarded_runner.saw("""
         import contextlib, os, resource
         with contextlib.suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (10**6, 10**6))
@@ -81,18 +83,18 @@ async def test_a_descriptor_flood_meets_a_limit_that_cannot_be_raised(cell):
 
 
 @pytest.mark.parametrize("code", ["yes", "yes >&2", "yes & yes >&2", r"tr '\0' '\377' </dev/zero"])
-async def test_an_output_flood_is_cut_at_the_limit(cell, code):
-    outcome = await cell.run(code, "bash")
+async def test_an_output_flood_is_cut_at_the_limit(guarded_runner, code):
+    outcome = await guarded_runner.run(code, "bash")
     assert (outcome.status, len(outcome.output)) == ("output_limit", BASIC.output)
 
 
-async def test_a_flood_of_files_is_cut_at_the_limit(cell):
-    outcome = await cell.run("for n in range(5000): open(f'out/{n}', 'w').write('x')")
+async def test_a_flood_of_files_is_cut_at_the_limit(guarded_runner):
+    outcome = await guarded_runner.run("for n in range(5000): open(f'out/{n}', 'w').write('x')")
     assert (len(outcome.files), len(outcome.omitted)) == (MAX_FILES_OUT, MAX_OMITTED + 1)
 
 
-async def test_ignoring_every_signal_does_not_outlast_the_time_limit(cell):
-    outcome = await cell.run(
+async def test_ignoring_every_signal_does_not_outlast_the_time_limit(guarded_runner):
+    outcome = await guarded_runner.run(
         """
         import signal, time
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -105,11 +107,13 @@ async def test_ignoring_every_signal_does_not_outlast_the_time_limit(cell):
     assert (outcome.status, outcome.output) == ("timeout", "deaf\n")
 
 
-async def test_stopping_itself_or_closing_its_streams_does_not_outlast_the_time_limit(cell):
+async def test_stopping_itself_or_closing_its_streams_does_not_outlast_the_time_limit(
+    guarded_runner,
+):
     for code in ("kill -STOP -1 $$", "exec <&- >&- 2>&-; sleep 99"):
-        assert (await cell.run(code, "bash", seconds=2)).status == "timeout"
+        assert (await guarded_runner.run(code, "bash", seconds=2)).status == "timeout"
 
 
-async def test_never_reading_a_large_stdin_holds_nothing_up(cell):
-    outcome = await cell.run("echo done", "bash", stdin=bytes(2**20))
+async def test_never_reading_a_large_stdin_holds_nothing_up(guarded_runner):
+    outcome = await guarded_runner.run("echo done", "bash", stdin=bytes(2**20))
     assert (outcome.status, outcome.output) == ("ok", "done\n")

@@ -5,8 +5,8 @@ import secrets
 
 import pytest
 
-from tests.rig import leftovers
-from tests.rig.services import Shop, as_process, eventually, on_chain, program
+from tests.support import leftovers
+from tests.support.services import Service, as_process, eventually, on_chain, program
 
 MIXED = [
     (program("print(1)"), "ok"),
@@ -22,8 +22,8 @@ MIXED = [
 ]
 
 
-def settings_for(walls, chain, folder, **more):
-    return on_chain(chain, folder / "data", backend=walls.backend, **more)
+def settings_for(isolation, chain, folder, **more):
+    return on_chain(chain, folder / "data", backend=isolation.backend, **more)
 
 
 @pytest.mark.slow
@@ -32,12 +32,12 @@ async def test_nothing_is_left_after_two_thousand_mixed_runs(each_backend, chain
     # With no pool, all that remains is a leftover. A container takes a hundred times as long.
     runs = 2000 if each_backend.backend == "native" else 100
     given = settings_for(each_backend, chain, tmp_path, pool_mib=0)
-    shop, choose = Shop(chain, given), random.Random(7).choice
+    service, choose = Service(chain, given), random.Random(7).choice
 
     async def call(key, count):
         for _ in range(count):
             body, status = choose(MIXED)
-            assert (await shop.execute(body, key)).json().get("status") == status
+            assert (await service.execute(body, key)).json().get("status") == status
 
     def is_as_before():
         assert leftovers.mounts_under(tmp_path) == []
@@ -48,7 +48,7 @@ async def test_nothing_is_left_after_two_thousand_mixed_runs(each_backend, chain
         )
 
     with as_process(["dev"], given | {"rpc_url": None}, tmp_path / "log") as server:
-        _, key = await shop.agent()
+        _, key = await service.agent()
         await asyncio.gather(*(call(key, 10) for _ in range(4)))
         await eventually(lambda: not leftovers.boxes_of(server.pid, each_backend))
         processes = set(leftovers.descendants(server.pid))
@@ -59,14 +59,14 @@ async def test_nothing_is_left_after_two_thousand_mixed_runs(each_backend, chain
 
 async def test_nothing_is_left_after_kill_9_and_a_restart(each_backend, chain, tmp_path):
     given = settings_for(each_backend, chain, tmp_path, pool_mib=16)
-    shop, name = Shop(chain, given), f"nap-{secrets.token_hex(4)}"
+    service, name = Service(chain, given), f"nap-{secrets.token_hex(4)}"
     nap = f"cp /bin/sleep /tmp/{name}; /tmp/{name} 300"
     with as_process(["dev"], given, tmp_path / "log") as killed:
-        _, key = await shop.agent()
-        bought = await shop.http.post("/api/workspaces", json={"tier": "basic"}, headers=key)
+        _, key = await service.agent()
+        bought = await service.http.post("/api/workspaces", json={"tier": "basic"}, headers=key)
         calls = asyncio.gather(
-            *(shop.execute(program(nap, "sh", "standard"), key) for _ in range(2)),
-            shop.http.post(f"{bought.json()['url']}/exec", json={"command": nap}),
+            *(service.execute(program(nap, "sh", "standard"), key) for _ in range(2)),
+            service.http.post(f"{bought.json()['url']}/exec", json={"command": nap}),
             return_exceptions=True,
         )
         await eventually(lambda: len(leftovers.processes_named(name)) == 3, 90)

@@ -4,33 +4,33 @@ from app.sandbox.languages import LANGUAGES
 from app.sandbox.pool import Pool
 from app.sandbox.tiers import TIERS
 from app.units import MIB
-from tests.rig.services import eventually
-from tests.rig.trials import Trials
+from tests.support.sandboxes import SandboxRunner
+from tests.support.services import eventually
 
 PYTHON = LANGUAGES["python"].boot
 
 
-async def test_the_pool_follows_demand_within_its_budget(walls):
+async def test_the_pool_follows_demand_within_its_budget(isolation):
     budget = 3 * PYTHON.idle_memory + MIB
-    with walls.open() as backend:
+    with isolation.open() as backend:
         async with Pool(backend, budget) as pool:
-            trials = Trials(pool, walls)
-            await asyncio.gather(*(trials.run("") for _ in range(6)))
+            runner = SandboxRunner(pool, isolation)
+            await asyncio.gather(*(runner.run("") for _ in range(6)))
             await eventually(lambda: pool.warm == {("basic", "python"): 3}, 120)
 
-            await asyncio.gather(*(trials.run("", tier=TIERS["standard"]) for _ in range(6)))
+            await asyncio.gather(*(runner.run("", tier=TIERS["standard"]) for _ in range(6)))
             moved = {("basic", "python"): 0, ("standard", "python"): 3}
             await eventually(lambda: pool.warm == moved, 120)
 
 
-async def test_a_sandbox_that_died_while_waiting_is_not_handed_out(walls):
-    with walls.open() as backend:
+async def test_a_sandbox_that_died_while_waiting_is_not_handed_out(isolation):
+    with isolation.open() as backend:
         async with Pool(backend, 32 * MIB) as pool:
-            trials = Trials(pool, walls)
-            await trials.run("")
+            runner = SandboxRunner(pool, isolation)
+            await runner.run("")
             await eventually(lambda: pool.warm["basic", "python"] == 2, 120)
             for sandbox in pool._groups["basic", "python"].waiting:
                 await sandbox.box.kill()
             await eventually(lambda: pool.warm["basic", "python"] == 0, 120)
 
-            assert (await trials.run("print(1)")).output == "1\n"
+            assert (await runner.run("print(1)")).output == "1\n"

@@ -9,10 +9,17 @@ from app.settings import SettingsError, read_settings
 from app.store.db import SQLITE_FILE, Database
 from app.store.locks import StoreError
 from app.store.replicas import Replica
-from tests.rig import postgres as postgres_server
-from tests.rig.services import eventually, on_chain, variables
-from tests.rig.tills import differences, first_claim, keyed, lottery, persist, verdict
-from tests.rig.wallets import PRICE
+from tests.support import postgres as postgres_server
+from tests.support.ledger import (
+    differences,
+    first_claim,
+    keyed,
+    persist,
+    status_and_code,
+    unique_program,
+)
+from tests.support.services import eventually, on_chain, variables
+from tests.support.wallets import PRICE
 
 
 def payments(given):
@@ -65,19 +72,21 @@ async def test_replicas_on_other_machines_cannot_share_a_relayer(postgres, tmp_p
 
 
 @pytest.mark.postgres
-async def test_a_database_that_dies_during_a_run_costs_the_payer_nothing_more(open_shop, runs):
+async def test_a_database_that_dies_during_a_run_costs_the_payer_nothing_more(start_service, runs):
     with postgres_server.running() as server:
-        shop = await open_shop(database_url=server.new_database())
-        wallet, body = shop.wallet(2 * PRICE), lottery()
+        service = await start_service(database_url=server.new_database())
+        wallet, body = service.wallet(2 * PRICE), unique_program()
         runs.may_go.clear()
-        call = asyncio.create_task(shop.execute(body, wallet.pay()))
-        await first_claim(shop, wallet.address, lambda claim: claim.state == "paid")
+        call = asyncio.create_task(service.execute(body, wallet.pay()))
+        await first_claim(service, wallet.address, lambda claim: claim.state == "paid")
 
         server.stop()
         runs.may_go.set()
-        assert verdict(await call) == (503, "database_failed")
-        assert verdict(await shop.execute(lottery(), keyed(wallet.pay()))) == verdict(await call)
+        assert status_and_code(await call) == (503, "database_failed")
+        assert status_and_code(
+            await service.execute(unique_program(), keyed(wallet.pay()))
+        ) == status_and_code(await call)
         server.start()
 
-        assert (await persist(lambda: shop.execute(body, wallet.pay()))).json()["success"]
-        assert (shop.takings(), await differences(shop)) == (PRICE, [])
+        assert (await persist(lambda: service.execute(body, wallet.pay()))).json()["success"]
+        assert (service.revenue(), await differences(service)) == (PRICE, [])

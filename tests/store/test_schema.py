@@ -15,7 +15,7 @@ from app.store.db import Database
 from app.store.locks import StoreError
 from app.store.replicas import Replica
 from app.store.tables import accounts, claims, metadata, results
-from tests.rig.tills import keyed, lottery
+from tests.support.ledger import keyed, unique_program
 
 
 @pytest.fixture
@@ -81,10 +81,10 @@ def cost(connection, statement, values):
     return len(steps)
 
 
-async def test_no_query_of_a_call_or_a_chore_grows_with_the_ledger(open_shop, database_url):
-    shop = await open_shop(database_url=database_url)
-    wallet, (agent_id, key), asked = shop.wallet(), await shop.agent(), {}
-    payers = [(wallet.address.lower(), shop.terms.network.caip2), (agent_id, "credit")]
+async def test_no_query_of_a_call_or_a_chore_grows_with_the_ledger(start_service, database_url):
+    service = await start_service(database_url=database_url)
+    wallet, (agent_id, key), asked = service.wallet(), await service.agent(), {}
+    payers = [(wallet.address.lower(), service.terms.network.caip2), (agent_id, "credit")]
 
     def note(_connection, _cursor, statement, values, *_):
         if statement.startswith(("SELECT", "UPDATE", "DELETE")) and (
@@ -92,19 +92,19 @@ async def test_no_query_of_a_call_or_a_chore_grows_with_the_ledger(open_shop, da
         ):
             asked[statement] = values
 
-    with shop.database() as database:
+    with service.database() as database:
         old = [old_claim(*payer) for payer in payers * 10_000]
         kept = [{"id": each["id"], "body": b"{}", "expires_at": 2.0**33} for each in old]
         await database.write(lambda db: db.execute(insert(claims), old))
         await database.write(lambda db: db.execute(insert(results), kept))
         if database_url:
             await database.change(text("ANALYZE"))
-        ledger = Ledger(database, Replica(database, shop.settings.data_dir), 1)
+        ledger = Ledger(database, Replica(database, service.settings.data_dir), 1)
         event.listen(Engine, "before_cursor_execute", note)
         try:
-            body = lottery()
+            body = unique_program()
             for headers in (wallet.pay(), wallet.pay(), key, key):
-                assert (await shop.execute(body, keyed(headers))).status_code == 200
+                assert (await service.execute(body, keyed(headers))).status_code == 200
             for job in (ledger.due(), ledger.abandoned(CREDIT), ledger.prune()):
                 await job
             await Payers(database).is_customer("0x0")

@@ -13,7 +13,7 @@ def unpack(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def upgraded(unpack, walls):
+def upgraded(unpack, isolation):
     """Today's service on a copy. It is shared, so each test keeps to purchases of its own."""
     with serving(unpack()) as service:
         yield service

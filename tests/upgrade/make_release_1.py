@@ -32,6 +32,10 @@ import aiohttp
 import httpx
 from aiohttp import web
 from sqlalchemy import select
+from tests.rig import postgres, services, tokens
+from tests.rig.mishaps import Node
+from tests.rig.services import Shop, eventually, program, variables
+from tests.rig.tills import hanging_up, sql
 
 import app
 from app.cli import main as tollbox
@@ -41,10 +45,6 @@ from app.sandbox.program import SandboxError
 from app.sandbox.sandbox import Sandbox
 from app.settings import read_settings
 from app.store.tables import claims, results
-from tests.rig import postgres, services, tokens
-from tests.rig.mishaps import Node
-from tests.rig.services import Shop, eventually, program, variables
-from tests.rig.tills import hanging_up, sql
 
 RELEASE = "2000c8c"
 SCRIPT = Path(__file__).resolve()

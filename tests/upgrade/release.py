@@ -19,7 +19,7 @@ from click.testing import CliRunner
 from eth_account import Account
 
 from app.cli import main as tollbox
-from tests.rig.services import as_process, free_port, variables
+from tests.support.services import as_process, free_port, variables
 
 STORED = Path(__file__).parent / "release_1"
 USDC = "0x036CbD53842c5426634e7929541eC2318f3dCF7e"

@@ -4,14 +4,14 @@ import asyncio
 
 import pytest
 
-from tests.rig.services import eventually
+from tests.support.services import eventually
 from tests.upgrade.release import bearer, holds
 
 PRICE = 20_000
 FUNDS = 1_000_000
 
 
-def verdict(reply):
+def status_and_code(reply):
     return reply.status_code, reply.json().get("code")
 
 
@@ -78,17 +78,17 @@ async def test_credit_for_a_run_that_never_ended_is_back_and_can_be_spent(upgrad
 
 
 def test_a_pruned_result_is_gone(upgraded):
-    assert verdict(upgraded.replay(upgraded.purchases["pruned"])) == (410, "result_pruned")
+    assert status_and_code(upgraded.replay(upgraded.purchases["pruned"])) == (410, "result_pruned")
 
 
 def test_a_run_that_failed_three_times_is_still_due_a_refund(upgraded):
-    assert verdict(upgraded.replay(upgraded.purchases["refund_due"])) == (500, "refund_due")
+    assert status_and_code(upgraded.replay(upgraded.purchases["refund_due"])) == (500, "refund_due")
 
 
 def test_a_refunded_payment_buys_nothing(upgraded):
     purchase = upgraded.purchases["refunded"]
 
-    status, code = verdict(upgraded.replay(purchase))
+    status, code = status_and_code(upgraded.replay(purchase))
 
     assert status >= 400
     assert code in ("refund_due", "refunded")
@@ -99,9 +99,12 @@ def test_a_payment_and_a_key_stay_bound_to_their_request(upgraded):
     keyed = upgraded.purchases["keyed"]
     other = keyed | {"body": keyed["body"] | {"code": "true"}}
 
-    assert verdict(upgraded.replay(other)) == (409, "payment_reused")
-    assert verdict(upgraded.retry(other)) == (409, "key_reused")
-    assert verdict(upgraded.replay(keyed | {"idempotencyKey": "other"})) == (409, "key_required")
+    assert status_and_code(upgraded.replay(other)) == (409, "payment_reused")
+    assert status_and_code(upgraded.retry(other)) == (409, "key_reused")
+    assert status_and_code(upgraded.replay(keyed | {"idempotencyKey": "other"})) == (
+        409,
+        "key_required",
+    )
 
 
 def test_a_key_has_its_credit_and_a_replayed_top_up_adds_none(upgraded):
@@ -117,7 +120,7 @@ def test_a_key_has_its_credit_and_a_replayed_top_up_adds_none(upgraded):
 
 def test_a_lost_key_is_recovered_with_a_fresh_payment_that_is_not_charged(upgraded):
     purchase = upgraded.purchases["agent_keyed"]
-    assert verdict(upgraded.replay(purchase)) == (409, "fresh_payment_required")
+    assert status_and_code(upgraded.replay(purchase)) == (409, "fresh_payment_required")
 
     agent = upgraded.agent(upgraded.retry(purchase).json()["apiKey"])
 

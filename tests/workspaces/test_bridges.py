@@ -6,21 +6,21 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from app.workspaces.bridges import MAX_BRIDGES, OWN_ROUTES
-from tests.workspaces.spaces import Space, buy, open_socket
+from tests.workspaces.clients import WorkspaceClient, buy, open_socket
 
 DOMAIN = "previews.test"
 
 
 @pytest.fixture(scope="module")
-async def shop(open_shared_shop):
-    return await open_shared_shop(slots=8)
+async def service(start_shared_service):
+    return await start_shared_service(slots=8)
 
 
 @pytest.fixture(scope="module")
-async def serving(boxed):
-    await boxed.start_server()
-    await boxed.bridge()
-    return boxed
+async def serving(each_workspace):
+    await each_workspace.start_server()
+    await each_workspace.bridge()
+    return each_workspace
 
 
 @pytest.fixture(scope="module")
@@ -152,13 +152,15 @@ async def test_a_redirect_stays_on_the_bridge(sold, given, sent):
     assert reply.headers["location"] == sent.format(base=urlsplit(sold.url).path)
 
 
-async def test_an_inner_server_hears_no_secret_of_ours_and_cannot_speak_for_our_domain(shop, sold):
-    preview, (_, key) = await sold.bridge(), await shop.agent()
+async def test_an_inner_server_hears_no_secret_of_ours_and_cannot_speak_for_our_domain(
+    service, sold
+):
+    preview, (_, key) = await sold.bridge(), await service.agent()
     wanted = {"set-cookie": "a=1; Path=/; Domain=localhost", "clear-site-data": "*"}
     secrets = key | {"payment-signature": "signed", "referer": sold.url}
 
-    reply = await shop.http.get(preview, params=wanted, headers=secrets | {"x-mine": "1"})
-    shop.http.cookies.clear()
+    reply = await service.http.get(preview, params=wanted, headers=secrets | {"x-mine": "1"})
+    service.http.cookies.clear()
 
     assert {name.lower() for name in secrets}.isdisjoint(reply.json()["headers"])
     assert reply.json()["headers"]["x-mine"] == "1"
@@ -167,20 +169,20 @@ async def test_an_inner_server_hears_no_secret_of_ours_and_cannot_speak_for_our_
     assert "allow-same-origin" not in reply.headers["content-security-policy"]
 
 
-async def test_a_preview_reaches_its_server_and_gives_no_control(shop, sold):
-    preview = Space((await sold.bridge()).removesuffix("/"), shop.http)
+async def test_a_preview_reaches_its_server_and_gives_no_control(service, sold):
+    preview = WorkspaceClient((await sold.bridge()).removesuffix("/"), service.http)
 
     assert sold.url.rpartition("/")[2] not in preview.url
     assert await preview.echoes("/socket")
     assert (await preview.exec("echo hi")).json()["path"] == "/exec"
     for route in ("/fs", "/bridges", "/status", "/llms.txt/"):
         assert (await preview.get(route)).json()["path"] == route
-    assert (await shop.http.get(preview.url.replace("/p/", "/w/"))).status_code == 404
+    assert (await service.http.get(preview.url.replace("/p/", "/w/"))).status_code == 404
 
 
-async def test_a_preview_ends_when_revoked_renewed_or_pointed_elsewhere(shop, sold):
+async def test_a_preview_ends_when_revoked_renewed_or_pointed_elsewhere(service, sold):
     async def status(url):
-        return (await shop.http.get(url)).status_code
+        return (await service.http.get(url)).status_code
 
     async def share(method):
         listed = (await sold.ask(method, "/previews/shared")).json()["bridges"]
@@ -196,26 +198,26 @@ async def test_a_preview_ends_when_revoked_renewed_or_pointed_elsewhere(shop, so
     assert await status(second) == 404
 
 
-async def test_with_a_wildcard_domain_a_preview_has_a_host_of_its_own(open_shop):
-    shop = await open_shop(preview_domain=DOMAIN)
-    space = await buy(shop)
-    await space.start_server()
-    preview = urlsplit(await space.bridge())
+async def test_with_a_wildcard_domain_a_preview_has_a_host_of_its_own(start_service):
+    service = await start_service(preview_domain=DOMAIN)
+    workspace = await buy(service)
+    await workspace.start_server()
+    preview = urlsplit(await workspace.bridge())
     there = {"host": preview.netloc}
 
     assert preview.hostname.endswith(f".{DOMAIN}")
-    for path in ("/assets/main", "/api/execute", f"{urlsplit(space.url).path}/fs"):
-        assert (await shop.http.get(path, headers=there)).json()["path"] == path
+    for path in ("/assets/main", "/api/execute", f"{urlsplit(workspace.url).path}/fs"):
+        assert (await service.http.get(path, headers=there)).json()["path"] == path
     ours = {"host": "127.0.0.1", "port": preview.port}
     async with open_socket(preview.geturl(), **ours) as socket:
         await socket.send("hello")
         assert await socket.recv() == "hello"
-    for url in (f"{space.url}/fs", "/api/workspaces"):
-        reply = await shop.http.get(url, headers={"origin": f"http://{preview.netloc}"})
+    for url in (f"{workspace.url}/fs", "/api/workspaces"):
+        reply = await service.http.get(url, headers={"origin": f"http://{preview.netloc}"})
         assert reply.status_code == 403
 
-    await space.ask("POST", "/restart")
-    assert (await shop.http.get("/", headers=there)).status_code == 503
-    assert await space.is_stopped()
-    await space.ask("DELETE", "/previews/app")
-    assert (await shop.http.get("/", headers=there)).status_code == 404
+    await workspace.ask("POST", "/restart")
+    assert (await service.http.get("/", headers=there)).status_code == 503
+    assert await workspace.is_stopped()
+    await workspace.ask("DELETE", "/previews/app")
+    assert (await service.http.get("/", headers=there)).status_code == 404

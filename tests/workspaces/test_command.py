@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.services import eventually
-from tests.workspaces.spaces import by_command, read_until
+from tests.support.services import eventually
+from tests.workspaces.clients import by_command, read_until
 
 JSON = '-H "Content-Type: application/json"'
 
@@ -27,14 +27,14 @@ async def started(each_backend, folder):
 
 
 @pytest.fixture
-def space(started):
+def workspace(started):
     return started[0]
 
 
 @pytest.fixture
-def typed(space, tmp_path):
+def typed(workspace, tmp_path):
     def run(line):
-        line = line.replace("http://localhost:3000", space.url)
+        line = line.replace("http://localhost:3000", workspace.url)
         options = {"cwd": tmp_path, "env": {"PATH": "/usr/bin:/bin"}, "text": True}
         return subprocess.check_output(["bash", "-c", line], stderr=subprocess.DEVNULL, **options)
 
@@ -65,8 +65,10 @@ def test_curl_runs_code(typed, body, language, stdout):
     assert (answer["stderr"], answer["exitCode"], answer["language"]) == ("", 0, language)
 
 
-async def test_curl_works_with_files(space, typed):
-    await space.run("mkdir app temp; echo started >app/log.txt; touch temp/a; printf [] >data.json")
+async def test_curl_works_with_files(workspace, typed):
+    await workspace.run(
+        "mkdir app temp; echo started >app/log.txt; touch temp/a; printf [] >data.json"
+    )
 
     assert typed("curl http://localhost:3000/fs/app/log.txt") == "started\n"
     typed(f"""curl -X PUT http://localhost:3000/fs/config.json {JSON} -d '{{"key": "value"}}'""")
@@ -77,13 +79,13 @@ async def test_curl_works_with_files(space, typed):
 
     assert {"HTTP/1.1 200 OK", "content-length: 2", "content-type: application/json"} < set(head)
     assert (
-        await space.run("test -d project/src -a ! -e temp && cat config.json log.txt")
+        await workspace.run("test -d project/src -a ! -e temp && cat config.json log.txt")
         == '{"key": "value"}New log entry'
     )
 
 
-async def test_curl_adds_and_removes_a_bridge(space, typed):
-    await space.start_server(18789)
+async def test_curl_adds_and_removes_a_bridge(workspace, typed):
+    await workspace.start_server(18789)
     bridge = {"path": "/openclaw", "target": "http://127.0.0.1:18789/openclaw"}
 
     typed(f"curl -X POST http://localhost:3000/bridges {JSON} -d '{json.dumps(bridge)}'")
@@ -92,19 +94,21 @@ async def test_curl_adds_and_removes_a_bridge(space, typed):
     assert json.loads(typed("curl http://localhost:3000/openclaw/a"))["path"] == "/openclaw/a"
 
     typed("curl -X DELETE http://localhost:3000/bridges/openclaw")
-    assert (await space.get("/openclaw/a")).status_code == 404
+    assert (await workspace.get("/openclaw/a")).status_code == 404
 
 
-async def test_a_shell_launches_a_command(space):
-    await space.put("seen-by-ls", b"")
+async def test_a_shell_launches_a_command(workspace):
+    await workspace.put("seen-by-ls", b"")
 
-    assert "shell.js" in (await space.get("/shell?launch=ls")).text
-    async with space.socket("/shell?launch=ls") as socket:
+    assert "shell.js" in (await workspace.get("/shell?launch=ls")).text
+    async with workspace.socket("/shell?launch=ls") as socket:
         assert "seen-by-ls" in await read_until(socket, "/sandbox")
 
 
-async def test_every_curl_example_in_llms_txt_works(space, typed):
-    examples = re.findall(r"^curl (?:.*\\\n)*.*", (await space.get("/llms.txt")).text, re.MULTILINE)
+async def test_every_curl_example_in_llms_txt_works(workspace, typed):
+    examples = re.findall(
+        r"^curl (?:.*\\\n)*.*", (await workspace.get("/llms.txt")).text, re.MULTILINE
+    )
 
     printed = [typed(f"{example} --fail") for example in examples]
 
@@ -119,7 +123,7 @@ def peak_memory(server):
 
 
 async def test_200_megabytes_go_in_and_out_without_growing_the_server(started):
-    (space, server), block = started, random.Random(1).randbytes(10**6)
+    (workspace, server), block = started, random.Random(1).randbytes(10**6)
     sent, received = hashlib.sha256(), hashlib.sha256()
 
     async def content():
@@ -128,8 +132,8 @@ async def test_200_megabytes_go_in_and_out_without_growing_the_server(started):
             yield chunk
 
     before = peak_memory(server)
-    await space.put("big", content())
-    async with space.stream("/fs/big") as reply:
+    await workspace.put("big", content())
+    async with workspace.stream("/fs/big") as reply:
         async for chunk in reply.aiter_raw():
             received.update(chunk)
 
@@ -138,13 +142,13 @@ async def test_200_megabytes_go_in_and_out_without_growing_the_server(started):
     assert peak_memory(server) - before < 30 * 2**20
 
 
-async def test_a_client_that_leaves_is_no_error_of_ours(space, folder):
-    await space.run("truncate -s 100M abandoned")
-    await space.start_server(8001)
-    await space.bridge("/left", "127.0.0.1:8001")
+async def test_a_client_that_leaves_is_no_error_of_ours(workspace, folder):
+    await workspace.run("truncate -s 100M abandoned")
+    await workspace.start_server(8001)
+    await workspace.bridge("/left", "127.0.0.1:8001")
 
     for path, route in (("/fs/abandoned", "/fs/{path}"), ("/left/stream", "bridge")):
-        async with space.stream(path) as reply:
+        async with workspace.stream(path) as reply:
             await anext(reply.aiter_raw())
             request = reply.headers["x-request-id"]
         await eventually(lambda line=request: line in (folder / "log").read_text())
@@ -155,16 +159,16 @@ async def test_a_client_that_leaves_is_no_error_of_ours(space, folder):
 
 
 async def test_files_and_bridges_outlast_a_killed_server(each_backend, tmp_path):
-    async with by_command(each_backend, tmp_path) as (space, server):
-        await space.put("kept.txt", b"still here")
-        await space.start_server()
-        await space.bridge()
-        assert await space.echoes("/app/socket")
+    async with by_command(each_backend, tmp_path) as (workspace, server):
+        await workspace.put("kept.txt", b"still here")
+        await workspace.start_server()
+        await workspace.bridge()
+        assert await workspace.echoes("/app/socket")
         server.kill()
 
-    async with by_command(each_backend, tmp_path) as (space, _):
-        assert (await space.get("/fs/kept.txt")).text == "still here"
-        assert (await space.get("/app/page")).status_code == 502
-        await space.start_server()
-        assert (await space.get("/app/page")).json()["path"] == "/page"
-        assert await space.echoes("/app/socket")
+    async with by_command(each_backend, tmp_path) as (workspace, _):
+        assert (await workspace.get("/fs/kept.txt")).text == "still here"
+        assert (await workspace.get("/app/page")).status_code == 502
+        await workspace.start_server()
+        assert (await workspace.get("/app/page")).json()["path"] == "/page"
+        assert await workspace.echoes("/app/socket")

@@ -6,9 +6,9 @@ import os
 import pytest
 
 from app.workspaces import workspace as workspace_module
-from tests.rig import trials
-from tests.rig.services import eventually
-from tests.rig.trials import BASIC
+from tests.support import sandboxes
+from tests.support.sandboxes import BASIC
+from tests.support.services import eventually
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -33,38 +33,38 @@ class Bought:
 
 
 @pytest.fixture(scope="module")
-async def buy(open_shared_shop, each_backend):
-    shop = await open_shared_shop(walls=each_backend, slots=32)
-    _, key = await shop.agent()
+async def buy(start_shared_service, each_backend):
+    service = await start_shared_service(isolation=each_backend, slots=32)
+    _, key = await service.agent()
 
     async def buy_one():
-        reply = await shop.http.post("/api/workspaces", json={"tier": "basic"}, headers=key)
-        return Bought(shop.http, reply.json()["url"])
+        reply = await service.http.post("/api/workspaces", json={"tier": "basic"}, headers=key)
+        return Bought(service.http, reply.json()["url"])
 
     return buy_one
 
 
 @pytest.fixture(scope="module")
-async def proven(buy):
+async def checked_workspace(buy):
     """Its limits have held against bounded programs, so that unbounded ones may be tried."""
-    space = await buy()
-    assert (await space.run(trials.A_LITTLE_TOO_MUCH_MEMORY, "py"))["exitCode"] == 137
-    forks = await space.run(f"if True:{trials.A_FEW_TOO_MANY_PROCESSES}", "py")
+    workspace = await buy()
+    assert (await workspace.run(sandboxes.A_LITTLE_TOO_MUCH_MEMORY, "py"))["exitCode"] == 137
+    forks = await workspace.run(f"if True:{sandboxes.A_FEW_TOO_MANY_PROCESSES}", "py")
     assert int(forks["stdout"]) < BASIC.processes
-    await space.http.post(f"{space.url}/restart")
+    await workspace.http.post(f"{workspace.url}/restart")
     assert (
-        int((await space.run(f"if True:{trials.A_LITTLE_TOO_MUCH_DISK}", "py"))["stdout"])
+        int((await workspace.run(f"if True:{sandboxes.A_LITTLE_TOO_MUCH_DISK}", "py"))["stdout"])
         <= BASIC.disk
     )
-    await space.http.put(f"{space.url}/fs/kept", content="whole")
-    return space
+    await workspace.http.put(f"{workspace.url}/fs/kept", content="whole")
+    return workspace
 
 
 @pytest.fixture
-async def space(proven):
-    yield proven
-    assert (await proven.read("kept")).text == "whole"
-    await proven.http.post(f"{proven.url}/restart")
+async def workspace(checked_workspace):
+    yield checked_workspace
+    assert (await checked_workspace.read("kept")).text == "whole"
+    await checked_workspace.http.post(f"{checked_workspace.url}/restart")
 
 
 async def test_two_workspaces_do_not_see_each_other(buy):
@@ -89,31 +89,33 @@ async def test_two_workspaces_do_not_see_each_other(buy):
     assert (await second.read("mine")).status_code == 404
 
 
-async def test_a_link_never_reaches_the_host(space, tmp_path):
+async def test_a_link_never_reaches_the_host(workspace, tmp_path):
     (tmp_path / "secret").write_text("the host's")
-    await space.run(f"ln -s {tmp_path} host; ln -s /etc/passwd passwd; mkfifo fifo")
+    await workspace.run(f"ln -s {tmp_path} host; ln -s /etc/passwd passwd; mkfifo fifo")
     for path in ("host/secret", "passwd", "..%2fetc%2fpasswd"):
-        assert (await space.http.get(f"{space.url}/fs/{path}")).status_code == 404
-    assert (await space.http.put(f"{space.url}/fs/host/new", content="x")).status_code == 404
-    assert (await space.http.get(f"{space.url}/fs/fifo")).json()["code"] == "not_a_file"
-    assert (await space.http.delete(f"{space.url}/fs/host?recursive=1")).status_code == 200
+        assert (await workspace.http.get(f"{workspace.url}/fs/{path}")).status_code == 404
+    assert (
+        await workspace.http.put(f"{workspace.url}/fs/host/new", content="x")
+    ).status_code == 404
+    assert (await workspace.http.get(f"{workspace.url}/fs/fifo")).json()["code"] == "not_a_file"
+    assert (await workspace.http.delete(f"{workspace.url}/fs/host?recursive=1")).status_code == 200
     assert os.listdir(tmp_path) == ["secret"]
 
 
-async def test_it_answers_with_its_cpu_used_up(space):
-    await space.run("for _ in 1 2 3 4; do python -c 'while True: pass' & done")
-    assert (await space.http.get(f"{space.url}/fs/kept")).text == "whole"
-    assert (await space.run("pgrep -fc '[w]hile True'"))["stdout"] == "4\n"
+async def test_it_answers_with_its_cpu_used_up(workspace):
+    await workspace.run("for _ in 1 2 3 4; do python -c 'while True: pass' & done")
+    assert (await workspace.http.get(f"{workspace.url}/fs/kept")).text == "whole"
+    assert (await workspace.run("pgrep -fc '[w]hile True'"))["stdout"] == "4\n"
 
 
-async def test_the_program_and_not_the_workspace_dies_of_a_memory_flood(space):
-    await space.run("touch /tmp/same-box")
-    flooded = await space.run("x = []\nwhile True: x.append(b'x' * 10**6)", "py")
+async def test_the_program_and_not_the_workspace_dies_of_a_memory_flood(workspace):
+    await workspace.run("touch /tmp/same-box")
+    flooded = await workspace.run("x = []\nwhile True: x.append(b'x' * 10**6)", "py")
     assert flooded["exitCode"] == 137
-    assert (await space.run("ls /tmp/same-box"))["exitCode"] == 0
+    assert (await workspace.run("ls /tmp/same-box"))["exitCode"] == 0
 
 
-async def test_commands_run_again_after_the_processes_are_used_up(space):
+async def test_commands_run_again_after_the_processes_are_used_up(workspace):
     hog = """
 import os, time
 if os.fork() == 0:
@@ -125,18 +127,20 @@ if os.fork() == 0:
             time.sleep(0.001)
 time.sleep(3)
 """
-    await space.run(hog, "py")
-    await space.run("sleep 1")
-    assert (await space.run("echo back"))["stdout"] == "back\n"
+    await workspace.run(hog, "py")
+    await workspace.run("sleep 1")
+    assert (await workspace.run("echo back"))["stdout"] == "back\n"
 
 
-async def test_a_full_disk_refuses_a_write_and_can_be_cleared(space):
-    assert (await space.run("cat /dev/zero >fill"))["exitCode"] != 0
-    size = int((await space.http.head(f"{space.url}/fs/fill")).headers["content-length"])
+async def test_a_full_disk_refuses_a_write_and_can_be_cleared(workspace):
+    assert (await workspace.run("cat /dev/zero >fill"))["exitCode"] != 0
+    size = int((await workspace.http.head(f"{workspace.url}/fs/fill")).headers["content-length"])
     assert size <= BASIC.disk
-    refused = await space.http.post(f"{space.url}/fs/fill?append=1", content=bytes(4 * 2**20))
+    refused = await workspace.http.post(
+        f"{workspace.url}/fs/fill?append=1", content=bytes(4 * 2**20)
+    )
     assert refused.json()["code"] == "disk_full"
-    assert (await space.run("stat -c %s fill; rm fill"))["stdout"] == f"{size}\n"
+    assert (await workspace.run("stat -c %s fill; rm fill"))["stdout"] == f"{size}\n"
 
 
 @pytest.mark.parametrize(
@@ -151,35 +155,35 @@ async def test_a_full_disk_refuses_a_write_and_can_be_cleared(space):
         "; kill -KILL $PPID",
     ],
 )
-async def test_it_is_restarted_when_its_steward_is_attacked(space, attack, monkeypatch):
+async def test_it_is_restarted_when_its_steward_is_attacked(workspace, attack, monkeypatch):
     monkeypatch.setattr(workspace_module, "PATIENCE_SECONDS", 5)
-    assert (await space.post(attack)).json()["code"] == "workspace_stopped"
-    assert (await space.run("echo back"))["stdout"] == "back\n"
+    assert (await workspace.post(attack)).json()["code"] == "workspace_stopped"
+    assert (await workspace.run("echo back"))["stdout"] == "back\n"
 
 
-async def test_a_program_runs_on_a_full_disk_and_a_stop_leaves_no_upload_behind(space):
-    await space.run("mkdir .uploads; cat /dev/zero >.uploads/half")
-    assert (await space.run("print(1)", "py"))["stdout"] == "1\n"
-    await space.http.post(f"{space.url}/restart")
-    assert (await space.read(".uploads")).status_code == 404
+async def test_a_program_runs_on_a_full_disk_and_a_stop_leaves_no_upload_behind(workspace):
+    await workspace.run("mkdir .uploads; cat /dev/zero >.uploads/half")
+    assert (await workspace.run("print(1)", "py"))["stdout"] == "1\n"
+    await workspace.http.post(f"{workspace.url}/restart")
+    assert (await workspace.read(".uploads")).status_code == 404
 
 
-async def test_a_previews_visitors_cannot_shut_the_owner_out(space):
+async def test_a_previews_visitors_cannot_shut_the_owner_out(workspace):
     silent = (
         "import socket, time; s = socket.create_server(('', 8000), backlog=999); time.sleep(999)"
     )
-    await space.run(
+    await workspace.run(
         f'python -c "{silent}" & until (: >/dev/tcp/127.0.0.1/8000); do sleep 0.1; done'
     )
-    added = await space.http.post(
-        f"{space.url}/bridges", json={"path": "/a", "target": "localhost:8000"}
+    added = await workspace.http.post(
+        f"{workspace.url}/bridges", json={"path": "/a", "target": "localhost:8000"}
     )
     preview = added.json()["bridges"][0]["previewUrl"]
-    visits = [asyncio.create_task(space.http.get(preview)) for _ in range(130)]
+    visits = [asyncio.create_task(workspace.http.get(preview)) for _ in range(130)]
     await eventually(
         lambda: sum(visit.done() for visit in visits) >= 130 - workspace_module.MAX_BRIDGED
     )
 
-    assert (await space.run("echo mine"))["stdout"] == "mine\n"
-    await space.http.post(f"{space.url}/restart")
+    assert (await workspace.run("echo mine"))["stdout"] == "mine\n"
+    await workspace.http.post(f"{workspace.url}/restart")
     assert {reply.status_code for reply in await asyncio.gather(*visits)} == {429, 502}

@@ -11,7 +11,7 @@ from aiohttp import web
 from app.devnet.anvil import free_port
 from app.settings import SettingsError
 from app.workspaces import egress
-from tests.workspaces import spaces
+from tests.workspaces import clients
 
 # A workspace's own loopback is exempt from its proxy, and here the registry is on the host's.
 THROUGH_PROXY = "unset NO_PROXY no_proxy; "
@@ -80,8 +80,8 @@ def registry(shared_registry):
 @pytest.fixture(scope="module")
 async def connected(each_backend, shared_registry, tmp_path_factory):
     folder, allowed = tmp_path_factory.mktemp("workspace"), f"localhost:{shared_registry.port}"
-    async with spaces.local(each_backend, folder, "premium", allowed_hosts=allowed) as space:
-        yield space
+    async with clients.local(each_backend, folder, "premium", allowed_hosts=allowed) as workspace:
+        yield workspace
 
 
 @pytest.fixture
@@ -89,11 +89,11 @@ def loopback_is_public(monkeypatch):
     monkeypatch.setattr(egress, "is_public", lambda address: address in ("127.0.0.1", "::1"))
 
 
-async def test_there_is_no_network_by_default(boxed, registry):
-    answer = (await boxed.exec(f"env | grep -i _proxy; curl {registry.url}/hello")).json()
+async def test_there_is_no_network_by_default(each_workspace, registry):
+    answer = (await each_workspace.exec(f"env | grep -i _proxy; curl {registry.url}/hello")).json()
 
     assert (answer["stdout"], answer["exitCode"], registry.asked) == ("", 7, [])
-    assert await boxed.run("awk -F: '/:/ {print $1}' /proc/net/dev | tr -d ' '") == "lo\n"
+    assert await each_workspace.run("awk -F: '/:/ {print $1}' /proc/net/dev | tr -d ' '") == "lo\n"
 
 
 @pytest.mark.parametrize("how", ["", "--proxytunnel"])

@@ -7,8 +7,8 @@ from websockets.exceptions import ConnectionClosed
 
 from app.sandbox.tiers import TIERS
 from app.workspaces.commands import LAUNCHERS
-from tests.rig.services import eventually
-from tests.workspaces.spaces import read_until
+from tests.support.services import eventually
+from tests.workspaces.clients import read_until
 
 PROGRAMS = {
     "shell": "[[ 1 ]] && echo $PWD",
@@ -25,8 +25,8 @@ PROGRAMS = {
         *(("js", "js"), ("JavaScript", "js"), ("ts", "ts"), ("typescript", "ts")),
     ],
 )
-async def test_every_language_starts_in_sandbox(boxed, spelling, language):
-    reply = await boxed.exec(PROGRAMS[language], language=spelling)
+async def test_every_language_starts_in_sandbox(each_workspace, spelling, language):
+    reply = await each_workspace.exec(PROGRAMS[language], language=spelling)
 
     four = {"stdout": "/sandbox\n", "stderr": "", "exitCode": 0, "language": language}
     assert (reply.status_code, reply.json()) == (200, four | {"status": "ok"})
@@ -40,48 +40,52 @@ async def test_every_language_starts_in_sandbox(boxed, spelling, language):
         ("ts", "near.ts", "export const n: number = 42", "import {n} from './near';console.log(n)"),
     ],
 )
-async def test_a_program_imports_from_its_cwd(boxed, language, file, content, program):
-    await boxed.put(f"{language}/{file}", content)
+async def test_a_program_imports_from_its_cwd(each_workspace, language, file, content, program):
+    await each_workspace.put(f"{language}/{file}", content)
 
-    assert await boxed.run(program, language=language, cwd=f"/sandbox/{language}") == "42\n"
-    assert ".exec" not in await boxed.run("ls -A", cwd=language)
+    assert (
+        await each_workspace.run(program, language=language, cwd=f"/sandbox/{language}") == "42\n"
+    )
+    assert ".exec" not in await each_workspace.run("ls -A", cwd=language)
 
 
 @pytest.mark.parametrize(("command", "code"), [("exit 3", 3), ("kill -9 $$", 137)])
-async def test_a_failing_command_is_a_200_so_that_no_client_repeats_it(boxed, command, code):
-    reply = await boxed.exec(f"echo out; echo err >&2; {command}")
+async def test_a_failing_command_is_a_200_so_that_no_client_repeats_it(
+    each_workspace, command, code
+):
+    reply = await each_workspace.exec(f"echo out; echo err >&2; {command}")
 
     four = {"stdout": "out\n", "stderr": "err\n", "exitCode": code, "language": "shell"}
     assert (reply.status_code, reply.json()) == (200, four | {"status": "error"})
 
 
-async def test_a_timeout_keeps_the_output_and_leaves_no_survivor(boxed):
-    answer = (await boxed.exec("echo before; sleep 61 | cat", timeoutSecs=1)).json()
+async def test_a_timeout_keeps_the_output_and_leaves_no_survivor(each_workspace):
+    answer = (await each_workspace.exec("echo before; sleep 61 | cat", timeoutSecs=1)).json()
 
     assert (answer["stdout"], answer["status"], answer["exitCode"]) == ("before\n", "timeout", 137)
     assert "time limit of 1 s" in answer["stderr"]
-    await boxed.run("while pgrep -f '^sleep 61'; do sleep 0.1; done", timeoutSecs=30)
+    await each_workspace.run("while pgrep -f '^sleep 61'; do sleep 0.1; done", timeoutSecs=30)
 
 
-async def test_output_is_cut_at_the_tiers_limit(boxed):
+async def test_output_is_cut_at_the_tiers_limit(each_workspace):
     limit = TIERS["standard"].output
     whole, cut = [
-        await boxed.exec(f"head -c {n} /dev/zero | tr '\\0' a") for n in (limit, limit + 1)
+        await each_workspace.exec(f"head -c {n} /dev/zero | tr '\\0' a") for n in (limit, limit + 1)
     ]
 
     assert whole.json()["stdout"] == cut.json()["stdout"] == "a" * limit
     assert (whole.json()["status"], cut.json()["status"]) == ("ok", "output_limit")
 
 
-async def test_stdin_is_closed_and_any_bytes_may_be_printed(boxed):
-    assert await boxed.run(r"cat; printf 'ž日\xff\0'") == "ž日\ufffd\0"
+async def test_stdin_is_closed_and_any_bytes_may_be_printed(each_workspace):
+    assert await each_workspace.run(r"cat; printf 'ž日\xff\0'") == "ž日\ufffd\0"
 
 
-async def test_a_background_job_does_not_hold_up_the_answer_and_may_go_on_printing(boxed):
+async def test_a_background_job_does_not_hold_up_the_answer_and_may_go_on_printing(each_workspace):
     job = "until [ -e go ]; do sleep 0.05; done; head -c 1000000 /dev/zero && echo lived >proof"
 
-    assert await boxed.run(f"({job}) & echo started") == "started\n"
-    assert await boxed.run("touch go; until cat proof; do sleep 0.05; done") != ""
+    assert await each_workspace.run(f"({job}) & echo started") == "started\n"
+    assert await each_workspace.run("touch go; until cat proof; do sleep 0.05; done") != ""
 
 
 @pytest.mark.parametrize(
@@ -93,8 +97,8 @@ async def test_a_background_job_does_not_hold_up_the_answer_and_may_go_on_printi
         ({"command": "ls", "timeoutSecs": -1}, "timeoutSecs must be"),
     ],
 )
-async def test_a_mistake_is_a_400_that_names_it(boxed, body, cause):
-    reply = await boxed.ask("POST", "/exec", json=body)
+async def test_a_mistake_is_a_400_that_names_it(each_workspace, body, cause):
+    reply = await each_workspace.ask("POST", "/exec", json=body)
 
     assert reply.status_code == 400
     assert cause in reply.json()["error"]
@@ -102,26 +106,26 @@ async def test_a_mistake_is_a_400_that_names_it(boxed, body, cause):
 
 @pytest.mark.parametrize("cwd", ["/tmp", "/sandbox2", "/sandbox/../etc", "missing", "way-out"])
 @pytest.mark.parametrize("language", ["shell", "py"])
-async def test_cwd_must_be_a_folder_in_sandbox(boxed, cwd, language):
-    await boxed.run("ln -sfn /tmp way-out")
+async def test_cwd_must_be_a_folder_in_sandbox(each_workspace, cwd, language):
+    await each_workspace.run("ln -sfn /tmp way-out")
 
-    reply = await boxed.exec(PROGRAMS[language], language=language, cwd=cwd)
+    reply = await each_workspace.exec(PROGRAMS[language], language=language, cwd=cwd)
 
     assert reply.status_code == 400
     assert {"stdout": "", "exitCode": 1, "language": language}.items() < reply.json().items()
     assert "cwd must be a folder in /sandbox" in reply.json()["stderr"]
 
 
-async def test_a_restart_ends_processes_and_keeps_files(boxed):
-    await boxed.run("echo kept >kept; touch /tmp/lost; sleep 600 &")
+async def test_a_restart_ends_processes_and_keeps_files(each_workspace):
+    await each_workspace.run("echo kept >kept; touch /tmp/lost; sleep 600 &")
 
-    await boxed.ask("POST", "/restart")
+    await each_workspace.ask("POST", "/restart")
 
-    assert await boxed.run("! pgrep sleep && test ! -e /tmp/lost && cat kept") == "kept\n"
+    assert await each_workspace.run("! pgrep sleep && test ! -e /tmp/lost && cat kept") == "kept\n"
 
 
-async def test_a_shell_is_a_terminal_with_a_size_and_job_control(boxed):
-    async with boxed.socket("/shell?rows=30&cols=100") as socket:
+async def test_a_shell_is_a_terminal_with_a_size_and_job_control(each_workspace):
+    async with each_workspace.socket("/shell?rows=30&cols=100") as socket:
         await socket.send(b"stty size\r")
         await read_until(socket, "30 100")
         await socket.send(json.dumps({"rows": 41, "cols": 132}))
@@ -136,33 +140,33 @@ async def test_a_shell_is_a_terminal_with_a_size_and_job_control(boxed):
     assert socket.close_code == 1000
 
 
-async def test_leaving_a_shell_ends_what_ran_in_it(boxed):
-    async with boxed.socket("/shell") as socket:
+async def test_leaving_a_shell_ends_what_ran_in_it(each_workspace):
+    async with each_workspace.socket("/shell") as socket:
         await socket.send(b"sh -c 'echo $((6*7))!; exec sleep 62'\r")
         await read_until(socket, "42!")
 
     async def is_gone():
-        return (await boxed.exec("pgrep -f 'sleep 62'")).json()["exitCode"] == 1
+        return (await each_workspace.exec("pgrep -f 'sleep 62'")).json()["exitCode"] == 1
 
     await eventually(is_gone)
 
 
 @pytest.mark.parametrize(("query", "cause"), [("rows=0", "rows and cols"), ("launch=%00", "NUL")])
-async def test_a_shell_says_why_it_refuses(boxed, query, cause):
-    async with boxed.socket(f"/shell?{query}") as socket:
+async def test_a_shell_says_why_it_refuses(each_workspace, query, cause):
+    async with each_workspace.socket(f"/shell?{query}") as socket:
         with pytest.raises(ConnectionClosed, match=f"1008.*{cause}"):
             await socket.recv()
 
 
 @pytest.mark.parametrize("command", LAUNCHERS)
-async def test_a_launcher_starts_its_tool_or_says_how_to_add_it(boxed, command):
+async def test_a_launcher_starts_its_tool_or_says_how_to_add_it(each_workspace, command):
     title, package = LAUNCHERS[command]
 
-    async with boxed.socket(f"/shell?launch={command}") as socket:
+    async with each_workspace.socket(f"/shell?launch={command}") as socket:
         advice = await read_until(socket, "/sandbox")
-    await boxed.put(f".local/bin/{command}", "#!/bin/sh\ntest -t 0 && echo on a terminal")
-    await boxed.run(f"chmod +x .local/bin/{command}")
-    async with boxed.socket(f"/shell?launch={command}") as socket:
+    await each_workspace.put(f".local/bin/{command}", "#!/bin/sh\ntest -t 0 && echo on a terminal")
+    await each_workspace.run(f"chmod +x .local/bin/{command}")
+    async with each_workspace.socket(f"/shell?launch={command}") as socket:
         started = await read_until(socket, "/sandbox")
 
     assert f"{title} is not installed" in advice

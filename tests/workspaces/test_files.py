@@ -11,24 +11,24 @@ import pytest
 
 from app.workspaces import files, replies
 from app.workspaces.guest.mux import ClosedError
-from tests.rig.services import eventually
+from tests.support.services import eventually
 
 
 def answer(reply):
     return reply.status_code, reply.json()
 
 
-async def test_put_makes_parents_and_replaces_but_keeps_the_mode(boxed):
-    first = await boxed.ask("PUT", "/fs/a/b/run.sh", content=b"a longer first version")
-    await boxed.run("chmod +x a/b/run.sh")
-    await boxed.put("a/b/run.sh", b"echo new")
+async def test_put_makes_parents_and_replaces_but_keeps_the_mode(each_workspace):
+    first = await each_workspace.ask("PUT", "/fs/a/b/run.sh", content=b"a longer first version")
+    await each_workspace.run("chmod +x a/b/run.sh")
+    await each_workspace.put("a/b/run.sh", b"echo new")
 
     assert answer(first) == (200, {"success": True, "path": "/sandbox/a/b/run.sh", "size": 22})
-    assert await boxed.run("a/b/run.sh") == "new\n"
+    assert await each_workspace.run("a/b/run.sh") == "new\n"
 
 
-async def test_a_listing_is_sorted_whatever_the_case_and_sizes_only_files(boxed):
-    await boxed.run("mkdir -p list/B; cd list; printf 123 >a; touch c; mkfifo D")
+async def test_a_listing_is_sorted_whatever_the_case_and_sizes_only_files(each_workspace):
+    await each_workspace.run("mkdir -p list/B; cd list; printf 123 >a; touch c; mkfifo D")
 
     entries = [
         {"name": "a", "type": "file", "size": 3},
@@ -37,10 +37,12 @@ async def test_a_listing_is_sorted_whatever_the_case_and_sizes_only_files(boxed)
         {"name": "D", "type": "file"},
     ]
     listing = {"path": "/sandbox/list", "type": "directory", "entries": entries}
-    assert answer(await boxed.get("/fs/list")) == answer(await boxed.get("/fs/list/"))
-    assert answer(await boxed.get("/fs/list")) == (200, listing)
-    assert (await boxed.get("/fs")).json()["path"] == "/sandbox"
-    assert (await boxed.get("/fs/list/D")).json()["code"] == "not_a_file"
+    assert answer(await each_workspace.get("/fs/list")) == answer(
+        await each_workspace.get("/fs/list/")
+    )
+    assert answer(await each_workspace.get("/fs/list")) == (200, listing)
+    assert (await each_workspace.get("/fs")).json()["path"] == "/sandbox"
+    assert (await each_workspace.get("/fs/list/D")).json()["code"] == "not_a_file"
 
 
 @pytest.mark.parametrize(
@@ -52,11 +54,14 @@ async def test_a_listing_is_sorted_whatever_the_case_and_sizes_only_files(boxed)
         ("plain", "application/octet-stream"),
     ],
 )
-async def test_get_gives_the_bytes_and_head_the_facts(boxed, name, kind):
-    await boxed.put(name, bytes(range(256)))
+async def test_get_gives_the_bytes_and_head_the_facts(each_workspace, name, kind):
+    await each_workspace.put(name, bytes(range(256)))
 
-    got, head = await boxed.get(f"/fs/{name}"), await boxed.ask("HEAD", f"/fs/{name}")
-    saved = await boxed.get(f"/fs/{name}?download=1")
+    got, head = (
+        await each_workspace.get(f"/fs/{name}"),
+        await each_workspace.ask("HEAD", f"/fs/{name}"),
+    )
+    saved = await each_workspace.get(f"/fs/{name}?download=1")
 
     assert got.content == saved.content == bytes(range(256))
     facts = {"content-type": kind, "content-length": "256", "x-file-type": "file"}
@@ -67,8 +72,11 @@ async def test_get_gives_the_bytes_and_head_the_facts(boxed, name, kind):
     assert saved.headers["content-disposition"] == f'attachment; filename="{name}"'
 
 
-async def test_head_tells_a_folder_and_what_is_missing(boxed):
-    root, missing = await boxed.ask("HEAD", "/fs/"), await boxed.ask("HEAD", "/fs/missing")
+async def test_head_tells_a_folder_and_what_is_missing(each_workspace):
+    root, missing = (
+        await each_workspace.ask("HEAD", "/fs/"),
+        await each_workspace.ask("HEAD", "/fs/missing"),
+    )
 
     assert (root.headers["x-file-type"], root.headers["x-path"]) == ("directory", "/sandbox")
     assert (root.status_code, missing.status_code, missing.content) == (200, 404, b"")
@@ -77,21 +85,26 @@ async def test_head_tells_a_folder_and_what_is_missing(boxed):
 @pytest.mark.parametrize(
     "name", ["žluť 日本.txt", "50%41 #1?.txt", 'a"b\r\nx-evil: 1', "a+b\\c", " spaced ", "{path}"]
 )
-async def test_an_awkward_name_stays_itself(boxed, name):
-    await boxed.run("rm -rf odd")
-    await boxed.put(f"odd/{quote(name)}", b"odd")
+async def test_an_awkward_name_stays_itself(each_workspace, name):
+    await each_workspace.run("rm -rf odd")
+    await each_workspace.put(f"odd/{quote(name)}", b"odd")
 
-    reply = await boxed.get(f"/fs/odd/{quote(name)}?download=1")
+    reply = await each_workspace.get(f"/fs/odd/{quote(name)}?download=1")
 
-    assert await boxed.run("cd odd; printf %s *") == name
+    assert await each_workspace.run("cd odd; printf %s *") == name
     assert (reply.text, unquote(reply.headers["x-path"])) == ("odd", f"/sandbox/odd/{name}")
     assert "x-evil" not in reply.headers
 
 
-async def test_a_folder_downloads_as_a_zip_with_no_top_folder_and_no_links(boxed):
-    await boxed.run("mkdir -p z/sub z/empty; echo 1 >z/a; echo 2 >z/sub/b; ln -s /etc z/link")
+async def test_a_folder_downloads_as_a_zip_with_no_top_folder_and_no_links(each_workspace):
+    await each_workspace.run(
+        "mkdir -p z/sub z/empty; echo 1 >z/a; echo 2 >z/sub/b; ln -s /etc z/link"
+    )
 
-    reply, root = await boxed.get("/fs/z?download=1"), await boxed.get("/fs?download=1")
+    reply, root = (
+        await each_workspace.get("/fs/z?download=1"),
+        await each_workspace.get("/fs?download=1"),
+    )
 
     packed = zipfile.ZipFile(io.BytesIO(reply.content))
     assert sorted(packed.namelist()) == ["a", "empty/", "sub/", "sub/b"]
@@ -102,30 +115,30 @@ async def test_a_folder_downloads_as_a_zip_with_no_top_folder_and_no_links(boxed
     assert zipfile.ZipFile(io.BytesIO(root.content)).read("z/a") == b"1\n"
 
 
-async def test_mkdir_is_recursive_and_can_be_repeated(boxed):
+async def test_mkdir_is_recursive_and_can_be_repeated(each_workspace):
     made = {"success": True, "path": "/sandbox/x/y", "type": "directory"}
 
     for _ in range(2):
-        assert answer(await boxed.ask("POST", "/fs/x/y?mkdir=1")) == (201, made)
-    await boxed.run("test -d x/y")
+        assert answer(await each_workspace.ask("POST", "/fs/x/y?mkdir=1")) == (201, made)
+    await each_workspace.run("test -d x/y")
 
 
-async def test_append_creates_and_gives_the_whole_size(boxed):
+async def test_append_creates_and_gives_the_whole_size(each_workspace):
     for content, size in ((b"one", 3), (b"two", 6)):
-        reply = await boxed.ask("POST", "/fs/logs/a?append=1", content=content)
+        reply = await each_workspace.ask("POST", "/fs/logs/a?append=1", content=content)
         assert answer(reply) == (200, {"success": True, "path": "/sandbox/logs/a", "size": size})
-    assert (await boxed.get("/fs/logs/a")).text == "onetwo"
+    assert (await each_workspace.get("/fs/logs/a")).text == "onetwo"
 
 
-async def test_a_folder_with_files_is_deleted_only_when_asked_recursively(boxed):
-    await boxed.put("full/a", b"a")
+async def test_a_folder_with_files_is_deleted_only_when_asked_recursively(each_workspace):
+    await each_workspace.put("full/a", b"a")
 
-    refused = await boxed.ask("DELETE", "/fs/full")
-    deleted = await boxed.ask("DELETE", "/fs/full?recursive=1")
+    refused = await each_workspace.ask("DELETE", "/fs/full")
+    deleted = await each_workspace.ask("DELETE", "/fs/full?recursive=1")
 
     assert (refused.status_code, refused.json()["code"]) == (409, "DIRECTORY_NOT_EMPTY")
     assert answer(deleted) == (200, {"success": True, "path": "/sandbox/full", "deleted": True})
-    await boxed.run("test ! -e full")
+    await each_workspace.run("test ! -e full")
 
 
 @pytest.mark.parametrize(
@@ -151,34 +164,36 @@ async def test_a_folder_with_files_is_deleted_only_when_asked_recursively(boxed)
     ],
     ids=lambda value: str(value)[:30],
 )
-async def test_a_mistake_is_a_4xx_and_nothing_leads_outside(boxed, method, path, status):
-    await boxed.run("mkdir -p folder; touch folder/file; ln -sfn /tmp out; echo s >/tmp/secret")
+async def test_a_mistake_is_a_4xx_and_nothing_leads_outside(each_workspace, method, path, status):
+    await each_workspace.run(
+        "mkdir -p folder; touch folder/file; ln -sfn /tmp out; echo s >/tmp/secret"
+    )
 
-    reply = await boxed.ask(method, f"/fs{path}", content=b"x")
+    reply = await each_workspace.ask(method, f"/fs{path}", content=b"x")
 
     assert reply.status_code == status
     assert reply.json()["error"]
     assert status != 404 or reply.json()["path"]
-    assert await boxed.run("test ! -e /tmp/new && cat /tmp/secret") == "s\n"
+    assert await each_workspace.run("test ! -e /tmp/new && cat /tmp/secret") == "s\n"
 
 
-async def _send_raw(space, request):
-    reader, writer = await asyncio.open_connection("127.0.0.1", space.url.rpartition(":")[2])
+async def _send_raw(workspace, request):
+    reader, writer = await asyncio.open_connection("127.0.0.1", workspace.url.rpartition(":")[2])
     writer.write(request.replace(b"\n", b" HTTP/1.1\r\nHost: localhost\r\n", 1))
     return reader, writer
 
 
 @pytest.mark.parametrize("start", [b"PUT /fs/whole", b"POST /fs/whole?append=1"])
-async def test_a_write_with_no_body_or_half_of_one_leaves_the_file_whole(boxed, start):
-    await boxed.put("whole", b"as it was")
+async def test_a_write_with_no_body_or_half_of_one_leaves_the_file_whole(each_workspace, start):
+    await each_workspace.put("whole", b"as it was")
 
     async def holds(text):
-        return await boxed.run("cat whole .uploads/* 2>/dev/null; true") == text
+        return await each_workspace.run("cat whole .uploads/* 2>/dev/null; true") == text
 
-    reader, writer = await _send_raw(boxed, start + b"\n\r\n")
+    reader, writer = await _send_raw(each_workspace, start + b"\n\r\n")
     assert b" 400 " in await reader.readline()
     writer.close()
-    _, writer = await _send_raw(boxed, start + b"\nContent-Length: 100\r\n\r\n, and half")
+    _, writer = await _send_raw(each_workspace, start + b"\nContent-Length: 100\r\n\r\n, and half")
     await eventually(lambda: holds("as it was, and half"))
     writer.close()
     await eventually(lambda: holds("as it was"))

@@ -10,7 +10,7 @@ import pytest
 from playwright.async_api import expect
 
 from app.workspaces.commands import LAUNCHERS
-from tests.rig.browser import DESKTOP, PHONE, chromium, open_tab
+from tests.support.browser import DESKTOP, PHONE, chromium, open_tab
 
 pytestmark = pytest.mark.browser
 

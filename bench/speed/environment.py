@@ -1,0 +1,117 @@
+"""What the measures share: a chain, a server with default settings, and the baselines."""
+
+import functools
+import itertools
+import sys
+import tempfile
+import time
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from app.devnet import anvil
+from app.sandbox import runtime
+from app.sandbox.program import SandboxError
+from app.sandbox.runtime import Packages
+from app.settings import read_settings
+from bench.speed.bare import Bare
+from bench.speed.client import Client, check, order
+from bench.speed.containers import Containers
+from tests.support.services import Service, as_process, on_chain
+
+# Enough that the machine's queue fills before any payer's own.
+PAYERS = 16
+FUNDS = 10**10
+
+
+def say(text):
+    print(text, file=sys.stderr, flush=True)
+
+
+@dataclass
+class Server:
+    service: Service
+    pid: int
+    client: Client
+    keys: dict[str, dict[str, str]]
+    """Each agent's header, by its id."""
+
+    def prepaid(self, make_job, payers=1):
+        keys = list(self.keys.values())[:payers]
+        return self.client.caller(make_job, [key.copy for key in keys])
+
+    def x402(self, make_job):
+        """As a stock client calls: the 402, the signing and the paid request are all timed."""
+        wallet = self.service.wallet(FUNDS)
+
+        async def call():
+            job, started = make_job(), time.perf_counter()
+            await self.client.send(order(job, {}))
+            answer = await self.client.send(order(job, wallet.pay()))
+            ended = time.perf_counter()
+            check(job, answer)
+            return (ended - started) * 1000
+
+        return call
+
+
+class Environment:
+    server: Server
+
+    def __init__(self, stack, quick):
+        self._stack, self._quick = stack, quick
+        self._numbers = itertools.count()
+        self.settings = read_settings()
+        self.folder = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="tollbox-bench-"))
+        )
+        home = self.settings.runtime_dir
+        packages = Packages.read(self.settings.packages_file)
+        if not runtime.folder_is_built(home, packages):
+            runtime.build_folder(home, packages, say)
+        self.bare = Bare(home, self.folder)
+        self.chain = stack.enter_context(self.new_chain())
+
+    def size(self, full, quick):
+        return quick if self._quick else full
+
+    def new_chain(self):
+        binary = anvil.install(self.settings.runtime_dir, say)
+        return anvil.running(binary, self._new_folder(), lasting=False)
+
+    @asynccontextmanager
+    async def new_server(self, chain=None):
+        chain, folder = chain or self.chain, self._new_folder()
+        service = Service(chain, on_chain(chain, folder))
+        keys = dict([await service.agent(f"bench{n}", FUNDS) for n in range(PAYERS)])
+        with (
+            as_process(["serve"], service.given, folder.with_suffix(".log")) as process,
+            closing(Client(service.settings.port)) as client,
+        ):
+            async with service.http:
+                yield Server(service, process.pid, client, keys)
+
+    @functools.cached_property
+    def containers(self):
+        """Or why there are none."""
+        try:
+            containers = self._stack.enter_context(closing(Containers()))
+        except SandboxError:
+            return "no engine"
+        try:
+            containers.prepare(self.settings, say)
+        except SandboxError as error:
+            say(error)
+            return "no image"
+        return containers
+
+    def _new_folder(self):
+        return self.folder / str(next(self._numbers))
+
+
+@asynccontextmanager
+async def open_environment(*, quick):
+    async with AsyncExitStack() as stack:
+        environment = Environment(stack, quick)
+        environment.server = await stack.enter_async_context(environment.new_server())
+        yield environment

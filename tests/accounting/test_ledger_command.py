@@ -1,0 +1,93 @@
+"""`tollbox ledger`: the totals, the export, refunds and the audit."""
+
+import csv
+import io
+
+import pytest
+from sqlalchemy import delete, update
+
+from app.store.tables import accounts, claims, grants
+from tests.support.ledger import abandon, claims_of, differences, first_claim, sql, unique_program
+from tests.support.wallets import PRICE
+
+REFUND = "0x" + "ab" * 32
+
+
+@pytest.fixture
+async def service(start_service, database_url):
+    return await start_service(database_url=database_url)
+
+
+async def summary(service):
+    lines = (await service.command("ledger")).stdout.splitlines()
+    return [" ".join(line.split()) for line in lines]
+
+
+async def test_the_ledger_shows_what_was_earned_and_what_is_owed(service, runs):
+    served, owed, failed = service.wallet(), service.wallet(), service.wallet()
+    _, key = await service.agent(funds=3 * PRICE)
+    for headers in (served.pay(), key):
+        await service.execute(unique_program(), headers)
+    body, runs.to_fail = unique_program(), 3
+    for _ in range(3):
+        await service.execute(body, failed.pay())
+    await abandon(service, runs, owed.address, unique_program(), owed.pay())
+    runs.may_go.set()
+    waiting, due = claims_of(service, owed.address)[0], claims_of(service, failed.address)[0]
+
+    assert await summary(service) == [
+        "revenue $0.06 3 payments",
+        "spent from credit $0.02 1 payments",
+        "owed $0.02 1 payments",
+        "unknown $0.00 0 payments",
+        "refund due $0.02 1 payments",
+        "refunded $0.00 0 payments",
+        "lost to reorgs $0.00 0 payments",
+        "unspent credit $0.04",
+        f"owed: {waiting.id}, $0.02 from {waiting.payer}",
+        f"refund due: {due.id}, $0.02 from {due.payer}",
+    ]
+
+    assert (await service.command("ledger", "refunded", waiting.id, REFUND)).returncode == 1
+    assert (await service.command("ledger", "refunded", due.id, REFUND)).returncode == 0
+    assert {"refund due $0.00 0 payments", "refunded $0.02 1 payments"} < set(
+        await summary(service)
+    )
+
+    sheet = list(csv.DictReader(io.StringIO((await service.command("ledger", "export")).stdout)))
+    [row] = [row for row in sheet if row["id"] == due.id]
+    assert (row["tx"], row["dollars"], row["refund_tx"]) == (due.tx, "0.02", REFUND)
+    assert sum(row["dollars"] == "0.02" and row["tx"] != "" for row in sheet) == 3
+
+
+async def test_the_audit_finds_each_kind_of_difference(service):
+    wallet = service.wallet()
+    await service.execute(unique_program(), wallet.pay())
+    bought = await service.http.post("/api/agents", json={"name": "a"}, headers=wallet.pay(100_000))
+    agent_id, key = bought.json()["agentId"], {"Authorization": f"Bearer {bought.json()['apiKey']}"}
+    await service.execute(unique_program(), key)
+    run = await first_claim(service, wallet.address, lambda claim: claim.delivered_at)
+    spent = await first_claim(service, agent_id, lambda claim: claim.delivered_at)
+    assert (await service.command("ledger", "audit")).returncode == 0
+    of_run, of_spent = claims.c.id == run.id, claims.c.id == spent.id
+    forgeries = [
+        (claims, of_run, {"tx": REFUND}, "is paid, but the chain has no such transfer"),
+        (claims, of_run, {"amount": 1}, "is paid, but the chain has no such transfer"),
+        (claims, of_run, {"state": "void"}, f"is void, but {run.tx} paid it"),
+        (claims, of_run, {"state": "void", "nonce": REFUND}, "was served, but is void"),
+        (claims, of_spent, {"amount": 0}, "holds $0.08, but its history gives $0.10"),
+        (accounts, accounts.c.id == agent_id, {"balance": 90_000}, "holds $0.09, but its history"),
+        (grants, grants.c.account == agent_id, {"claim": run.id}, "credit that no payment backs"),
+    ]
+
+    for table, which, changes, message in forgeries:
+        [honest] = sql(service, table.select().where(which))
+        sql(service, update(table).where(which).values(changes))
+        assert message in "\n".join(await differences(service))
+        sql(service, update(table).where(which).values({k: honest._mapping[k] for k in changes}))
+    assert await differences(service) == []
+
+    sql(service, delete(claims).where(of_run))
+    audit = await service.command("ledger", "audit")
+    assert audit.stdout == f"{run.tx} brought $0.02 from {wallet.address}, and bought nothing\n"
+    assert audit.returncode == 1

@@ -1,0 +1,227 @@
+import json
+
+import jsonschema_rs
+import pytest
+
+from app.http import contract
+from app.http.bodies import LARGE_BODY
+from app.units import MIB
+from tests.support.services import program
+
+GOOD = program("print('ž🙂')")
+TEXT = json.dumps(GOOD, ensure_ascii=False, indent=1)
+
+
+@pytest.fixture(scope="module")
+async def key(service):
+    return (await service.agent())[1]
+
+
+@pytest.fixture
+async def refusal(service):
+    """Sends a body unpaid, with a payment and with a key: each time the same error, for free."""
+    wallet, before, (_, key) = (
+        service.wallet(),
+        service.revenue(),
+        await service.agent(funds=20_000),
+    )
+
+    async def send(content):
+        answers = set()
+        for paying in ({}, wallet.pay(), key):
+            body = content() if callable(content) else content
+            reply = await service.http.post("/api/execute", content=body, headers=paying)
+            jsonschema_rs.validate(contract.schema("error"), reply.json())
+            answers.add((reply.status_code, reply.json()["message"]))
+        assert service.revenue() == before
+        assert (await service.http.get("/api/agents/me", headers=key)).json()["balance"] == 0.02
+        [answer] = answers
+        return answer
+
+    return send
+
+
+def file(path, **more):
+    return {"path": path, "content": "", **more}
+
+
+@pytest.mark.parametrize(
+    "name", ["error", "execute-response", *(p.stem for p in contract.FOLDER.glob("*-request.json"))]
+)
+def test_a_published_schema_is_the_one_enforced_and_fits_its_examples(name):
+    published = json.loads((contract.FOLDER / f"{name}.json").read_text())
+
+    jsonschema_rs.meta.validate(published)
+    assert published == contract.schema(name)
+    for example in published["examples"]:
+        jsonschema_rs.validate(published, example)
+
+
+@pytest.mark.parametrize(
+    ("status", "fields"),
+    [
+        ("ok", program(r"printf '\xff' | tee out/a b; echo >out/c", "bash")),
+        ("error", program("import absent")),
+        ("timeout", program("sleep 9", "bash", timeoutSecs=0.05)),
+        ("memory_limit", program("b'x' * 10**9")),
+        ("output_limit", program("yes", "bash")),
+    ],
+)
+async def test_every_kind_of_result_is_a_200_that_fits_the_schema(service, key, status, fields):
+    for path in ("/api/execute", "/api/sandbox/execute"):
+        reply = await service.http.post(path, json=fields, headers=key)
+
+        assert (reply.status_code, reply.json()["status"]) == (200, status)
+        assert reply.json()["success"] is (status == "ok")
+        jsonschema_rs.validate(contract.schema("execute-response"), reply.json())
+
+
+@pytest.mark.parametrize(
+    ("spellings", "code", "main"),
+    [
+        (["JavaScript", "js", "NODE"], "console.log(__filename)", "main.js"),
+        (["TypeScript", "ts"], "console.log(__filename)", "main.ts"),
+        ([" Python ", "py", "Python3"], "print(__file__)", "main.py"),
+        (["BASH", "sh", "shell"], "echo $0", "main.sh"),
+    ],
+)
+async def test_choices_may_be_in_any_case_or_an_alias(service, key, spellings, code, main):
+    for spelling in spellings:
+        reply = await service.execute(program(code, spelling, "Basic"), key)
+
+        assert reply.json()["output"].endswith(f"{main}\n")
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type"),
+    [
+        (TEXT.encode(), None),
+        (TEXT.encode(), "application/x-www-form-urlencoded"),
+        (TEXT.replace("\n", "\r\n").encode("utf-8-sig"), "text/plain"),
+        (TEXT.encode("utf-16"), "application/json"),
+        (TEXT.encode("utf-16-be"), "application/json"),
+        (json.dumps(GOOD | {"stdin": '",' + "a," * 50_000}).encode("utf-16"), None),
+        (json.dumps(GOOD | {"stdin": '\\"[{' * 50_000}).encode(), None),
+        (json.dumps(GOOD | {"stdin": None, "files": None, "note": {"a": [1]}}).encode(), None),
+        (f'{TEXT[:-1]}, "note": {"[" * 63}{"]" * 63}}}'.encode(), None),
+    ],
+    ids=["bare", "curl", "BOM", "UTF-16", "BE", "UTF-16 CSV", "brackets", "nulls", "extra"],
+)
+async def test_a_body_is_read_however_it_was_saved_or_labelled(service, key, body, content_type):
+    headers = key | ({"content-type": content_type} if content_type else {})
+
+    reply = await service.http.post("/api/execute", content=body, headers=headers)
+
+    assert reply.json().get("output") == "ž🙂\n", reply.text
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"code": None}, "code is required, and must be a string, not empty."),
+        ({"code": ""}, "code must be a string, not empty."),
+        ({"code": ["print(1)"]}, "code must be a string, not empty."),
+        ({"tier": None}, "tier is required, and must be one of basic, standard, premium."),
+        ({"tier": "gold"}, "tier must be one of basic, standard, premium."),
+        ({"language": 3}, "language must be one of javascript, typescript, python, bash."),
+        ({"stdin": 5}, "stdin must be a string."),
+        ({"timeoutSecs": 0}, "timeoutSecs must be a number, above 0."),
+        ({"timeoutSecs": "5"}, "timeoutSecs must be a number, above 0."),
+        ({"timeoutSecs": True}, "timeoutSecs must be a number, above 0."),
+        ({"timeoutSecs": 11}, "timeoutSecs may be at most 10 on the basic tier."),
+        ({"timeoutSecs": 10**400}, "timeoutSecs may be at most 10 on the basic tier."),
+        ({"timeout": 5}, "timeout is not a field: write timeoutSecs."),
+        ({"timeout_ms": 5}, "timeout_ms is not a field: write timeoutSecs."),
+        ({"StdIn": "x"}, "StdIn is not a field: write stdin."),
+        ({"files": {"a": "b"}}, "files must be a list, of at most 1000 items."),
+        ({"files": [file("a")] * 1001}, "files must be a list, of at most 1000 items."),
+        ({"files": ["a"]}, "files[0] must be an object."),
+        ({"files": [{"path": "a"}]}, "files[0].content is required, and must be a string."),
+        ({"files": [file("a", encoding="hex")]}, "files[0].encoding must be one of utf-8, base64."),
+        (
+            {"files": [file("a", content="ž", encoding="Base64")]},
+            "files[0].content is not base64.",
+        ),
+        ({"files": [file("/a")]}, "files[0].path must be relative and must not contain '..'."),
+        ({"files": [file("main.py")]}, "files[0].path: main.py is the code's own."),
+        (
+            {"files": [file("a"), file("a/b")]},
+            "files[1].path is already the name of a file or folder.",
+        ),
+    ],
+    ids=lambda value: value[:40] if isinstance(value, str) else "",
+)
+async def test_a_bad_field_is_named_with_what_is_allowed(refusal, change, message):
+    assert await refusal(json.dumps(GOOD | change)) == (400, message)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (TEXT[:-1], "must be JSON: Expecting ',' delimiter: line 5"),
+        ("code=1&tier=basic", "must be JSON"),
+        ("[]", "must be a JSON object"),
+        (json.dumps(TEXT), "must be a JSON object"),
+        (TEXT.replace("🙂", "").encode("cp1250"), "in UTF-8"),
+        (json.dumps(program("\ud83d")), "must be valid Unicode"),
+        (f'{TEXT[:-1]}, "timeoutSecs": NaN}}', "a number is out of range"),
+        (f'{TEXT[:-1]}, "timeoutSecs": 1e999}}', "timeoutSecs m"),
+        (f'{TEXT[:-1]}, "timeoutSecs": {"9" * 5000}}}', "a number is out of range"),
+        (f'{TEXT[:-1]}, "stdin": {"[" * 500}{"]" * 500}}}', "nested too deeply"),
+        ("[" * 100_000, "nested too deeply"),
+        ('{"a":' * 100_000, "nested too deeply"),
+    ],
+    ids=lambda value: repr(value[-24:]),
+)
+async def test_a_body_that_cannot_be_read_is_told_why(refusal, body, cause):
+    status, message = await refusal(body)
+
+    assert status == 400
+    assert cause in message
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "message"),
+    [
+        ("code", lambda: "ž" * (MIB // 2 + 1), "code may be at most 1 MiB"),
+        ("stdin", lambda: "x" * (MIB + 1), "stdin may be at most 1 MiB"),
+        ("files", lambda: [file("a", content="x" * (16 * MIB + 1))], "files may be at most 16 MiB"),
+        ("note", lambda: [0] * 30_000, "at most 20000 JSON values"),
+        ("note", lambda: "x" * LARGE_BODY, f"body may be at most {LARGE_BODY} bytes"),
+    ],
+)
+async def test_too_much_is_a_413_that_names_the_limit(refusal, field, value, message):
+    status, told = await refusal(json.dumps(GOOD | {field: value()}, ensure_ascii=False))
+
+    assert status == 413
+    assert message in told
+
+
+async def test_a_chunked_body_has_the_same_limit(refusal, service, key):
+    async def chunked(padding=LARGE_BODY // MIB):
+        yield TEXT.encode()
+        for _ in range(padding):
+            yield b" " * MIB
+
+    assert (await refusal(chunked))[0] == 413
+    assert (await service.http.post("/api/execute", content=chunked(2), headers=key)).is_success
+
+
+@pytest.mark.parametrize("body", ["", " {}\r\n", "\ufeff"])
+async def test_an_empty_body_asks_for_the_price_unless_it_brings_money(service, body):
+    for paying, status in (({}, 402), (service.wallet().pay(), 400)):
+        reply = await service.http.post("/api/execute", content=body, headers=paying)
+
+        assert reply.status_code == status
+        jsonschema_rs.validate(contract.schema("error"), reply.json())
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status"),
+    [("GET", "/api/nothing", 404), ("PUT", "/api/execute", 405), ("GET", "/api/agents/me", 401)],
+)
+async def test_errors_of_routing_have_the_same_shape(service, method, path, status):
+    reply = await service.http.request(method, path)
+
+    assert reply.status_code == status
+    jsonschema_rs.validate(contract.schema("error"), reply.json())

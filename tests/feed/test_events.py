@@ -1,0 +1,93 @@
+"""Every line is either shown to a watcher or counted in a notice."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.agents.registry import Agent
+from app.executions.request import read_program
+from app.feed.events import BACKLOG, Hub
+from app.feed.publisher import LONGEST_LINE, RunPublisher
+from app.sandbox.tiers import TIERS
+from tests.feed.agents import lines, missed
+from tests.support.services import program
+
+AGENT = Agent("agent_" + "a" * 32, "🙂" * 64, False, 0, 0, None)
+
+
+def publisher(hub, run_id="exec_" + "0" * 32):
+    return RunPublisher(hub, run_id, AGENT, read_program(program("1"), TIERS["basic"]))
+
+
+def publish(*chunks):
+    hub, events = Hub(), []
+    hub.relay = events.append
+    with publisher(hub) as telling:
+        for chunk in chunks:
+            telling.on_output("stdout", chunk)
+    return events
+
+
+async def drain(inbox):
+    inbox.put('{"data": null}')
+    events = []
+    while event := json.loads(await inbox.next())["data"]:
+        events.append(event)
+    return events
+
+
+@given(st.lists(st.text("a\n\r🙂", max_size=20), max_size=20))
+def test_lines_do_not_depend_on_how_output_is_cut(chunks):
+    *whole, rest = "".join(chunks).split("\n")
+
+    assert lines(publish(*chunks)) == whole + ([rest] if rest else [])
+
+
+@pytest.mark.parametrize("length", [LONGEST_LINE, LONGEST_LINE + 1, 5 * LONGEST_LINE])
+def test_a_long_line_comes_in_pieces_that_fit_a_postgres_notification(length):
+    events = publish("\0" * length + "\n")
+
+    assert "".join(lines(events)) == "\0" * length
+    assert all(lines(events))
+    assert max(len(json.dumps(event)) for event in events) < 7900
+
+
+async def test_a_full_inbox_drops_its_oldest_and_says_how_many():
+    with Hub().watch() as inbox:
+        for number in range(3 * BACKLOG):
+            inbox.put(json.dumps({"data": {"type": "execution_line", "line": number}}))
+
+        events = await drain(inbox)
+
+    assert lines(events) == list(range(2 * BACKLOG + 1, 3 * BACKLOG))
+    assert missed(events[:1]) == 2 * BACKLOG + 1
+
+
+async def test_a_latecomer_to_a_busy_server_gets_every_runs_start_and_latest_lines():
+    hub = Hub()
+    for number in range(40):
+        publisher(hub, f"exec_{number}").__enter__().on_output("stdout", "line\n" * 299 + "last\n")
+
+    with hub.watch() as inbox:
+        hub.subscribe(inbox, "live")
+        events = await drain(inbox)
+
+    for number in range(40):
+        own = [event for event in events if event.get("executionId") == f"exec_{number}"]
+        assert (own[0]["type"], own[-1]["line"]) == ("execution_start", "last")
+        assert missed(own) + len(lines(own)) == 300
+
+
+async def test_lines_lost_between_replicas_are_counted():
+    start, first, _, _, fourth, end = publish("1\n2\n3\n4\n")
+    hub = Hub()
+
+    with hub.watch() as inbox:
+        hub.subscribe(inbox, "live")
+        for event in (start, first, fourth, end):
+            hub.deliver(event)
+        events = await drain(inbox)
+
+    assert (lines(events), missed(events)) == (["1", "4"], 2)

@@ -1,3 +1,0 @@
-from tests.rig.mishaps import runs
-
-__all__ = ["runs"]

@@ -1,0 +1,172 @@
+"""Fixtures that put a fault at an exact moment: in a run, a node or a facilitator."""
+
+import asyncio
+import json
+from collections import Counter
+
+import aiohttp
+import httpx
+import pytest
+import respx
+from aiohttp import web
+
+from app.devnet import anvil
+from app.payments.exact import settlements
+from app.payments.exact.wire import read_payload
+from app.sandbox.program import SandboxError
+from app.sandbox.sandbox import Sandbox
+from app.settings import read_settings
+
+
+class Runs:
+    """The sandboxes of this process. Health's canaries are left alone."""
+
+    def __init__(self):
+        self.started = self.killed = self.to_fail = 0
+        self.may_go = asyncio.Event()
+        self.may_go.set()
+
+    async def watch(self, running):
+        self.started += 1
+        try:
+            await self.may_go.wait()
+            if self.to_fail:
+                self.to_fail -= 1
+                raise SandboxError("the test broke this sandbox")
+            return await running()
+        except asyncio.CancelledError:
+            self.killed += 1
+            raise
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    seen, real = Runs(), Sandbox.run
+
+    async def run(sandbox, program, *more):
+        if program.code == program.language.prints_version:
+            return await real(sandbox, program, *more)
+        return await seen.watch(lambda: real(sandbox, program, *more))
+
+    monkeypatch.setattr(Sandbox, "run", run)
+    yield seen
+    seen.may_go.set()
+
+
+@pytest.fixture(scope="module")
+def own_chain(tmp_path_factory):
+    """For a module that reorganises the chain or stops its mining."""
+    binary = anvil.install(read_settings().runtime_dir, print)
+    with anvil.running(binary, tmp_path_factory.mktemp("chain"), lasting=False) as running:
+        yield running
+
+
+def stop_mining(chain):
+    """Both settings are needed: the local chain also mines on a timer."""
+    chain.ask("evm_setAutomine", False)
+    chain.ask("evm_setIntervalMining", 0)
+
+
+class Node:
+    """Passes RPC calls on to a chain. `before[method](params)` may answer in its place."""
+
+    def __init__(self, chain, session):
+        self._chain, self._session = chain, session
+        self.port = anvil.free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.before, self.asked = {}, Counter()
+
+    def once_before(self, method, act):
+        async def hook(_):
+            del self.before[method]
+            await asyncio.to_thread(act)
+
+        self.before[method] = hook
+
+    def fail(self, method):
+        async def hook(_):
+            return web.Response(status=502)
+
+        self.before[method] = hook
+
+    async def handle(self, request):
+        message = await request.json()
+        self.asked[message["method"]] += 1
+        hook = self.before.get(message["method"])
+        if hook and (answer := await hook(message["params"])) is not None:
+            return answer
+        async with self._session.post(self._chain.url, json=message) as reply:
+            return web.json_response(await reply.json())
+
+
+@pytest.fixture(scope="module")
+async def shared_node(own_chain):
+    async with aiohttp.ClientSession() as session:
+        proxy = Node(own_chain, session)
+        runner = web.ServerRunner(web.Server(proxy.handle), shutdown_timeout=1)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", proxy.port).start()
+        yield proxy
+        await runner.cleanup()
+
+
+@pytest.fixture
+def node(shared_node, own_chain):
+    shared_node.asked.clear()
+    yield shared_node
+    shared_node.before.clear()
+    own_chain.ask("evm_setAutomine", True)
+
+
+class Facilitator:
+    """Settles on the real chain, unless `answer(authorization)` is replaced."""
+
+    def __init__(self, chain):
+        self._chain = chain
+        self.url = f"http://127.0.0.1:{anvil.free_port()}/x402"
+        self.reset()
+
+    def reset(self):
+        self.answer, self.requests = self.settles, []
+
+    def settles(self, authorization, **changes):
+        tx = self._chain.send(authorization.calldata())
+        receipt = {"success": True, "transaction": tx, "payer": authorization.payer}
+        return httpx.Response(200, json=receipt | changes)
+
+    def says(self, status, **fields):
+        self.answer = lambda _: httpx.Response(status, json=fields)
+
+    def refuses(self, reason="kyt_risk_detected", status=200):
+        self.says(status, success=False, errorReason=reason, transaction="")
+
+    @property
+    def nonces(self):
+        return {self._authorization(request).nonce for request in self.requests}
+
+    async def handle(self, request):
+        self.requests.append(request)
+        return await asyncio.to_thread(self.answer, self._authorization(request))
+
+    @staticmethod
+    def _authorization(request):
+        return read_payload(json.loads(request.content)["paymentPayload"]).authorization
+
+
+@pytest.fixture(scope="module")
+def shared_facilitator(own_chain):
+    remote = Facilitator(own_chain)
+    with respx.mock(assert_all_called=False) as router, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(settlements, "_UNKNOWN_PATIENCE", 0.3)
+        kinds = [{"x402Version": 2, "scheme": "exact", "network": anvil.NETWORK.caip2}]
+        remote.verify = router.post(f"{remote.url}/verify")
+        router.get(f"{remote.url}/supported").respond(json={"kinds": kinds})
+        router.post(f"{remote.url}/settle").mock(side_effect=remote.handle)
+        router.route(host="127.0.0.1").pass_through()
+        yield remote
+
+
+@pytest.fixture
+def facilitator(shared_facilitator):
+    shared_facilitator.reset()
+    return shared_facilitator

@@ -1,0 +1,106 @@
+"""Reading a service's ledger from outside, and clients that hang up or retry."""
+
+import asyncio
+import json
+import secrets
+from contextlib import asynccontextmanager
+
+import pytest
+from sqlalchemy import select
+
+from app.accounting.audit import audit
+from app.server import wiring
+from app.store.tables import claims
+from tests.support.services import eventually, program
+
+
+def unique_program(seconds=0):
+    """A request like no other, whose every run prints something else."""
+    wait = f"sleep {seconds}; " if seconds else ""
+    return program(f"{wait}echo $SRANDOM$SRANDOM # {secrets.token_hex(4)}", "bash")
+
+
+def keyed(headers, key="order-1"):
+    return headers | {"Idempotency-Key": key}
+
+
+def status_and_code(reply):
+    return reply.status_code, reply.json().get("code")
+
+
+def sql(service, statement):
+    with service.database().engine.begin() as connection:
+        found = connection.execute(statement)
+        return found.all() if found.returns_rows else None
+
+
+def claims_of(service, payer):
+    whose = select(claims).where(claims.c.payer == payer.lower())
+    return sql(service, whose.order_by(claims.c.created_at))
+
+
+def states(service, payer):
+    return [claim.state for claim in claims_of(service, payer)]
+
+
+async def first_claim(service, payer, condition):
+    """Waits until the payer's first claim meets `condition`."""
+    found = await eventually(lambda: list(filter(condition, claims_of(service, payer)[:1])), 60)
+    return found[0]
+
+
+async def differences(service):
+    with service.database() as database:
+        async with wiring.chain(service.settings) as chain:
+            return await audit(database, chain, service.terms.payee)
+
+
+@pytest.fixture(
+    scope="module", params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)]
+)
+def shared_database_url(request):
+    return None if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(scope="module")
+async def audited_service(start_shared_service, shared_database_url):
+    """Shared by a module, after which its ledger must agree with the chain."""
+    service = await start_shared_service(database_url=shared_database_url, slots=8)
+    yield service
+    assert await differences(service) == []
+
+
+async def balance(service, key):
+    return (await service.http.get("/api/agents/me", headers=key)).json()["balance"]
+
+
+async def persist(send):
+    """Sends again for as long as the answer is 503."""
+
+    async def answered():
+        reply = await send()
+        return reply if reply.status_code != 503 else None
+
+    return await eventually(answered, 90)
+
+
+@asynccontextmanager
+async def hanging_up(service, body, headers, path="/api/execute"):
+    """Sends a request, never reads, and drops the connection when the context ends."""
+    content = json.dumps(body)
+    fields = {"Host": "localhost", "Content-Length": len(content), **headers}
+    head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    _, writer = await asyncio.open_connection("127.0.0.1", service.settings.port)
+    writer.write(f"POST {path} HTTP/1.1\r\n{head}\r\n{content}".encode())
+    try:
+        yield
+    finally:
+        writer.transport.abort()
+
+
+async def abandon(service, runs, payer, body, headers):
+    """Pays, and hangs up while the run is held. `runs.may_go.set()` lets it go on."""
+    runs.may_go.clear()
+    async with hanging_up(service, body, headers):
+        await first_claim(service, payer, lambda claim: claim.state == "paid")
+    await first_claim(service, payer, lambda claim: claim.attended_by is None)
