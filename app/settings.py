@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Mapping
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -26,6 +27,7 @@ DatabaseUrl = Annotated[
     str, Meta(pattern=r"^postgres(ql)?(\+psycopg)?://", description="a postgresql:// URL")
 ]
 Domain = Annotated[str, Meta(pattern=r"^[a-z0-9.-]+$", description="a domain, such as box.example")]
+Networks = tuple[IPv4Network | IPv6Network, ...]
 
 
 class SettingsError(Exception):
@@ -60,6 +62,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     public_url: Url | None = None
     private_url: Url | None = None
     behind_fly: bool = False
+    trusted_proxies: Networks | None = None
     data_dir: Path = Path("data")
     database_url: DatabaseUrl | None = None
     metrics_token: str | None = None
@@ -80,7 +83,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     backend: Literal["auto", "native", "docker"] = "auto"
     docker_runtime: str | None = None
-    docker_base_image: str = "node:20-bookworm-slim"
+    docker_base_image: str = "node:24-bookworm-slim"
     runtime_dir: Path = field(default_factory=_runtime_dir)
     packages_file: Path | None = None
     slots: Count | None = None
@@ -134,12 +137,21 @@ def read_settings(environment: Mapping[str, str] = os.environ, **overrides: Any)
     return Settings(**values | {name: v for name, v in overrides.items() if v is not None})
 
 
+def _networks(text: str) -> Networks:
+    try:
+        return tuple(map(ip_network, text.replace(",", " ").split()))
+    except ValueError as error:
+        raise ValueError(f"addresses or CIDRs, such as 127.0.0.1,10.0.0.0/8 ({error})") from None
+
+
 def _parse(name: str, kind: Any, text: str) -> object:
     if kind is Prices:
         try:
             return Prices(text, _DEFAULT_PRICES[name])
         except ValueError as error:
             raise ValueError(f"{error}, or a list such as 0.02,premium=0.05") from None
+    if kind == Networks | None:
+        return _networks(text)
     if kind in (Path, Path | None):
         return Path(os.path.expanduser(text)).absolute()
     schema = msgspec.json.schema(kind)

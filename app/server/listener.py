@@ -57,6 +57,13 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
+def _proxy_networks(settings: Settings) -> list[str]:
+    """A dual-stack socket shows IPv4 peers as ::ffff:a.b.c.d, which uvicorn takes for IPv6."""
+    networks = settings.trusted_proxies or ()
+    mapped = [f"::ffff:{n.network_address}/{96 + n.prefixlen}" for n in networks if n.version == 4]
+    return [*map(str, networks), *mapped]
+
+
 @asynccontextmanager
 async def listening(
     settings: Settings, opening: AbstractAsyncContextManager[ServedApp]
@@ -78,7 +85,8 @@ async def listening(
                 lifespan="on",
                 log_config=None,
                 access_log=False,
-                proxy_headers=False,
+                proxy_headers=bool(settings.trusted_proxies),
+                forwarded_allow_ips=_proxy_networks(settings),
                 server_header=False,
                 timeout_keep_alive=75,
                 timeout_graceful_shutdown=_LAST_WRITES_SECONDS,
