@@ -22,6 +22,7 @@ from app.sandbox.toolchain import RECIPE, UV, Progress
 
 INSIDE = Path(__file__).parent / "inside"
 FONT_CACHE = "fonts"
+LIBRARY_FILES = "library-files"
 # Not all of /usr: /usr/local and /usr/src are where a server and its data tend to be put.
 SYSTEM_FOLDERS = ("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share")
 _FOR_ISOLATION = ["bubblewrap", "libseccomp2", "util-linux", "mount", "e2fsprogs", "netbase"]
@@ -100,6 +101,7 @@ def _build_folder(home: Path, packages: Packages, say: Progress) -> None:
     shutil.copytree(INSIDE, home / "inside", ignore=_NO_CACHES, dirs_exist_ok=True)
     toolchain.run("sh", RECIPE / "finish.sh", home, node)
     toolchain.run("chmod", "-R", "a+rX", home / "inside")
+    toolchain.run(home / "python/bin/python", "-I", RECIPE / "list_files.py", home / LIBRARY_FILES)
     (home / "seccomp.bpf").write_bytes(compile_filter())
     if not (home / "root").exists():
         _lay_out_root(home)
