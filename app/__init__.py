@@ -2,4 +2,8 @@
 
 from importlib.metadata import version
 
+from app.released import hook
+
 VERSION = version("tollbox")
+
+hook.install()
