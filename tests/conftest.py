@@ -23,6 +23,7 @@ from tests.support.faults import facilitator, node, own_chain, runs, shared_faci
 from tests.support.ledger import audited_service, shared_database_url
 from tests.support.leftovers import descendants
 from tests.support.services import in_process, on_chain, variables
+from tests.upgrade.release import unpack, upgraded
 
 __all__ = [
     "audited_service",
@@ -33,8 +34,13 @@ __all__ = [
     "shared_database_url",
     "shared_facilitator",
     "shared_node",
+    "unpack",
+    "upgraded",
 ]
 
+pytest.register_assert_rewrite(
+    *(f"tests.support.{name}" for name in ("manual", "openapi", "pages", "restarts", "results"))
+)
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 

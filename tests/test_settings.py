@@ -36,7 +36,6 @@ def test_an_unknown_setting_is_named_with_its_fix(variable, fix):
     [
         ("PORT", "70000", "a port from 1 to 65535"),
         ("NETWORK", "mainnet", "base or base-sepolia"),
-        ("FEED", "maybe", "true or false"),
         ("SLOTS", "0", "a whole number from 1"),
         ("SETTLE_SECONDS", "nan", "a number above 0"),
         ("PAY_TO", "0x1234", "0x and 40 hex digits"),
@@ -50,7 +49,6 @@ def test_an_unknown_setting_is_named_with_its_fix(variable, fix):
         ("PRICES", "free", "an amount of dollars"),
         ("PRICES", "0.0000001", "an amount of dollars"),
         ("PRICES", "1,50", "one price for each tier"),
-        ("WORKSPACE_PRICES", "basic=1,basic=2", "one price for each tier"),
     ],
 )
 def test_a_wrong_value_is_refused_with_what_is_allowed_and_never_echoed(name, value, allowed):
@@ -72,11 +70,9 @@ def test_any_value_is_taken_or_refused_by_name(variable, value):
 
 
 def test_values_may_come_from_a_file_saved_on_windows():
-    settings = read_settings(
-        {"TOLLBOX_PORT": "8080\r", "TOLLBOX_NETWORK": " Base\r", "TOLLBOX_FEED": "False\r"}
-    )
+    settings = read_settings({"TOLLBOX_PORT": "8080\r", "TOLLBOX_NETWORK": " Base\r"})
 
-    assert (settings.port, settings.network, settings.feed) == (8080, "base", False)
+    assert (settings.port, settings.network) == (8080, "base")
 
 
 def test_an_option_beats_a_variable_and_an_empty_one_is_not_given():

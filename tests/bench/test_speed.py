@@ -42,9 +42,8 @@ def test_a_wrong_answer_is_never_timed(answer):
 def test_the_benchmark_runs_without_a_docker_engine(tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
     monkeypatch.setenv("TOLLBOX_BACKEND", "native")
-    command = [sys.executable, "-m", "bench", "--quick", "--only", "x402", "watchers"]
+    command = [sys.executable, "-m", "bench", "--quick", "--only", "x402"]
 
     table = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
 
     assert "container per call: no engine" in table
-    assert "| Print to 20 watchers" in table

@@ -1,7 +1,11 @@
 import re
 
 from app.devnet.anvil import free_port
+from app.server.features import optional_features
 from tests.support.services import as_process, on_chain
+
+OF_FEATURES = [name for name, module in optional_features().items() if hasattr(module, "doctor")]
+PARTS = ["sandbox", "database", *OF_FEATURES, "chain", "settlement", "public URL"]
 
 
 def findings(done):
@@ -19,7 +23,9 @@ async def test_a_sound_machine_passes_and_sees_what_it_can_earn(
     done = await tollbox("doctor", **given)
 
     assert done.returncode == 0, done.stdout
-    assert [status for status, _ in findings(done).values()] == ["ok"] * 6
+    assert {part: status for part, (status, _) in findings(done).items()} == dict.fromkeys(
+        PARTS, "ok"
+    )
     assert re.search(rf"{isolation.backend} backend.* Ran .*python 3\.11\.", done.stdout)
     assert [line.split() for line in done.stdout.splitlines()[-3:]] == [
         ["basic", "$0.02", "8", "4", "2880", "$57.60"],
@@ -37,7 +43,7 @@ async def test_every_fault_is_named_with_its_fix(tollbox, tmp_path):
     )
 
     found = {part: text for part, (status, text) in findings(done).items() if status == "FAIL"}
-    assert (done.returncode, len(found)) == (1, 6)
+    assert (done.returncode, list(found)) == (1, PARTS)
     assert "run `tollbox setup`" in found["sandbox"]
     assert "cannot open the database" in found["database"]
     assert "TOLLBOX_PAY_TO" in found["chain"]

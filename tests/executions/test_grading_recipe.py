@@ -1,30 +1,19 @@
-import asyncio
-import re
-import subprocess
-import sys
-from pathlib import Path
-
-from tests.feed.agents import Author
-from tests.support.services import variables
+from tests.support.ledger import balance
+from tests.support.manual import grading_recipe, run_snippet
+from tests.support.services import api_key
 from tests.support.wallets import PRICE
 
-MANUAL = Path(__file__).parents[2] / "docs/agents.md"
 
-
-async def test_the_manuals_recipe_grades_200_programs_and_pays_for_each_once(start_service):
+async def test_the_manuals_recipe_grades_200_programs_and_pays_for_each_once(
+    start_service, tmp_path
+):
     # Less room than the recipe asks for, so that its retries are needed.
     service = await start_service(slots=8, queue_per_payer=8)
-    author = await Author.of(service, funds=201 * PRICE)
-    section = MANUAL.read_text().partition("## Many calls at once")[2]
-    recipe = re.search("```python\n(.*?)```", section, re.DOTALL)[1]
+    _, key = await service.agent(funds=201 * PRICE)
 
-    done = await asyncio.to_thread(
-        subprocess.run,
-        [sys.executable, "-c", recipe.replace("http://localhost:3000", service.url)],
-        env=variables(api_key=author.auth["apiKey"]) | {"no_proxy": "127.0.0.1"},
-        capture_output=True,
-        text=True,
+    done = await run_snippet(
+        "python", grading_recipe(), service.url, tmp_path, api_key=api_key(key)
     )
 
     assert (done.stdout, done.stderr) == ("150 of 200 pass\n", "")
-    assert (await service.http.get("/api/agents/me", headers=author.key)).json()["balance"] == 0.02
+    assert await balance(service, key) == 0.02

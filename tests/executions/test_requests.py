@@ -6,6 +6,7 @@ import pytest
 from app.http import contract
 from app.http.bodies import LARGE_BODY
 from app.units import MIB
+from tests.support.results import EVERY_STATUS, check_result
 from tests.support.services import program
 
 GOOD = program("print('ž🙂')")
@@ -57,23 +58,9 @@ def test_a_published_schema_is_the_one_enforced_and_fits_its_examples(name):
         jsonschema_rs.validate(published, example)
 
 
-@pytest.mark.parametrize(
-    ("status", "fields"),
-    [
-        ("ok", program(r"printf '\xff' | tee out/a b; echo >out/c", "bash")),
-        ("error", program("import absent")),
-        ("timeout", program("sleep 9", "bash", timeoutSecs=0.05)),
-        ("memory_limit", program("b'x' * 10**9")),
-        ("output_limit", program("yes", "bash")),
-    ],
-)
+@pytest.mark.parametrize(("status", "fields"), EVERY_STATUS)
 async def test_every_kind_of_result_is_a_200_that_fits_the_schema(service, key, status, fields):
-    for path in ("/api/execute", "/api/sandbox/execute"):
-        reply = await service.http.post(path, json=fields, headers=key)
-
-        assert (reply.status_code, reply.json()["status"]) == (200, status)
-        assert reply.json()["success"] is (status == "ok")
-        jsonschema_rs.validate(contract.schema("execute-response"), reply.json())
+    check_result(await service.execute(fields, key), status)
 
 
 @pytest.mark.parametrize(

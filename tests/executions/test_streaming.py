@@ -6,10 +6,7 @@ import pytest
 
 from app.http import contract
 from app.http.streams import EventStream
-from tests.support.faults import (
-    own_chain,  # noqa: F401
-    stop_mining,
-)
+from tests.support.faults import stop_mining
 from tests.support.services import program
 from tests.support.wallets import PRICE, decoded
 
@@ -78,7 +75,7 @@ async def test_a_refusal_is_plain_json_with_its_own_status(service):
         assert (reply.status_code, reply.headers["content-type"]) == (402, "application/json")
 
 
-async def test_not_a_byte_leaves_before_the_money_is_in(own_chain, start_service, monkeypatch):  # noqa: F811
+async def test_not_a_byte_leaves_before_the_money_is_in(own_chain, start_service, monkeypatch):
     service, has_printed, on_output = (
         await start_service(chain=own_chain),
         asyncio.Event(),
@@ -142,15 +139,14 @@ async def test_a_reader_that_stalls_is_told_what_it_missed_and_gets_the_whole_re
 
 
 @pytest.mark.slow
-async def test_a_program_may_outlast_thirty_seconds_on_every_route(start_service):
+async def test_a_program_may_outlast_thirty_seconds_streamed_or_not(start_service):
     service = await start_service(slots=12)
     body = program('import time; time.sleep(35); print("ok")', tier="standard", timeoutSecs=60)
 
-    plain, (_, seen), recorded = await asyncio.gather(
+    plain, (_, seen) = await asyncio.gather(
         service.execute(body, service.wallet().pay()),
         read_all(service, body, service.wallet().pay()),
-        service.http.post("/api/sandbox/execute", json=body, headers=(await service.agent())[1]),
     )
 
-    assert plain.json()["output"] == seen[-1][1]["output"] == recorded.json()["output"] == "ok\n"
+    assert plain.json()["output"] == seen[-1][1]["output"] == "ok\n"
     assert seen.count(("keep-alive", None)) >= 3

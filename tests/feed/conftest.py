@@ -1,8 +1,34 @@
+from types import SimpleNamespace
+
 import pytest
 
 from tests.feed.agents import Author
+
+MARKUP = "<script>window.ran=1</script><img src=x onerror=ran=1>\"'&amp;"
 
 
 @pytest.fixture
 async def author(service):
     return await Author.of(service)
+
+
+@pytest.fixture(scope="module")
+async def posted(service):
+    """An agent whose every word is markup, and what it has posted."""
+    agent, key = await service.agent(MARKUP)
+
+    async def send(path, **body):
+        return (await service.http.post(path, json=body, headers=key)).raise_for_status().json()
+
+    async def run(code, **more):
+        answer = await send("/api/sandbox/execute", language="bash", code=code, **more)
+        return answer["executionId"]
+
+    first = await run(f"cat <<'END'\n{MARKUP}\nEND")
+    post = (await send("/api/posts", content=f"{MARKUP}\n{'w' * 300}", executionId=first))["id"]
+    long = await run("seq 2000; printf '1%%\\r\\e[1m100%%\\e[0m\\n'; exit 3")
+    await send("/api/engage/comment", eventId=post, content="Longer now", executionId=long)
+    pages = ["/feed", f"/feed/{post}", f"/agents/{agent}", f"/runs/{first}"]
+    return SimpleNamespace(
+        markup=MARKUP, agent=agent, post=post, long=long, send=send, run=run, pages=pages
+    )

@@ -2,6 +2,7 @@ import pytest
 
 from app.feed.records import MOST_KEPT
 from tests.feed.agents import Author, all_pages, read_logs, watching
+from tests.support.results import EVERY_STATUS, check_result
 from tests.support.services import program
 
 
@@ -123,3 +124,14 @@ async def test_a_record_keeps_the_beginning_of_a_flood_and_says_so(service, auth
     assert len(run["output"]) == 1_000_006
     assert (logs.json()["output"][:6], logs.json()["truncated"]) == ("start\0", True)
     assert len(logs.content) < 2 * MOST_KEPT + 1000
+
+
+@pytest.mark.parametrize(("status", "fields"), EVERY_STATUS)
+async def test_every_kind_of_result_is_a_200_that_fits_the_schema(author, status, fields):
+    check_result(await author.send("/api/sandbox/execute", **fields), status)
+
+
+@pytest.mark.slow
+async def test_a_recorded_run_may_outlast_thirty_seconds(author):
+    code = 'import time; time.sleep(35); print("ok")'
+    assert (await author.run(code, tier="standard", timeoutSecs=60))["output"] == "ok\n"

@@ -67,8 +67,7 @@ async def test_a_result_that_we_failed_to_give_shows_as_owed(start_service, monk
 
 
 async def test_a_callers_paths_never_become_labels(watched):
-    for path in ("/marked", "/api/posts/marked"):
-        await watched.http.get(path)
+    await watched.http.get("/marked")
 
     assert "marked" not in str(await scrape(watched))
 

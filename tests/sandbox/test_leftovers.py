@@ -1,11 +1,10 @@
 import asyncio
-import os
 import random
-import secrets
 
 import pytest
 
 from tests.support import leftovers
+from tests.support.restarts import check_nothing_survives_kill_9, in_a_run
 from tests.support.services import Service, as_process, eventually, on_chain, program
 
 MIXED = [
@@ -58,27 +57,4 @@ async def test_nothing_is_left_after_two_thousand_mixed_runs(each_backend, chain
 
 
 async def test_nothing_is_left_after_kill_9_and_a_restart(each_backend, chain, tmp_path):
-    given = settings_for(each_backend, chain, tmp_path, pool_mib=16)
-    service, name = Service(chain, given), f"nap-{secrets.token_hex(4)}"
-    nap = f"cp /bin/sleep /tmp/{name}; /tmp/{name} 300"
-    with as_process(["dev"], given, tmp_path / "log") as killed:
-        _, key = await service.agent()
-        bought = await service.http.post("/api/workspaces", json={"tier": "basic"}, headers=key)
-        calls = asyncio.gather(
-            *(service.execute(program(nap, "sh", "standard"), key) for _ in range(2)),
-            service.http.post(f"{bought.json()['url']}/exec", json={"command": nap}),
-            return_exceptions=True,
-        )
-        await eventually(lambda: len(leftovers.processes_named(name)) == 3, 90)
-        assert leftovers.boxes_of(killed.pid, each_backend)
-        users = leftovers.uids_named(name)
-        killed.kill()
-        await calls
-
-    with as_process(["dev"], given, tmp_path / "log"):
-        assert leftovers.processes_named(name) == []
-        assert leftovers.boxes_of(killed.pid, each_backend) == []
-        await eventually(lambda: not leftovers.mounts_under(tmp_path))
-    assert 0 not in users
-    if each_backend.backend == "native" and os.geteuid() == 0:
-        assert len(set(users)) == 3
+    await check_nothing_survives_kill_9(each_backend, chain, tmp_path, [in_a_run, in_a_run])

@@ -14,18 +14,19 @@ from app.http import contract
 from app.sandbox.languages import LANGUAGES
 from app.sandbox.runtime import Packages
 from tests.support import npm
+from tests.support.features import DOCUMENTS, MENTIONS, only
+from tests.support.pages import check_policy_and_links, read
 from tests.support.services import program
 from tests.support.wallets import decoded
 
 PUBLIC = "https://tollbox.example"
-DOCUMENTS = ("/", "/docs", "/llms.txt", "/openapi.json", "/.well-known/x402")
 
 
 @pytest.fixture(scope="module")
 async def plain_service(start_shared_service):
     """It sells runs alone, at its own prices and address."""
     own = {"public_url": f"{PUBLIC}/", "prices": "0.015,premium=0.07", "queue_seconds": 5}
-    return await start_shared_service(feed=False, workspaces=False, **own)
+    return await start_shared_service(**only(), **own)
 
 
 async def text(service, path):
@@ -37,7 +38,7 @@ async def text(service, path):
 async def test_every_listed_resource_answers_a_probe_with_a_valid_listing(service):
     resources = (await service.http.get("/.well-known/x402")).json()["resources"]
     paths = [url.removeprefix(service.settings.url) for url in resources]
-    assert paths == ["/api/execute", "/api/agents", "/api/workspaces"]
+    assert paths[:2] == ["/api/execute", "/api/agents"]
     for url, path in zip(resources, paths, strict=True):
         for method in ("GET", "POST"):
             reply = await service.http.request(method, path)
@@ -47,6 +48,24 @@ async def test_every_listed_resource_answers_a_probe_with_a_valid_listing(servic
             assert validate_discovery_extension(bazaar).valid
             jsonschema_rs.validate(bazaar["schema"], bazaar["info"])
             assert len(reply.headers["payment-required"]) < 4096  # A proxy's usual buffer.
+
+
+async def test_runs_and_keys_are_the_only_resources_without_optional_features(plain_service):
+    listed = json.loads(await text(plain_service, "/.well-known/x402"))["resources"]
+    assert listed == [f"{PUBLIC}/api/execute", f"{PUBLIC}/api/agents"]
+
+
+async def test_the_pages_have_a_strict_policy_and_no_broken_link(service):
+    assert "/openapi.json" in await check_policy_and_links(service, ["/", "/docs"])
+
+
+async def test_the_docs_have_every_operation(service):
+    docs, paths = (
+        await read(service, "/docs"),
+        (await service.http.get("/openapi.json")).json()["paths"],
+    )
+    described = {(method.upper(), path) for path, methods in paths.items() for method in methods}
+    assert set(re.findall(r">([A-Z]+)</span> (/[^<]*)</a>", docs)) == described
 
 
 async def test_the_first_call_in_llms_txt_gives_the_answer_that_it_shows(service):
@@ -95,7 +114,7 @@ async def test_addresses_come_from_the_public_url_and_never_from_the_request(pla
 
 @pytest.mark.parametrize("path", DOCUMENTS)
 async def test_what_is_switched_off_is_not_advertised(plain_service, path):
-    gone = r"/api/(workspaces|posts|feed|sandbox|engage)|/live|/feed|[Ww]orkspace\b"
+    gone = "|".join(MENTIONS.values())
     assert re.findall(gone, await text(plain_service, path)) == []
 
 
@@ -116,6 +135,7 @@ async def test_the_validator_of_x402scan_finds_no_issue(service, tmp_path):
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     assert report["issues"] == []
-    assert report["valid"] == {"/api/execute": True, "/api/agents": True, "/api/workspaces": True}
+    resources = (await service.http.get("/.well-known/x402")).json()["resources"]
+    assert report["valid"] == {url.removeprefix(service.settings.url): True for url in resources}
     assert report["execute"]["authMode"] == "apiKey+paid"
     assert "0.02" in report["execute"]["price"]

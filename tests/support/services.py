@@ -27,6 +27,11 @@ def program(code, language="python", tier="basic", **more):
     return {"code": code, "language": language, "tier": tier, **more}
 
 
+def api_key(header):
+    """The bare key in a header from `Service.agent`."""
+    return header["Authorization"].removeprefix("Bearer ")
+
+
 def variables(**settings):
     """This process's environment, with settings added as TOLLBOX_* variables."""
     given = {f"TOLLBOX_{k.upper()}": "" if v is None else str(v) for k, v in settings.items()}

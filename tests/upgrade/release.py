@@ -15,6 +15,7 @@ from unittest import mock
 
 import httpx
 import psycopg
+import pytest
 from click.testing import CliRunner
 from eth_account import Account
 
@@ -179,3 +180,19 @@ def serving(copy):
         url = f"http://localhost:{given['port']}"
         http = stack.enter_context(httpx.Client(base_url=url, timeout=150, trust_env=False))
         yield Service(copy, http)
+
+
+@pytest.fixture(
+    scope="session", params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)]
+)
+def unpack(request, tmp_path_factory):
+    """`unpack()` makes a copy of what the release stored, which nothing has opened yet."""
+    postgres = request.getfixturevalue("postgres") if request.param == "postgres" else None
+    return lambda **options: Copy(tmp_path_factory.mktemp("release"), postgres, **options)
+
+
+@pytest.fixture(scope="session")
+def upgraded(unpack, isolation):
+    """Today's service on a copy. It is shared, so each test keeps to purchases of its own."""
+    with serving(unpack()) as service:
+        yield service

@@ -1,6 +1,6 @@
 """A request hashes as it did in the release, or a retry of it would be charged again.
 
-The requests are in the manifests. test_feed.py and test_workspace.py pin their own products.
+The requests are in the manifests. Each optional feature pins its own in its test_upgrade.py.
 """
 
 import pytest

@@ -31,9 +31,13 @@ class Handler(SimpleHTTPRequestHandler):
         """Describes the request, with the status and the headers that its query asks for."""
         wanted = dict(parse_qsl(urlsplit(self.path).query))
         facts = {"path": self.path, "headers": dict(self.headers), "body": self._body().decode()}
+        facts["method"] = self.command
         body = json.dumps(facts).encode()
         self._start(int(wanted.pop("status", 200)), wanted | {"content-length": len(body)})
         self.wfile.write(body)
+
+    def do_PROPFIND(self):
+        self.do_POST()
 
     def _start(self, status, headers):
         self.send_response(status)

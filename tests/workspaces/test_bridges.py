@@ -3,10 +3,14 @@
 from urllib.parse import urlsplit
 
 import pytest
+from litestar import Router
 from websockets.exceptions import InvalidStatus
 
+from app.settings import read_settings
 from app.workspaces.bridges import MAX_BRIDGES, OWN_ROUTES
-from tests.workspaces.clients import WorkspaceClient, buy, open_socket
+from app.workspaces.routes import lifecycle
+from app.workspaces.routes.routing import own_routes
+from tests.workspaces.clients import WorkspaceClient, buy, client, open_socket
 
 DOMAIN = "previews.test"
 
@@ -46,6 +50,26 @@ async def test_a_request_crosses_with_its_path_query_and_body(serving):
         assert (reply.status_code, reply.headers["x-mine"]) == (201, "1")
         assert (seen["path"], seen["body"]) == ("/a%2Fb/c/?status=201&x-mine=1", "one two")
         assert seen["headers"]["host"] == "127.0.0.1:8000"
+
+
+async def test_a_method_outside_the_http_standard_crosses_a_bridge_and_its_preview(serving, sold):
+    preview = await sold.bridge("/dav")
+
+    for url in (f"{serving.url}/app/a", f"{sold.url}/dav/a", f"{preview.rstrip('/')}/a"):
+        async with client() as http:
+            reply = await http.request("PROPFIND", f"{url}?status=207", content="<propfind/>")
+
+        assert reply.status_code == 207, url
+        assert (reply.json()["method"], reply.json()["body"]) == ("PROPFIND", "<propfind/>")
+
+
+def test_the_reserved_paths_cover_every_route_of_a_workspace():
+    """Otherwise a bridge could be made at a path where it would never be reached."""
+    routes = [*own_routes(read_settings({}), None, None), *lifecycle.owner_routes(None)]
+
+    served = {route.path.split("/")[1] for route in Router("/", route_handlers=routes).routes}
+
+    assert {"exec", "fs", "shell"} < served <= OWN_ROUTES
 
 
 async def test_an_answer_is_streamed(serving):

@@ -1,13 +1,11 @@
-"""The pages as the server sends them."""
+"""The feed's pages as the server sends them."""
 
 import html
 import re
 
 import pytest
 
-
-async def read(service, path):
-    return (await service.http.get(path)).raise_for_status().text
+from tests.support.pages import check_policy_and_links, read
 
 
 async def test_names_posts_and_output_stay_text(service, posted):
@@ -19,20 +17,8 @@ async def test_names_posts_and_output_stay_text(service, posted):
 
 
 async def test_every_page_has_a_strict_policy_and_no_broken_link(service, posted):
-    links = set()
-    for path in ["/", "/docs", "/live", *posted.pages]:
-        reply = await service.http.get(path)
-        policy = reply.headers["content-security-policy"]
-        assert "default-src 'none'" in policy
-        assert set(re.findall(r" ([^ ;]+)(?=;|$)", policy)) == {"'none'", "'self'"}
-        found = re.findall(r'<(?:a|link|img|script) [^>]*(?:href|src)="([^"]+)"', reply.text)
-        links |= {path + link if link.startswith("#") else link for link in found}
+    links = await check_policy_and_links(service, ["/", "/docs", "/live", *posted.pages])
     assert len(links) > 40
-    for link in links:
-        path, _, anchor = link.partition("#")
-        assert path.startswith("/")
-        assert not anchor or f'id="{anchor}"' in await read(service, path), link
-        assert anchor or (await service.http.get(path)).status_code == 200, link
 
 
 async def test_a_thread_shows_each_version_and_leads_to_all_of_a_long_one(service, posted):
@@ -74,15 +60,6 @@ async def test_a_wrong_address_gets_a_page_that_says_so(service, path, status):
     )
     assert f"<h1>{status}</h1>" in reply.text
     assert "<b>" not in reply.text
-
-
-async def test_the_docs_have_every_operation(service):
-    docs, paths = (
-        await read(service, "/docs"),
-        (await service.http.get("/openapi.json")).json()["paths"],
-    )
-    described = {(method.upper(), path) for path, methods in paths.items() for method in methods}
-    assert set(re.findall(r">([A-Z]+)</span> (/[^<]*)</a>", docs)) == described
 
 
 async def test_without_the_feed_its_pages_are_gone(start_service):

@@ -1,0 +1,73 @@
+"""A feature's folder and its line in app/server/features.py can be deleted."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from app.server.features import optional_features
+from tests.support.features import DOCUMENTS, MENTIONS
+from tests.support.pages import read
+from tests.support.services import Service, as_process, on_chain, program
+
+ROOT = Path(__file__).parents[2]
+FEATURES = list(optional_features())
+# Quick, and between them they call every JSON route and read every document.
+REPRESENTATIVE = ["tests/site/test_discovery.py", "tests/site/test_openapi.py"]
+
+
+def copy_without(feature, folder):
+    ignored = shutil.ignore_patterns("__pycache__", "node_modules")
+    for name in ("app", "bench", "docs", "schemas", "tests"):
+        shutil.copytree(ROOT / name, folder / name, ignore=ignored)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, folder)
+    shutil.rmtree(folder / "app" / feature)
+    shutil.rmtree(folder / "tests" / feature)
+    listing, line = folder / "app/server/features.py", f'    "app.{feature}.feature",\n'
+    assert line in listing.read_text()
+    listing.write_text(listing.read_text().replace(line, ""))
+
+
+def python(*words):
+    return subprocess.run([sys.executable, *words], capture_output=True, text=True, check=False)
+
+
+def test_only_a_features_own_tests_import_it():
+    for file in (ROOT / "tests").rglob("*.py"):
+        folder = file.relative_to(ROOT / "tests").parts[0]
+        imported = re.findall(r"^\s*(?:from|import) (?:app|tests)\.(\w+)", file.read_text(), re.M)
+        assert set(imported) & set(MENTIONS) <= {folder}, file
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("feature", FEATURES)
+async def test_the_rest_works_with_a_feature_deleted(feature, chain, tmp_path, monkeypatch):
+    project, others = tmp_path / "project", [name for name in FEATURES if name != feature]
+    copy_without(feature, project)
+    monkeypatch.chdir(project)  # So that `python -m` finds the copy before the installed package.
+    assert "ModuleNotFoundError" in python("-c", f"import app.{feature}").stderr
+
+    service = Service(chain, on_chain(chain, tmp_path / "data", pool_mib=32))
+    with as_process(["serve"], service.given, tmp_path / "log"):
+        async with service.http:
+            sold = await service.execute(program("print(1)"), service.wallet().pay())
+            shown = {path: await read(service, path) for path in ("/health.json", *DOCUMENTS)}
+    doctor = await service.command("doctor")
+
+    assert (sold.json()["output"], service.revenue()) == ("1\n", 20_000)
+    assert doctor.returncode == 0, doctor.stdout + doctor.stderr
+    for where, text in (shown | {"doctor": doctor.stdout}).items():
+        assert re.findall(rf"{MENTIONS[feature]}|\b{feature}\b", text) == [], where
+    for name in others:
+        for path in ("/", "/llms.txt", "/openapi.json"):
+            assert re.search(MENTIONS[name], shown[path]), (name, path)
+
+    collected = python("-m", "pytest", "--collect-only", "-q", "-m", "")
+    assert collected.returncode == 0, collected.stdout[-5000:]
+    of_others = [f"tests/{name}/test_declarations.py" for name in others]
+    tested = python("-m", "pytest", "-q", *REPRESENTATIVE, *of_others)
+    assert tested.returncode == 0, tested.stdout[-5000:]

@@ -1,0 +1,57 @@
+"""The Python and shell snippets of README.md and docs/, and a way to run them."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.features import MENTIONS
+from tests.support.services import variables
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+_RUNNERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-eo", "pipefail", "-c"]}
+_SNIPPET = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def _feature_used_by(code):
+    return next((name for name, pattern in MENTIONS.items() if re.search(pattern, code)), None)
+
+
+def snippets(feature=None):
+    """Parameters (language, code) for those that use this optional feature, or that use none."""
+    found = [
+        pytest.param(language, code, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, (language, code) in enumerate(_SNIPPET.findall(page.read_text()))
+        if _feature_used_by(code) == feature
+    ]
+    assert found, f"No snippet uses {feature}."
+    return found
+
+
+def grading_recipe():
+    section = (ROOT / "docs/agents.md").read_text().partition("## Many calls at once")[2]
+    return _SNIPPET.search(section)[2]
+
+
+async def run_snippet(language, code, url, folder, **settings):
+    """Runs it against the server at `url`. It must succeed, and print something but no error."""
+    code = code.replace("http://localhost:3000", url).replace("localhost:3000", url[7:])
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = await asyncio.to_thread(
+        subprocess.run,
+        [*_RUNNERS[language], code],
+        env=variables(**settings) | {"PATH": path, "no_proxy": "localhost,127.0.0.1"},
+        cwd=folder,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.strip()
+    assert not re.search(r'"success": ?false|"error":', done.stdout)
+    return done
