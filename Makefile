@@ -8,9 +8,10 @@ ARGS :=
 demo: .venv/.has-app
 	$(BIN)/tollbox demo
 
+# Many tests wait, so there are more workers than cores. Each new process needs the bytecode cache.
 test: .venv/.has-dev
 	$(BIN)/tollbox setup
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 $(ARGS)
 
 bench: .venv/.has-bench
 	$(BIN)/tollbox setup

@@ -121,6 +121,21 @@ def pytest_xdist_make_scheduler(config, log):
     return FileScheduling(config, log) if config.getvalue("dist") == "loadfile" else None
 
 
+# These start first, so that no worker is left alone with a long file at the end.
+LONGEST = (
+    "tests/test_timeouts.py",
+    "tests/payments/",
+    "tests/workspaces/test_lifecycle.py",
+    "tests/workspaces/test_command.py",
+    "tests/workspaces/test_containment.py",
+)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+
+
 @functools.cache
 def build_isolation(name):
     isolation = wiring.isolation(read_settings(variables(**BACKENDS[name])), for_strangers=False)

@@ -1,9 +1,9 @@
 import asyncio
-import subprocess
 
 import pytest
 
-from tests.support.services import TOLLBOX, variables
+from tests.support.commands import run_command
+from tests.support.services import variables
 
 
 @pytest.fixture
@@ -11,16 +11,7 @@ def tollbox(tmp_path):
     """`await tollbox(*words, **settings)` runs the command in the test's folder."""
 
     async def run(*words, typed="", **settings):
-        done = await asyncio.to_thread(
-            subprocess.run,
-            [*TOLLBOX, *map(str, words)],
-            env=variables(**settings),
-            cwd=tmp_path,
-            input=typed,
-            capture_output=True,
-            text=True,
-            timeout=170,
-        )
+        done = await asyncio.to_thread(run_command, words, variables(**settings), tmp_path, typed)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

@@ -64,7 +64,7 @@ async def test_a_wrong_chain_and_a_silent_facilitator_are_found(tollbox, chain, 
 
 async def test_it_finds_the_chain_of_a_dev_server_in_the_default_folder(tollbox, tmp_path):
     with as_process(
-        ["dev"], {"port": free_port(), "data_dir": tmp_path / "data"}, tmp_path / "log"
+        ["dev"], {"port": free_port(), "data_dir": tmp_path / "data"}, tmp_path / "log", forked=True
     ):
         done = await tollbox("doctor")
 

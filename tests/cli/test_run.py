@@ -2,13 +2,14 @@
 
 import codecs
 import functools
-import subprocess
+import os
 
 import pytest
 
 from app.devnet.anvil import free_port
 from app.http.replies import Reply
-from tests.support.services import TOLLBOX, eventually, variables
+from tests.support.commands import ForkedCommand
+from tests.support.services import eventually, variables
 from tests.support.wallets import PRICE
 
 SCRIPT = 'word="café"\r\necho "$word"\r\n'
@@ -153,10 +154,13 @@ async def test_a_folder_that_holds_the_program_can_be_uploaded(run, tmp_path):
 async def test_an_interrupted_command_is_not_charged_again(run, service, wallet, spent, tmp_path):
     (tmp_path / "slow.sh").write_text("sleep 3; echo done")
     environment = variables(wallet_key=wallet.account.key.hex())
-    command = [*TOLLBOX, "run", "--url", service.url, "slow.sh"]
-    with subprocess.Popen(command, cwd=tmp_path, env=environment) as first:
+    words = ["run", "--url", service.url, "slow.sh"]
+    first = ForkedCommand(words, environment, os.devnull, os.devnull, cwd=tmp_path)
+    try:
         await eventually(spent, 90)
+    finally:
         first.kill()
+        first.wait()
 
     assert ((await run("slow.sh")).stdout, spent()) == ("done\n", PRICE)
     assert ((await run("slow.sh")).stdout, spent()) == ("done\n", 2 * PRICE)

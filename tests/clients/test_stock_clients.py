@@ -78,7 +78,7 @@ async def dev(request, tmp_path_factory):
             "facilitator": {"facilitator_url": theirs.url},
             "docker": {"backend": "docker"},
         }.get(request.param, {})
-        with as_process(["dev"], given, folder / "log"):
+        with as_process(["dev"], given, folder / "log", forked=True):
             chain = Anvil(http.post("/dev/faucet", json={"address": payee}).json()["rpcUrl"], http)
             theirs.settle_on(chain)
             await eventually(lambda: http.get("/health.json").is_success, 120)

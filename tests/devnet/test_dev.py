@@ -47,9 +47,12 @@ def test_a_state_file_that_was_cut_short_is_reported(tmp_path):
 
 
 @asynccontextmanager
-async def dev(given, log):
+async def dev(given, log, forked=True):
     service = Service(None, given)
-    with as_process(["dev"], given, log) as service.process, httpx.Client(trust_env=False) as http:
+    with (
+        as_process(["dev"], given, log, forked=True) as service.process,
+        httpx.Client(trust_env=False) as http,
+    ):
         async with service.http:
             service.chain = anvil.Anvil(anvil.url_if_running(given["data_dir"] / "chain"), http)
             quote = await service.http.get("/api/execute")

@@ -1,15 +1,15 @@
 """The manual's snippets run, and its links lead somewhere."""
 
 import re
-import subprocess
 
 import httpx
 import pytest
 from eth_account import Account
 
 from app.devnet.anvil import free_port
+from tests.support.commands import run_command
 from tests.support.manual import PAGES, grading_recipe, run_snippet, snippets
-from tests.support.services import TOLLBOX, as_process, variables
+from tests.support.services import as_process, variables
 
 # tests/executions/test_grading_recipe.py runs the one that is left out.
 SNIPPETS = [each for each in snippets() if each.values[1] != grading_recipe()]
@@ -21,12 +21,10 @@ def reader(tmp_path_factory):
     folder, wallet = tmp_path_factory.mktemp("manual"), Account.create()
     given = {"port": free_port(), "data_dir": folder / "data", "pool_mib": 32}
     url = f"http://localhost:{given['port']}"
-    with as_process(["dev"], given, folder / "log"):
+    with as_process(["dev"], given, folder / "log", forked=True):
         httpx.post(f"{url}/dev/faucet", json={"address": wallet.address}).raise_for_status()
-        issue = [*TOLLBOX, "agents", "issue", "reader", "--amount", "20"]
-        key = re.search(
-            r"tb_[\w-]+", subprocess.check_output(issue, env=variables(**given), text=True)
-        )
+        issued = run_command(["agents", "issue", "reader", "--amount", 20], variables(**given))
+        key = re.search(r"tb_[\w-]+", issued.stdout)
         yield url, {"wallet_key": wallet.key.hex(), "api_key": key[0]}
 
 

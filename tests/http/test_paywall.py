@@ -110,7 +110,7 @@ async def test_get_quotes_and_never_charges(service):
         "/API",
     ],
 )
-async def test_no_spelling_of_the_path_gets_past_the_gate(service, runs, path):
+async def test_no_spelling_of_the_path_gets_past_the_paywall(service, runs, path):
     reply = await service.http.post(path, json=unique_program())
 
     assert reply.status_code in (402, 404, 405)

@@ -25,27 +25,27 @@ def cases(*languages):
 
 
 async def both(run, fields, **plainly):
-    boxed, plain = await asyncio.gather(
+    sandboxed, plain = await asyncio.gather(
         run(**fields), asyncio.to_thread(run_plainly, **fields, **plainly)
     )
-    return {name: boxed[name] for name in plain}, plain
+    return {name: sandboxed[name] for name in plain}, plain
 
 
 @pytest.mark.parametrize(("fields", "exit_code"), list(cases("python", "javascript", "bash")))
 async def test_a_program_behaves_as_on_the_plain_interpreter(run, fields, exit_code):
-    boxed, plain = await both(run, fields)
+    sandboxed, plain = await both(run, fields)
 
     assert plain["exitCode"] == exit_code, plain
-    assert boxed == plain
+    assert sandboxed == plain
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("fields", "exit_code"), list(cases("typescript")))
 async def test_typescript_behaves_as_on_tsx(run, fields, exit_code):
-    boxed, plain = await both(run, fields, command=node_modules() / ".bin/tsx")
+    sandboxed, plain = await both(run, fields, command=node_modules() / ".bin/tsx")
 
     assert plain["exitCode"] == exit_code, plain
-    assert "/inside/" not in boxed["stderr"]
-    for result in (boxed, plain):
+    assert "/inside/" not in sandboxed["stderr"]
+    for result in (sandboxed, plain):
         result["stderr"] = LOADERS_OWN.sub("", result["stderr"])
-    assert boxed == plain
+    assert sandboxed == plain

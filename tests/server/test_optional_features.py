@@ -11,7 +11,7 @@ import pytest
 from app.server.features import optional_features
 from tests.support.features import DOCUMENTS, MENTIONS
 from tests.support.pages import read
-from tests.support.services import Service, as_process, on_chain, program
+from tests.support.services import Service, as_process, on_chain, program, variables
 
 ROOT = Path(__file__).parents[2]
 FEATURES = list(optional_features())
@@ -20,11 +20,11 @@ REPRESENTATIVE = ["tests/site/test_discovery.py", "tests/site/test_openapi.py"]
 
 
 def copy_without(feature, folder):
-    ignored = shutil.ignore_patterns("__pycache__", "node_modules")
-    for name in ("app", "bench", "docs", "schemas", "tests"):
-        shutil.copytree(ROOT / name, folder / name, ignore=ignored)
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, folder)
+    listed = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listed, cwd=ROOT, text=True).split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
     shutil.rmtree(folder / "app" / feature)
     shutil.rmtree(folder / "tests" / feature)
     listing, line = folder / "app/server/features.py", f'    "app.{feature}.feature",\n'
@@ -32,8 +32,10 @@ def copy_without(feature, folder):
     listing.write_text(listing.read_text().replace(line, ""))
 
 
-def python(*words):
-    return subprocess.run([sys.executable, *words], capture_output=True, text=True, check=False)
+def python(*words, env=None):
+    return subprocess.run(
+        [sys.executable, *words], env=env, capture_output=True, text=True, check=False
+    )
 
 
 def test_only_a_features_own_tests_import_it():
@@ -56,7 +58,7 @@ async def test_the_rest_works_with_a_feature_deleted(feature, chain, tmp_path, m
         async with service.http:
             sold = await service.execute(program("print(1)"), service.wallet().pay())
             shown = {path: await read(service, path) for path in ("/health.json", *DOCUMENTS)}
-    doctor = await service.command("doctor")
+    doctor = python("-m", "app.cli", "doctor", env=variables(**service.given))
 
     assert (sold.json()["output"], service.revenue()) == ("1\n", 20_000)
     assert doctor.returncode == 0, doctor.stdout + doctor.stderr

@@ -81,7 +81,9 @@ def cost(connection, statement, values):
     return len(steps)
 
 
-async def test_no_query_of_a_call_or_a_chore_grows_with_the_ledger(start_service, database_url):
+async def test_no_query_of_a_call_or_a_background_job_grows_with_the_ledger(
+    start_service, database_url
+):
     service = await start_service(database_url=database_url)
     wallet, (agent_id, key), asked = service.wallet(), await service.agent(), {}
     payers = [(wallet.address.lower(), service.terms.network.caip2), (agent_id, "credit")]

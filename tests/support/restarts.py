@@ -13,7 +13,7 @@ async def check_nothing_survives_kill_9(isolation, chain, folder, callers):
     given = on_chain(chain, folder / "data", backend=isolation.backend, pool_mib=16)
     service, name = Service(chain, given), f"sleep-{secrets.token_hex(4)}"
     command = f"cp /bin/sleep /tmp/{name}; /tmp/{name} 300"
-    with as_process(["dev"], given, folder / "log") as killed:
+    with as_process(["dev"], given, folder / "log", forked=True) as killed:
         _, key = await service.agent()
         calls = asyncio.gather(
             *(call(service, key, command) for call in callers), return_exceptions=True
@@ -24,7 +24,7 @@ async def check_nothing_survives_kill_9(isolation, chain, folder, callers):
         killed.kill()
         await calls
 
-    with as_process(["dev"], given, folder / "log"):
+    with as_process(["dev"], given, folder / "log", forked=True):
         assert leftovers.processes_named(name) == []
         assert leftovers.boxes_of(killed.pid, isolation) == []
         await eventually(lambda: not leftovers.mounts_under(folder))

@@ -18,6 +18,7 @@ from app.server.application import open_service
 from app.server.listener import listening
 from app.settings import read_settings
 from app.store.db import Database
+from tests.support.commands import ForkedCommand, run_command
 from tests.support.wallets import Wallet
 
 TOLLBOX = [sys.executable, "-m", "app.cli"]
@@ -96,8 +97,7 @@ class Service:
 
     async def command(self, *words):
         """Runs `tollbox WORDS` with this service's settings."""
-        options = {"env": variables(**self.given), "capture_output": True, "text": True}
-        return await asyncio.to_thread(subprocess.run, [*TOLLBOX, *map(str, words)], **options)
+        return await asyncio.to_thread(run_command, words, variables(**self.given))
 
 
 @asynccontextmanager
@@ -108,12 +108,19 @@ async def in_process(chain, isolation, given):
 
 
 @contextmanager
-def as_process(words, given, log_file, ready="/ready", command=None):
-    """Runs `tollbox WORDS` until the context ends, and yields its Popen once it answers."""
+def as_process(words, given, log_file, ready="/ready", command=None, forked=False):
+    """Runs `tollbox WORDS` until the context ends, and yields its Popen once it answers.
+
+    `forked` saves seconds: see commands.py.
+    """
+    env = variables(**given)
     with open(log_file, "a") as log:
-        server = subprocess.Popen(
-            [*(command or TOLLBOX), *words], env=variables(**given), stdout=log, stderr=log
-        )
+        if forked:
+            server = ForkedCommand(words, env, log_file, log_file)
+        else:
+            server = subprocess.Popen(
+                [*(command or TOLLBOX), *words], env=env, stdout=log, stderr=log
+            )
     try:
         with httpx.Client(base_url=f"http://127.0.0.1:{given['port']}", trust_env=False) as http:
             while not _answers(http, ready):

@@ -176,7 +176,7 @@ def serving(copy):
     with ExitStack() as stack:
         # Every copy has the same relayer, whose lock file is in the temporary folder.
         with mock.patch.dict(os.environ, TMPDIR=str(copy.folder)):
-            stack.enter_context(as_process(["dev"], given, copy.folder / "log"))
+            stack.enter_context(as_process(["dev"], given, copy.folder / "log", forked=True))
         url = f"http://localhost:{given['port']}"
         http = stack.enter_context(httpx.Client(base_url=url, timeout=150, trust_env=False))
         yield Service(copy, http)

@@ -99,7 +99,7 @@ async def by_command(isolation, folder):
     port = free_port()
     words = ["workspace", "--port", str(port), "--data-dir", str(folder / "data")]
     given = {"port": port, "backend": isolation.backend}
-    with as_process(words, given, folder / "log", ready="/health") as server:
+    with as_process(words, given, folder / "log", ready="/health", forked=True) as server:
         async with client() as http:
             yield WorkspaceClient(f"http://localhost:{port}", http), server
 

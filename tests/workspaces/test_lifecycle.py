@@ -206,7 +206,7 @@ async def test_it_outlasts_a_restart_of_the_service_whose_log_never_has_its_url(
         preview = await workspace.bridge()
 
     service = Service(chain, given)
-    with as_process(["dev"], given, tmp_path / "log"):
+    with as_process(["dev"], given, tmp_path / "log", forked=True):
         async with service.http:
             workspace = WorkspaceClient(workspace.url, service.http)
             assert (await workspace.get("/fs/kept")).text == "still here"
