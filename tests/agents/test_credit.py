@@ -5,6 +5,8 @@ from collections import Counter
 
 import pytest
 
+from app.agents.orders import TopUp
+from app.agents.registry import Agents
 from app.payments.credit.payment import CreditPayment
 from app.payments.ledger.claims import Ledger
 from app.store.replicas import Replica
@@ -40,6 +42,22 @@ async def test_a_top_up_is_credited_once_however_often_it_is_sent(service):
     assert [reply.json()["balance"] for reply in replies] == [0.07] * 10
     assert status_and_code(await top_up(service, other | payment)) == (409, "payment_reused")
     assert (await top_up(service, key | service.wallet().pay(50_000))).json()["balance"] == 0.12
+
+
+async def test_a_top_up_for_an_agent_that_is_revoked_meanwhile_is_due_a_refund(
+    service, monkeypatch
+):
+    (agent_id, key), wallet, real = await service.agent(), service.wallet(), TopUp.work
+
+    async def revoked_first(order, claim):
+        with service.database() as database:
+            await Agents(database).revoke(agent_id)
+        return await real(order, claim)
+
+    monkeypatch.setattr(TopUp, "work", revoked_first)
+
+    assert status_and_code(await top_up(service, key | wallet.pay(50_000))) == (500, "refund_due")
+    assert states(service, wallet.address) == ["refund_due"]
 
 
 async def test_an_empty_balance_gets_a_402_that_can_be_topped_up_or_paid(service, runs):
