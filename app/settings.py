@@ -71,6 +71,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     network: Literal["base", "base-sepolia"] = "base-sepolia"
     pay_to: Address | None = None
     rpc_url: Url | None = None
+    rpc_per_second: Count = 1000
     facilitator_url: Url | None = None
     cdp_key_id: str | None = None
     cdp_key_secret: str | None = None
@@ -80,6 +81,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     settle_seconds: Positive = 30
     prices: Prices = field(default_factory=lambda: Prices("", _DEFAULT_PRICES["prices"]))
     result_hours: Positive = 24
+    results_mib: Count = 4096
+    evict_delivered: bool = False
+    refund_key: Key | None = None
+    refund_dollars_a_day: Positive = 5
 
     backend: Literal["auto", "native", "docker"] = "auto"
     docker_runtime: str | None = None

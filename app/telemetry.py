@@ -2,11 +2,12 @@
 
 import functools
 import logging
+import re
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,7 +22,9 @@ REQUESTS = Counter("tollbox_requests", "HTTP requests", ["route", "status"])
 CALLS = Counter("tollbox_calls", "Programs run", ["language", "tier", "status"])
 STEPS = Histogram("tollbox_step_seconds", "Time in each step of a sale", ["step"], buckets=_SECONDS)
 REVENUE = Counter("tollbox_revenue_dollars", "USDC that this process has seen arrive")
+RPC_REQUESTS = Counter("tollbox_rpc_requests", "Requests to the RPC node", ["method"])
 OWED = Gauge("tollbox_owed_claims", "Payments that still need attention", ["reason"])
+RESULT_BYTES = Gauge("tollbox_result_bytes", "What stored results take")
 POOL = Gauge("tollbox_pool_warm", "Booted sandboxes that wait", ["tier", "boot"])
 SLOTS = Gauge("tollbox_slots", "Room for sandboxes, and calls that wait for it", ["state"])
 GAS = Gauge("tollbox_relayer_ether", "What the relayer has left to spend on gas")
@@ -36,6 +39,15 @@ def step(name: str) -> Iterator[None]:
     _timer(name).observe(time.perf_counter() - started)
 
 
+def quoted(words: object, secrets: Iterable[str] = ()) -> str:
+    """Another service's message, made fit for a log or for health: one short line, without
+    `secrets`, and without the long hex of a signature or a transaction that it may echo."""
+    text = str(words)[:2000]
+    for secret in secrets:
+        text = text.replace(secret, "...")
+    return " ".join(re.sub(r"[0-9a-fA-F]{65,}|[^ -~]", " ", text).split())[:300]
+
+
 def _place_of_error(_logger: object, _level: str, event: EventDict) -> EventDict:
     """An exception's text may quote its input, so only its type and frames are kept."""
     given = event.pop("exc_info", None)
@@ -44,6 +56,9 @@ def _place_of_error(_logger: object, _level: str, event: EventDict) -> EventDict
     if isinstance(error, BaseException):
         frames = traceback.extract_tb(error.__traceback__)
         event["exception"] = type(error).__name__
+        # A driver's or the kernel's first line names the cause, and quotes nothing of a request.
+        if said := getattr(error, "orig", None) or getattr(error, "strerror", None):
+            event["reason"] = quoted(str(said).partition("\n")[0])
         event["frames"] = [f"{frame.filename}:{frame.lineno}" for frame in frames[-12:]]
     return event
 

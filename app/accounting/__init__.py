@@ -1,1 +1,1 @@
-"""The operator's view of the ledger: its totals, its export and its audit."""
+"""The operator's side of the ledger: its totals, its export, its audit and refunds."""

@@ -3,60 +3,74 @@
 import time
 from collections.abc import Iterator
 
+import msgspec
 from eth_utils.address import to_checksum_address
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, select, update
 
+from app.accounting.scan import Progress, Scan
 from app.accounting.totals import TOTALS
 from app.chain.reader import Chain
-from app.chain.usdc import TRANSFER, USED, address_topic
 from app.payments.claim import RECEIVED
+from app.payments.exact.settler import Proof
 from app.payments.ledger.rows import c
 from app.store.db import Database
-from app.store.tables import accounts, claims, grants
+from app.store.tables import accounts, claims, grants, refunds
 from app.units import dollars
 
+# A payment this young may be ahead of the blocks that were read, or the ledger behind them.
+_RECENT_SECONDS = 60
 
-async def audit(database: Database, chain: Chain, payee: str) -> list[str]:
+
+async def audit(
+    database: Database, chain: Chain, payee: str, say: Progress = lambda _: None
+) -> list[str]:
     """Every difference between the ledger and the chain, and within the credit accounts."""
-    ours = c.network == chain.network.caip2
-    started = time.time()
+    ours, recent = c.network == chain.network.caip2, time.time() - _RECENT_SECONDS
     last = await chain.number("eth_blockNumber")
     [(first,)] = await database.rows(select(func.min(c.from_block)).where(ours))
-    arrived = await _transfers(chain, payee, max(0, last - 2000) if first is None else first, last)
+    first = max(0, last - 2000) if first is None else first
+    arrived = await Scan(database, chain, payee, say).transfers(first, last)
     differences = []
     columns = (c.id, c.payer, c.nonce, c.amount, c.state, c.tx, c.paid_at, c.delivered_at)
-    for claim in await database.rows(select(*columns).where(ours)):
+    for claim in await database.rows(select(*columns, c.created_at).where(ours)):
         transfer = arrived.pop((claim.payer, claim.nonce), None)
         if claim.state in RECEIVED and transfer != (claim.tx, claim.amount):
-            if claim.paid_at < started:  # A later one is in a block that was not scanned.
+            if transfer or claim.paid_at < recent or not await _is_after(chain, claim.tx, last):
                 differences.append(f"{claim.id} is paid, but the chain has no such transfer")
         elif claim.state not in RECEIVED and transfer:
-            differences.append(f"{claim.id} is {claim.state}, but {transfer[0]} paid it")
+            if claim.state != "pending" or claim.created_at < recent:
+                differences.append(f"{claim.id} is {claim.state}, but {transfer[0]} paid it")
         elif claim.state != "alias" and not transfer and claim.delivered_at:
             differences.append(f"{claim.id} was served, but is {claim.state}")
     for (payer, _), (tx, amount) in arrived.items():
         sender = to_checksum_address(payer)
         differences.append(f"{tx} brought ${dollars(amount)} from {sender}, and bought nothing")
+    differences += await _refund_differences(database, chain)
     return differences + await database.read(lambda db: list(_credit_differences(db)))
 
 
-async def _transfers(
-    chain: Chain, payee: str, first: int, last: int
-) -> dict[tuple[str, str], tuple[str, int]]:
-    """(transaction, amount) by (payer, nonce). A plain transfer's place stands in for a nonce."""
-    found = {}
-    async for log in chain.logs([TRANSFER, None, address_topic(payee)], first, last):
-        tx, index = log["transactionHash"], int(log["logIndex"], 16)
-        receipt = await chain.receipt(tx) or {"logs": []}
-        nonces = (
-            each["topics"][2]
-            for each in receipt["logs"]
-            if int(each["logIndex"], 16) == index - 1
-            and (each["address"], each["topics"][:1]) == (log["address"], [USED])
-        )
-        if amount := int(log["data"], 16):  # Spam comes as transfers of nothing.
-            found[f"0x{log['topics'][1][-40:]}", next(nonces, f"{tx}/{index}")] = (tx, amount)
-    return found
+async def _is_after(chain: Chain, tx: str, block: int) -> bool:
+    """With Flashblocks, a receipt comes before the node counts its block."""
+    receipt = await chain.receipt(tx)
+    return receipt is not None and int(receipt["blockNumber"], 16) > block
+
+
+async def _refund_differences(database: Database, chain: Chain) -> list[str]:
+    """Of the refunds that the refund wallet sent. The chain is asked about each until it agrees."""
+    sent = select(c.id, c.payer, c.amount, c.refund_tx, refunds.c.proof, refunds.c.audited_tx)
+    sent = sent.join(refunds, refunds.c.claim == c.id).where(c.state == "refunded")
+    differences = []
+    for refund in await database.rows(sent):
+        signed = msgspec.msgpack.decode(refund.proof, type=Proof).authorization
+        is_right = (signed.payee, signed.value) == (refund.payer, refund.amount)
+        if is_right and refund.audited_tx != refund.refund_tx:
+            receipt = await chain.receipt(refund.refund_tx)
+            if is_right := bool(receipt and chain.paid_in(receipt, signed)):
+                this = update(refunds).where(refunds.c.claim == refund.id)
+                await database.change(this, audited_tx=refund.refund_tx)
+        if not is_right:
+            differences.append(f"{refund.id} is refunded, but the chain has no such refund")
+    return differences
 
 
 def _credit_differences(connection: Connection) -> Iterator[str]:

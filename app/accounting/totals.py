@@ -9,6 +9,8 @@ from sqlalchemy import ColumnElement, Connection, Row, func, select
 from app.payments.claim import RECEIVED
 from app.payments.credit.accounts import CREDIT
 from app.payments.ledger.rows import c, transition
+from app.store.locks import lock_for_transaction
+from app.store.tables import refunds
 from app.units import dollars
 
 _UNDELIVERED = c.delivered_at.is_(None) & (c.network != CREDIT)
@@ -41,7 +43,10 @@ def listed(connection: Connection, which: ColumnElement[bool], most: int) -> lis
 
 
 def mark_refunded(connection: Connection, claim_id: str, tx: str) -> bool:
-    """False if the claim is not due a refund."""
+    """Notes a refund by hand. False if none is due, or if the refund wallet is sending it."""
+    lock_for_transaction(connection, "refunds")
+    if connection.scalar(select(refunds.c.claim).where(refunds.c.claim == claim_id)):
+        return False
     return bool(transition(connection, claim_id, "refunded", refund_tx=tx, check_at=None))
 
 

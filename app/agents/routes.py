@@ -16,8 +16,8 @@ from app.http.bazaar import bazaar
 from app.http.bodies import Incoming, read_object, read_valid
 from app.http.operations import Operation, quoting
 from app.http.paywall import Paywall, payment_header
-from app.payments.offer import Offer
 from app.units import atomic
+from app.x402.offer import Offer
 
 # The most that every stock client pays without being told that it may.
 DEFAULT_AMOUNT = atomic("0.10")

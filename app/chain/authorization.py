@@ -1,12 +1,16 @@
 """An EIP-3009 transfer authorization: what a payer signs, and how the token reads it."""
 
+from typing import Self
+
 from eth_abi.abi import decode
 from eth_abi.exceptions import DecodingError
 from eth_account.messages import encode_typed_data
+from eth_account.signers.local import LocalAccount
 from eth_keys.datatypes import Signature
 from eth_keys.exceptions import BadSignature
 from eth_utils.crypto import keccak
 from msgspec import Struct
+from msgspec.structs import replace
 
 from app.chain.networks import Network
 from app.chain.usdc import encode_call
@@ -42,6 +46,10 @@ class Authorization(Struct, frozen=True):
         fields = dict(zip(_FIELDS, self._terms(), strict=True))
         message = encode_typed_data(domain | {"verifyingContract": network.usdc}, _TYPES, fields)
         return keccak(b"\x19" + message.version + message.header + message.body)
+
+    def signed_by(self, wallet: LocalAccount, network: Network) -> Self:
+        signed = wallet.unsafe_sign_hash(self.digest(network))  # type: ignore[arg-type]
+        return replace(self, signature=bytes(signed.signature))
 
     def is_signed_by_key(self, network: Network) -> bool:
         """Whether the payer's own key signed it. A smart wallet has to be asked on the chain."""

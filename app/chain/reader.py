@@ -9,7 +9,7 @@ from eth_utils.conversions import to_hex
 
 from app.chain.authorization import Authorization
 from app.chain.networks import Network
-from app.chain.rpc import ChainError, Provider, RevertError
+from app.chain.rpc import ChainError, Provider, RejectedError, RevertError
 from app.chain.settlement import Paid, Refused, Settlement, Unknown
 from app.chain.usdc import CANCELED, TRANSFER, USED, address_topic, encode_call
 
@@ -18,8 +18,11 @@ Log = dict[str, Any]
 
 # What an EIP-1271 wallet returns for a signature that it accepts.
 _ACCEPTED = "0x1626ba7e".ljust(66, "0")
-_WIDEST_SCAN = 2000
-_REORG_MARGIN = 10
+# How many blocks a node scans for logs at once. Alchemy's free plan takes 10, and QuickNode's 5.
+_SCAN_WIDTHS = (2000, 500, 100, 10, 5, 2, 1)
+_WIDTH_SECONDS = 600
+REORG_MARGIN = 10
+STALE_SECONDS = 30
 _HEAD_SECONDS = 5
 
 NONCE_USED = "invalid_exact_evm_nonce_already_used"
@@ -37,25 +40,37 @@ _REVERTS = {
 
 
 class Chain:
-    def __init__(self, url: str, network: Network, gas_limit: int = 300_000) -> None:
+    def __init__(
+        self,
+        url: str,
+        network: Network,
+        gas_limit: int = 300_000,
+        per_second: float = 1000,
+        patience: float = 10,
+    ) -> None:
+        """`per_second` is the request budget, and `patience` how long a request may wait for it."""
         self.network = network
+        self.has_flashblocks = False
+        """Whether the node has been seen to give a receipt before its block."""
         self._gas = hex(gas_limit)
-        self._url = url
+        self._connection = (url, per_second, patience)
         self._is_right_chain = False
         self._head: dict[str, Any] = {}
-        self._head_at = 0.0
+        self._head_at = self._head_age = 0.0
+        self._scan_width, self._scan_width_until = 0, 0.0
 
     async def __aenter__(self) -> Self:
-        self._provider = Provider(self._url)
+        self._provider = Provider(*self._connection)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._provider.disconnect()
 
-    async def ask(self, method: str, *params: object) -> Any:
+    async def ask(self, method: str, *params: object, urgent: bool = False) -> Any:
+        """`urgent` is for a settlement under way, which goes before the checks of new ones."""
         if not self._is_right_chain and method != "eth_chainId":
             await self.check_identity()
-        return await self._provider.result(method, params)
+        return await self._provider.result(method, params, urgent=urgent)
 
     async def check_identity(self) -> None:
         found = await self.number("eth_chainId")
@@ -69,17 +84,31 @@ class Chain:
         except (ValueError, TypeError):
             raise ChainError(f"the RPC node gave no number for {method}") from None
 
-    async def head(self, *, fresh: bool = False) -> dict[str, Any]:
+    async def head(self, *, fresh: bool = False, urgent: bool = False) -> dict[str, Any]:
+        """The latest block, which may have been read a few seconds ago unless it is `fresh`."""
         if fresh or time.monotonic() - self._head_at > _HEAD_SECONDS:
-            block = await self.ask("eth_getBlockByNumber", "latest", False)
+            block = await self.ask("eth_getBlockByNumber", "latest", False, urgent=urgent)
             if not isinstance(block, dict) or not {"number", "timestamp"} <= block.keys():
                 raise ChainError("the RPC node gave no latest block")
             self._head, self._head_at = block, time.monotonic()
+            self._head_age = time.time() - int(block["timestamp"], 16)
         return self._head
+
+    async def height(self, *, fresh: bool = False) -> int:
+        return int((await self.head(fresh=fresh))["number"], 16)
+
+    def fault(self) -> str | None:
+        """Says so if the latest block was old when it was last read."""
+        if self._head_age <= STALE_SECONDS:
+            return None
+        return (
+            f"the RPC node is stale: its latest block, {int(self._head['number'], 16)}, is "
+            f"{self._head_age:.0f} s old. Check TOLLBOX_RPC_URL, and this machine's clock"
+        )
 
     async def scan_start(self) -> int:
         """A block before any in which an authorization that is unused now can be used."""
-        return max(0, int((await self.head())["number"], 16) - _REORG_MARGIN)
+        return max(0, await self.height() - REORG_MARGIN)
 
     async def balance(self, owner: str) -> int:
         return await self.number(
@@ -102,30 +131,41 @@ class Chain:
         # A contract that echoes its input, as the identity precompile does, is not a wallet.
         return str(answer)[:66] == _ACCEPTED
 
-    async def simulate(self, authorization: Authorization) -> Refused | None:
+    async def simulate(
+        self, authorization: Authorization, *, urgent: bool = False
+    ) -> Refused | None:
         """Why settling it now would fail, or None if it would work."""
-        try:
-            # The latest block of a quiet chain has an old time.
-            await self.ask("eth_call", self._call(authorization.calldata()), "pending")
-        except RevertError as error:
-            reasons = (reason for sign, reason in _REVERTS.items() if sign in str(error))
-            return Refused(next(reasons, "invalid_exact_evm_transaction_simulation_failed"))
-        return None
+        if authorization.valid_before <= time.time():
+            return Refused(EXPIRED)
+        # "pending" can be several blocks behind "latest", so it is asked only for its later time.
+        for block in ("latest", "pending"):
+            try:
+                await self.ask(
+                    "eth_call", self._call(authorization.calldata()), block, urgent=urgent
+                )
+            except RevertError as error:
+                reasons = (reason for sign, reason in _REVERTS.items() if sign in str(error))
+                refused = Refused(next(reasons, "invalid_exact_evm_transaction_simulation_failed"))
+            else:
+                return None
+            if refused.reason != NOT_YET_VALID:
+                break
+        return refused
 
-    async def receipt(self, tx: str) -> dict[str, Any] | None:
-        found = await self.ask("eth_getTransactionReceipt", tx)
+    async def receipt(self, tx: str, *, urgent: bool = False) -> dict[str, Any] | None:
+        found = await self.ask("eth_getTransactionReceipt", tx, urgent=urgent)
         return found if isinstance(found, dict) and "logs" in found else None
 
     async def verdict(self, authorization: Authorization, from_block: int) -> Settlement:
         """What became of it, looking from `from_block` on. Unknown: it may still be used."""
-        head = await self.head(fresh=True)
+        head = await self.head()
         expired = int(head["timestamp"], 16) >= authorization.valid_before
         if not await self.is_used(authorization, head["number"] if expired else "latest"):
             return Refused(EXPIRED, final=True) if expired else Unknown()
         topics = [[USED, CANCELED], address_topic(authorization.payer), authorization.nonce]
-        last = await self.number("eth_blockNumber")
-        async for log in self.logs(topics, min(from_block, last), last):
-            receipt = await self.receipt(log["transactionHash"])
+        last = await self.height(fresh=True)
+        async for used in self.logs(topics, min(from_block, last), last):
+            receipt = await self.receipt(used["transactionHash"])
             if receipt is None:
                 break
             return self.paid_in(receipt, authorization) or Refused(NONCE_USED, final=True)
@@ -139,30 +179,44 @@ class Chain:
             if (
                 used["address"].lower() == moved["address"].lower() == self.network.usdc.lower()
                 and used["topics"] == [USED, payer, authorization.nonce]
+                and int(moved["logIndex"], 16) == int(used["logIndex"], 16) + 1
                 and moved["topics"] == [TRANSFER, payer, payee]
                 and int(moved["data"], 16) == authorization.value
             ):
-                return Paid(receipt["transactionHash"])
+                return Paid(used["transactionHash"])
         return None
 
-    async def logs(self, topics: Sequence[object], first: int, last: int) -> AsyncIterator[Log]:
-        """The token's logs. Nodes differ in how many blocks they will scan at once."""
-        width = min(_WIDEST_SCAN, last - first + 1)
+    async def logs(
+        self, topics: Sequence[object], first: int, last: int, *, urgent: bool = False
+    ) -> AsyncIterator[Log]:
+        """The token's logs from block `first` to block `last`."""
         while first <= last:
-            end = min(last, first + width - 1)
-            blocks = {"fromBlock": hex(first), "toBlock": hex(end)}
+            found, first = await self.some_logs(topics, first, last, urgent=urgent)
+            for each in found:
+                yield each
+
+    async def some_logs(
+        self, topics: Sequence[object], first: int, last: int, *, urgent: bool = False
+    ) -> tuple[list[Log], int]:
+        """The logs of as many blocks as the node will scan at once, and the block after those."""
+        is_known = time.monotonic() < self._scan_width_until
+        width = min(self._scan_width if is_known else _SCAN_WIDTHS[0], last - first + 1)
+        was_narrowed = False
+        while True:
+            blocks = {"fromBlock": hex(first), "toBlock": hex(first + width - 1)}
+            wanted = {"address": self.network.usdc, "topics": topics, **blocks}
             try:
-                found = await self.ask(
-                    "eth_getLogs", {"address": self.network.usdc, "topics": topics, **blocks}
-                )
-            except ChainError:
+                found = await self.ask("eth_getLogs", wanted, urgent=urgent)
+            except RejectedError:
                 if width == 1:
                     raise
-                width //= 2
+                width, was_narrowed = next(each for each in _SCAN_WIDTHS if each < width), True
                 continue
-            for log in found:
-                yield log
-            first = end + 1
+            if not isinstance(found, list):
+                raise ChainError("the RPC node gave no logs")
+            if was_narrowed:
+                self._scan_width, self._scan_width_until = width, time.monotonic() + _WIDTH_SECONDS
+            return found, first + width
 
     def _call(self, data: bytes) -> dict[str, str]:
         return {"to": self.network.usdc, "data": to_hex(data), "gas": self._gas}

@@ -11,6 +11,8 @@ class Refused(Struct, frozen=True):
     reason: str
     final: bool = False
     """The authorization can never be used again."""
+    is_ours: bool = False
+    """The cause lies with us, such as our account at the facilitator, and not with the payment."""
 
 
 class Unknown(Struct, frozen=True):

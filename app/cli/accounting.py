@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from app.cli.console import data_option, existing_database
+from app.cli.console import data_option, existing_database, say
 from app.units import dollars
 
 _MOST_LISTED = 20
@@ -59,8 +59,8 @@ def audit(context: click.Context, data_dir: Path | None) -> None:
     from app.server import wiring
 
     async def compare() -> list[str]:
-        async with wiring.chain(settings) as chain:
-            return await find_differences(database, chain, wiring.terms(settings).payee)
+        async with wiring.chain(settings, beside_server=True) as chain:
+            return await find_differences(database, chain, wiring.terms(settings).payee, say)
 
     with (
         existing_database(_folder(context, data_dir)) as (given, database),
@@ -86,7 +86,9 @@ def refunded(context: click.Context, claim: str, transaction: str, data_dir: Pat
         raise click.BadParameter("TRANSACTION must be 0x and 64 hex digits")
     with existing_database(_folder(context, data_dir)) as (_, database):
         if not database.transact(lambda db: totals.mark_refunded(db, claim, transaction)):
-            raise click.ClickException(f"{claim} is not due a refund")
+            raise click.ClickException(
+                f"{claim} is not due a refund, or the refund wallet is sending it"
+            )
 
 
 @click.command()

@@ -59,10 +59,15 @@ class Commands(click.Group):
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except Exception as error:
+            from sqlalchemy.exc import DBAPIError
+
             from app.chain.rpc import ChainError
             from app.sandbox.program import SandboxError
+            from app.store.db import reason
             from app.store.locks import StoreError
 
+            if isinstance(error, DBAPIError):
+                raise click.ClickException(f"the database failed: {reason(error)}") from None
             explained = (SettingsError, ApiError, StoreError, SandboxError, ChainError, OSError)
             if isinstance(error, explained):
                 raise click.ClickException(str(error)) from None

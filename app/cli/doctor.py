@@ -1,7 +1,9 @@
 """`tollbox doctor`: checks each part by using it, and names each fix."""
 
 import os
+import resource
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +11,19 @@ import click
 
 from app.cli.console import data_option
 from app.settings import Settings, SettingsError, read_settings
-from app.units import dollars
+from app.units import MIB, dollars
 
 Check = Callable[[Settings], Awaitable[str]]
+_LEAST_DESCRIPTORS = 1024
 
 
 async def _sandbox(settings: Settings) -> str:
     from app.health import checks
     from app.server import wiring
 
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < most < _LEAST_DESCRIPTORS:
+        _fail_on(f"file descriptors would run out: the limit is {most} (ulimit -Hn)")
     isolation = wiring.isolation(settings, for_strangers=False)
     async with wiring.engine(settings, isolation) as engine:
         versions = await checks.versions(engine.pool)
@@ -42,34 +48,81 @@ def _of_features() -> dict[str, Check]:
 
 async def _database(settings: Settings) -> str:
     from app.health import checks
+    from app.payments.ledger.results import Results
     from app.server import wiring
     from app.store.db import Database
-    from app.store.locks import StoreError
 
     with Database(settings.database_url, settings.data_dir) as database:
-        if fault := await checks.database_fault(database):
-            raise StoreError(fault)
+        results = Results(database, 0, wiring.result_budget(settings))
+        await results.count()
+        _fail_on(results.fault() or await checks.database_fault(database))
         await wiring.check_network(settings, database)
-        return f"{database.file or 'PostgreSQL'} takes writes"
+    taken = f"results take {results.total // MIB} of their {settings.results_mib} MiB"
+    return f"{database.file or 'PostgreSQL'} takes writes, and {taken}"
 
 
 async def _chain(settings: Settings) -> str:
+    from app.chain.usdc import TRANSFER, address_topic
     from app.server import wiring
 
     payee = wiring.terms(settings).payee
     async with wiring.chain(settings) as chain:
-        return f"{settings.network}, where {payee} holds ${dollars(await chain.balance(payee))}"
+        last = await chain.height()
+        _fail_on(chain.fault())
+        first = max(0, last - 1999)
+        _, after = await chain.some_logs([TRANSFER, None, address_topic(payee)], first, last)
+        held = f"{payee} holds ${dollars(await chain.balance(payee))}"
+    return f"{settings.network}, where {held}; the node scans {after - first} blocks at once"
 
 
 async def _settlement(settings: Settings) -> str:
+    from app.payments.exact.facilitator import Facilitator
     from app.server import wiring
     from app.store.db import Database
 
     with Database(settings.database_url, settings.data_dir) as database:
         async with wiring.chain(settings) as chain:
-            if fault := await wiring.settler(settings, chain, database).check():
-                raise SettingsError(fault)
-    return "the relayer has gas" if settings.relayer_key else "the facilitator settles this network"
+            settler = wiring.settler(settings, chain, database)
+            _fail_on(await settler.check())
+            if isinstance(settler, Facilitator):
+                _fail_on(await settler.check_account())
+    works = (
+        "the relayer has gas" if settings.relayer_key else "the facilitator settles this network"
+    )
+    return f"{works}; refunds go {await _refunds(settings)}"
+
+
+async def _refunds(settings: Settings) -> str:
+    from app.server import wiring
+
+    if not settings.refund_key:
+        return "by hand, as TOLLBOX_REFUND_KEY is not set"
+    address = str(wiring.refund_address(settings))
+    async with wiring.chain(settings) as chain:
+        if not (held := await chain.balance(address)):
+            _fail_on(f"the refund wallet is empty: send USDC to {address}")
+    return f"from {address}, which holds ${dollars(held)}"
+
+
+def _unhealthy_server(settings: Settings) -> str | None:
+    """What a server that runs on this data folder says is wrong: some causes show only there."""
+    import httpx
+
+    from app.store.locks import StoreError, lock_file_or_fail
+
+    lock = settings.data_dir / "server.lock"
+    with suppress(StoreError), lock_file_or_fail(lock, "") if lock.exists() else nullcontext():
+        return None
+    host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
+    url = httpx.URL(scheme="http", host=host, port=settings.port, path="/health.json")
+    with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
+        return str(httpx.get(url, trust_env=False).json()["reason"])
+    return None
+
+
+def _fail_on(fault: str | None) -> None:
+    if fault:
+        raise SettingsError(fault)
 
 
 async def _address(settings: Settings) -> str:
@@ -94,6 +147,7 @@ def _checks() -> dict[str, Check]:
 def doctor(data_dir: Path | None) -> None:
     """Check isolation, runtime, database, chain and settlement, and show what fits here."""
     import uvloop
+    from sqlalchemy.exc import DBAPIError
 
     from app.chain.rpc import ChainError
     from app.devnet.service import if_local
@@ -107,9 +161,19 @@ def doctor(data_dir: Path | None) -> None:
         for name, check in _checks().items():
             try:
                 click.echo(f"ok    {name}: {uvloop.run(check(settings))}")  # type: ignore[arg-type]
-            except (SettingsError, SandboxError, StoreError, ChainError, OSError) as error:
-                click.echo(f"FAIL  {name}: {error}")
+            except (
+                SettingsError,
+                SandboxError,
+                StoreError,
+                ChainError,
+                OSError,
+                DBAPIError,
+            ) as error:
+                click.echo(f"FAIL  {name}: {getattr(error, 'orig', error)}")
                 failures += 1
+    if reason := _unhealthy_server(settings):
+        click.echo(f"FAIL  running server: {reason}")
+        failures += 1
     _show_capacity(settings)
     if failures:
         raise SystemExit(1)

@@ -9,8 +9,8 @@ from eth_account.signers.local import LocalAccount
 
 from app.chain.authorization import Authorization
 from app.chain.networks import NETWORKS
-from app.payments.exact.wire import VALID_SECONDS, Terms, to_header
-from app.payments.offer import Offer
+from app.x402.offer import Offer
+from app.x402.wire import VALID_SECONDS, Terms, to_header
 
 
 def read_challenge(header: str) -> tuple[Terms, Offer]:
@@ -35,8 +35,7 @@ def authorize(wallet: LocalAccount, terms: Terms, price: int) -> Authorization:
 
 
 def sign(wallet: LocalAccount, terms: Terms, authorization: Authorization) -> Authorization:
-    signed = wallet.unsafe_sign_hash(authorization.digest(terms.network))  # type: ignore[arg-type]
-    return msgspec.structs.replace(authorization, signature=bytes(signed.signature))
+    return authorization.signed_by(wallet, terms.network)
 
 
 def pay(wallet: LocalAccount, terms: Terms, offer: Offer) -> dict[str, str]:

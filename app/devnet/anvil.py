@@ -24,8 +24,8 @@ _HERE = Path(__file__).parent
 _VERSION = "1.7.1"
 _MINTER = "0x" + "40" * 20
 _BASE_FEE = 5_000_000  # About what Base asks.
-# Without blocks, the chain's clock stops, and an unused authorization never expires.
-_HEARTBEAT_SECONDS = 30
+# Without blocks, an unused authorization never expires, and the service takes the node for stale.
+HEARTBEAT_SECONDS = 10
 
 
 def install(home: Path, say: toolchain.Progress) -> Path:
@@ -81,6 +81,12 @@ class Anvil:
         }
         return int(self.ask("eth_call", call, "latest"), 16)
 
+    def catch_up(self) -> None:
+        """Mines a block with the present time, unless the chain's clock is ahead of it."""
+        latest = self.ask("eth_getBlockByNumber", "latest", False)
+        if int(latest["timestamp"], 16) < (now := int(time.time())) - 1:
+            self.ask("evm_mine", now)
+
     def give_ether(self, address: str) -> None:
         self.ask("anvil_setBalance", address, hex(100 * 10**18))
 
@@ -98,7 +104,7 @@ def running(binary: Path, folder: Path, *, lasting: bool = True) -> Iterator[Anv
         command = [sys.executable, "-I", "-S", _HERE / "keeper.py", binary, "--quiet", "--no-cors"]
         command += ["--host", "127.0.0.1", "--port", port, "--chain-id", NETWORK.chain_id]
         command += ["--accounts", 0, "--base-fee", _BASE_FEE, "--prune-history", 128]
-        command += ["--block-time", _HEARTBEAT_SECONDS, "--mixed-mining", "--cache-path", folder]
+        command += ["--block-time", HEARTBEAT_SECONDS, "--mixed-mining", "--cache-path", folder]
         command += ["--state", folder / "state.json", "--state-interval", 1] if lasting else []
         with (
             # In a session of its own, so that Ctrl-C leaves it up while the server drains.
@@ -117,6 +123,8 @@ def running(binary: Path, folder: Path, *, lasting: bool = True) -> Iterator[Anv
                 if keeper.poll() is not None:
                     raise ChainError(f"anvil did not start: {(folder / 'log').read_text()[-500:]}")
                 time.sleep(0.02)
+            if lasting:  # A saved chain's clock goes on from its last block.
+                anvil.catch_up()
             yield anvil
 
 

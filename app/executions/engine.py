@@ -1,5 +1,6 @@
 """Finds room and a sandbox for a program, and remembers how recent runs went."""
 
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -28,6 +29,7 @@ class Engine:
         self.pool, self.capacity, self.backend = pool, capacity, pool.backend
         self.recent: deque[float | None] = deque(maxlen=200)
         """The milliseconds of each run, or None where the failure was ours."""
+        self.failed_at = 0.0
 
     @asynccontextmanager
     async def reserve(self, program: Program, caller: str) -> AsyncIterator[Run]:
@@ -58,4 +60,5 @@ class Engine:
 
     def _failed(self, error: SandboxError) -> None:
         self.recent.append(None)
+        self.failed_at = time.time()
         log.error("sandbox_failed", reason=str(error))

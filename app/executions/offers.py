@@ -1,10 +1,10 @@
 """A run as it is offered for sale: over HTTP, and as an MCP tool."""
 
 from app.http.bazaar import bazaar, tool_listing
-from app.payments.offer import Offer
 from app.sandbox.languages import LANGUAGES
 from app.sandbox.tiers import TIERS
 from app.settings import Settings
+from app.x402.offer import Offer
 
 TOPIC = "Run code"
 TOOL = "execute"

@@ -12,7 +12,7 @@ from app.http.bodies import LARGE_BODY, Incoming, read_object
 from app.http.operations import Operation, quoting
 from app.http.paywall import Paywall, is_unpaid
 from app.http.streams import EventStream
-from app.payments.offer import Offer
+from app.x402.offer import Offer
 
 
 def routes(paywall: Paywall, engine: Engine, offers: dict[str, Offer]) -> list[BaseRouteHandler]:

@@ -129,6 +129,7 @@ class Runs:
         await self._database.write(remove)
 
     async def prune(self) -> None:
-        expired = select(runs.c.id).where(runs.c.expires_at < time.time()).limit(200)
+        # A few at a time: each may be a megabyte, and purchases wait for the transaction.
+        expired = select(runs.c.id).where(runs.c.expires_at < time.time()).limit(8)
         while await self._database.change(delete(runs).where(runs.c.id.in_(expired))):
             pass

@@ -1,14 +1,22 @@
 """Finds out whether each part works by using it."""
 
-from sqlalchemy import delete
+import errno
+import os
+import resource
+import secrets
+
+from sqlalchemy import Connection, delete, insert
 from sqlalchemy.exc import DBAPIError
 
 from app.sandbox.languages import LANGUAGES, Language
 from app.sandbox.pool import Pool
 from app.sandbox.program import Outcome, Program, SandboxError
 from app.sandbox.tiers import SMALLEST
-from app.store.db import Database
+from app.store.db import Database, reason
 from app.store.tables import replicas
+
+# What a few sandboxes need to start.
+_SPARE_DESCRIPTORS = 32
 
 
 async def _run(pool: Pool, language: Language, code: str) -> Outcome:
@@ -30,11 +38,27 @@ async def versions(pool: Pool) -> dict[str, str]:
 
 
 async def database_fault(database: Database) -> str | None:
+    def write(connection: Connection) -> None:
+        row = {"id": -secrets.randbelow(2**31) - 1, "node": "", "seen_at": 0}
+        connection.execute(insert(replicas), row)
+        connection.execute(delete(replicas).where(replicas.c.id == row["id"]))
+
     try:
-        await database.change(delete(replicas).where(replicas.c.seen_at < 0))
-    except DBAPIError:
-        return "the database does not take writes"
+        await database.write(write)
+    except DBAPIError as error:
+        return f"the database does not take writes: {reason(error)}"
     return None
+
+
+def descriptors_fault() -> str | None:
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        in_use = len(os.listdir("/dev/fd"))
+    except OSError as error:
+        in_use = limit if error.errno in (errno.EMFILE, errno.ENFILE) else 0
+    if limit < 0 or limit - in_use >= max(_SPARE_DESCRIPTORS, limit // 20):
+        return None
+    return f"file descriptors are running out: {in_use} of {limit} are in use (ulimit -n)"
 
 
 async def check_isolation(pool: Pool) -> None:

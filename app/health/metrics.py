@@ -3,16 +3,18 @@
 from contextlib import suppress
 
 from prometheus_client import generate_latest
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import DBAPIError
 
 from app.accounting import totals
 from app.executions.engine import Engine
 from app.store.db import Database
-from app.telemetry import OWED, POOL, SLOTS
+from app.store.tables import result_bytes
+from app.telemetry import OWED, POOL, RESULT_BYTES, SLOTS
 
 
-def _count_owed(connection: Connection) -> None:
+def _read_ledger(connection: Connection) -> None:
+    RESULT_BYTES.set(connection.scalar(select(func.sum(result_bytes.c.size))) or 0)
     for reason, which in totals.ATTENTION.items():
         OWED.labels(reason).set(totals.total(connection, which)[0])
 
@@ -28,5 +30,5 @@ class Metrics:
         for state in ("total", "free", "queued"):
             SLOTS.labels(state).set(getattr(self._engine.capacity, state))
         with suppress(DBAPIError):
-            await self._database.read(_count_owed)
+            await self._database.read(_read_ledger)
         return generate_latest()

@@ -3,28 +3,43 @@
 import asyncio
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
+import structlog
 
 from app import VERSION
 from app.feature import Core, Feature
 from app.health import checks
 from app.payments.exact.payment import ExactScheme
+from app.payments.ledger.results import Results
 from app.payments.purchases import Purchases
 from app.sandbox.program import SandboxError
 from app.sandbox.tiers import TIERS
 from app.units import MIB, dollars, iso
 
+log = structlog.get_logger()
+
 REFRESH_SECONDS = 60
 RETRY_SECONDS = 5
 _REPORT_SECONDS = 0.25
+# Each part that is checked by using it, and how often, as a share of REFRESH_SECONDS.
+PARTS = {"sandbox": 1, "database": 0.1, "settlement": 0.25}
+
+
+def _findings(faults: dict[str, str | None]) -> dict[str, str]:
+    return {name: fault or "ok" for name, fault in faults.items()}
 
 
 class Monitor:
     def __init__(
-        self, core: Core, purchases: Purchases, exact: ExactScheme, features: Sequence[Feature]
+        self,
+        core: Core,
+        purchases: Purchases,
+        exact: ExactScheme,
+        features: Sequence[Feature],
+        results: Results | None = None,
     ) -> None:
         self._engine, self._database, self._prices = (
             core.engine,
@@ -32,31 +47,42 @@ class Monitor:
             core.settings.prices,
         )
         self._purchases, self._exact, self._features = purchases, exact, features
+        self._results = results
         self.versions: dict[str, str] = {}
-        self.faults: dict[str, str | None] = {}
+        self.faults: dict[str, str | None] = dict.fromkeys(PARTS)
+        self._found_at = dict.fromkeys(PARTS, 0.0)
         self._feature_faults: dict[str, str | None] = {}
-        self._checked_at = self._reported_at = 0.0
+        self._resources: dict[str, str | None] = {}
+        self._reported_at = 0.0
         self._report = (False, b"")
 
     async def check(self) -> None:
-        database = checks.database_fault(self._database)
-        found = await asyncio.gather(self._sandbox_fault(), database, self._exact.check())
-        self.faults = dict(zip(("sandbox", "database", "settlement"), found, strict=True))
-        self._feature_faults = {
-            each.name: await each.check() if each.check else None for each in self._features
-        }
-        self._checked_at, self._reported_at = time.time(), 0.0
+        await asyncio.gather(*map(self._check, PARTS), self.check_resources())
 
-    async def check_if_due(self) -> None:
+    async def check_if_due(self, parts: Iterable[str] = PARTS) -> None:
         """Sooner while something is wrong, so that a recovery shows."""
-        age = time.time() - self._checked_at
-        is_unwell = any((self.faults | self._feature_faults).values())
-        if is_unwell or age > REFRESH_SECONDS - RETRY_SECONDS:
-            await self.check()
+        for part in parts:
+            age = time.time() - self._found_at[part]
+            if self._is_in_doubt(part) or age > REFRESH_SECONDS * PARTS[part] - RETRY_SECONDS:
+                await self._check(part)
+
+    async def check_resources(self) -> None:
+        """The checks that cost next to nothing, and can be repeated often."""
+        known, self._resources = (
+            self._resources,
+            {
+                "storage": await asyncio.to_thread(self._results.fault) if self._results else None,
+                "descriptors": await asyncio.to_thread(checks.descriptors_fault),
+            },
+        )
+        for name, fault in self._resources.items():
+            if fault and not known.get(name):
+                log.warning("unhealthy", part=name, reason=fault)
+        self._reported_at = 0.0
 
     def unready(self) -> str | None:
         """Why this server should get no requests, or None."""
-        # Settlement is left out: a server that cannot settle can still hand over what it owes.
+        # One that cannot settle or store can still hand over what it owes.
         if not self._purchases.is_open:
             return "the server is stopping"
         return self.faults["sandbox"] or self.faults["database"]
@@ -71,15 +97,18 @@ class Monitor:
 
     def report(self) -> dict[str, Any]:
         capacity = self._engine.capacity
-        reason = self.unready() or self._exact.fault() or self.faults["settlement"]
-        reason = reason or next(filter(None, self._feature_faults.values()), None)
+        faults = self.faults | {"settlement": self._exact.fault() or self.faults["settlement"]}
+        # A resource that has run out is the cause of whatever else fails.
+        causes = (*self._resources.values(), self.unready(), *faults.values())
+        reason = next(filter(None, (*causes, *self._feature_faults.values())), None)
         return {
             "status": "unavailable" if reason else "ok",
             **({"reason": reason} if reason else {}),
             "version": VERSION,
-            "checkedAt": iso(self._checked_at),
-            "checks": {part: fault or "ok" for part, fault in self.faults.items()},
-            "features": {name: fault or "ok" for name, fault in self._feature_faults.items()},
+            "checkedAt": iso(self._found_at["sandbox"]),
+            "checks": _findings(faults),
+            "resources": _findings(self._resources),
+            "features": _findings(self._feature_faults),
             "backend": self._engine.backend.name,
             "network": self._exact.terms.network.name,
             "languages": self.versions,
@@ -111,6 +140,28 @@ class Monitor:
             "medianMs": round(statistics.median(times), 2) if times else None,
             "p95Ms": times[int(len(times) * 0.95)] if times else None,
         }
+
+    def _is_in_doubt(self, part: str) -> bool:
+        """Whether its last check failed, or a call has failed on it since."""
+        if part == "sandbox" and self._engine.failed_at > self._found_at[part]:
+            return True
+        others = {"sandbox": self._feature_faults.values(), "settlement": [self._exact.fault()]}
+        return any((self.faults[part], *others.get(part, ())))
+
+    async def _check(self, part: str) -> None:
+        match part:
+            case "sandbox":
+                fault = await self._sandbox_fault()
+                self._feature_faults = {
+                    each.name: await each.check() if each.check else None for each in self._features
+                }
+            case "database":
+                fault = await checks.database_fault(self._database)
+            case _:
+                fault = await self._exact.check()
+        if fault and fault != self.faults[part]:
+            log.warning("unhealthy", part=part, reason=fault)
+        self.faults[part], self._found_at[part], self._reported_at = fault, time.time(), 0.0
 
     async def _sandbox_fault(self) -> str | None:
         try:

@@ -39,6 +39,12 @@ def connection_check(scope: Any) -> Callable[[], bool]:
     return is_connected
 
 
+def disconnector(scope: Any) -> Callable[[], None]:
+    """Drops the client's connection, with whatever it has not read."""
+    transport: asyncio.Transport | None = scope["state"].get(TRANSPORT)
+    return transport.abort if transport else lambda: None
+
+
 @contextmanager
 def tracked(scope: Any, receive: Receive, send: Send, end: End) -> Iterator[Send]:
     """Yields the `send` to answer with. The first call of `end` says if that was delivered."""

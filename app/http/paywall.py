@@ -4,26 +4,29 @@ import asyncio
 import functools
 import ipaddress
 from collections.abc import Awaitable, Callable
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import msgspec
 from litestar.types import ASGIApp, Receive, Scope, Send
 
+from app.concurrency import in_thread_if
 from app.errors import InvalidError, UnpaidError
 from app.http import delivery, replies
 from app.http.bodies import Incoming, bearer_key
 from app.http.checkout import Checkout
 from app.http.replies import Reply
+from app.http.spool import LARGE, Spool, Spooled
 from app.http.streams import EventStream
-from app.payments.exact import wire
 from app.payments.exact.payment import ExactPayment, ExactScheme
-from app.payments.offer import Offer
 from app.payments.order import Order
 from app.payments.payment import Payment
 from app.payments.purchase import Sale
 from app.payments.purchases import Purchases
 from app.units import dollars
+from app.x402 import wire
+from app.x402.offer import Offer
 
+T = TypeVar("T")
 MAX_KEY_LENGTH = 255
 _RECEIPT_HEADERS = {1: "x-payment-response", 2: "payment-response"}
 
@@ -53,9 +56,10 @@ class Paywall:
         credit_of_key: Callable[[str], Awaitable[Payment]],
         *,
         behind_fly: bool,
+        spool: Spool | None = None,
     ) -> None:
         self._purchases, self._exact, self._credit_of_key = purchases, exact, credit_of_key
-        self._behind_fly = behind_fly
+        self._behind_fly, self.spool = behind_fly, spool or Spool()
         self._quote = functools.lru_cache(256)(self._payment_required)
 
     def quote(self, request: Incoming, offer: Offer) -> ASGIApp:
@@ -78,8 +82,13 @@ class Paywall:
         return await self._credit_of_key(key) if takes_credit and key is not None else None
 
     def checkout(
-        self, request: Incoming, order: Order, payment: Payment, idempotency_key: str | None = None
-    ) -> Checkout:
+        self,
+        request: Incoming,
+        order: Order,
+        payment: Payment,
+        present: Callable[[Sale, Payment], Awaitable[T]],
+        idempotency_key: str | None = None,
+    ) -> Checkout[T]:
         """Starts the purchase. The key is the header's, unless it is given."""
         key = idempotency_key or request.headers.get("idempotency-key") or None
         if len(key or "") > MAX_KEY_LENGTH:
@@ -87,7 +96,7 @@ class Paywall:
             raise InvalidError("invalid_request", message)
         attempt = self._purchases.attempt(self._source(request), key)
         attempt.is_connected = delivery.connection_check(request.scope)
-        return Checkout(self._purchases, order, payment, attempt)
+        return Checkout(self._purchases, order, payment, attempt, present)
 
     async def charge(
         self,
@@ -113,20 +122,27 @@ class Paywall:
     ) -> ASGIApp:
         """The purchase as a reply. With an `offer`, a 402 carries its terms."""
 
+        async def present(sale: Sale, payment: Payment) -> Spooled:
+            body = await in_thread_if(len(sale.body) > LARGE, lambda: answer_body(sale, payment))
+            return await self.spool.hold(body, delivery.disconnector(request.scope))
+
         async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-            checkout = self.checkout(request, order, payment)
-            with delivery.tracked(scope, receive, send, checkout.end) as answer:
-                if stream and (await checkout.is_paid() or not checkout.sale.exception()):
-                    return await _stream(checkout, stream, answer)
-                await asyncio.wait([checkout.sale])
-                return await self._reply(checkout, offer)(scope, receive, answer)
+            checkout = self.checkout(request, order, payment, present)
+            try:
+                with delivery.tracked(scope, receive, send, checkout.end) as answer:
+                    if stream and (await checkout.is_paid() or not checkout.answer.exception()):
+                        return await _stream(checkout, stream, answer)
+                    await asyncio.wait([checkout.answer])
+                    return await self._reply(checkout, offer)(scope, receive, answer)
+            finally:
+                checkout.answer.add_done_callback(_close)
 
         return serve
 
-    def _reply(self, checkout: Checkout, offer: Offer | None) -> Reply:
+    def _reply(self, checkout: Checkout[Spooled], offer: Offer | None) -> ASGIApp:
         receipts = _receipt_headers(checkout)
-        if (error := checkout.sale.exception()) is None:
-            return Reply(200, answer_body(checkout.sale.result(), checkout.payment), receipts)
+        if (error := checkout.answer.exception()) is None:
+            return replies.spooled_reply(checkout.answer.result(), receipts)
         if offer and isinstance(error, UnpaidError):
             return self._payment_required(offer, error, receipts)
         return replies.error_reply(error, receipts)
@@ -150,14 +166,19 @@ class Paywall:
         return address if parsed is None else str(parsed.ipv4_mapped or int(parsed) >> 64)
 
 
-async def _stream(checkout: Checkout, stream: EventStream, send: Send) -> None:
-    await stream.follow(send, _receipt_headers(checkout), checkout.sale)
-    if error := checkout.sale.exception():
+def _close(answer: asyncio.Task[Spooled]) -> None:
+    if not answer.cancelled() and answer.exception() is None:
+        answer.result().close()
+
+
+async def _stream(checkout: Checkout[Spooled], stream: EventStream, send: Send) -> None:
+    await stream.follow(send, _receipt_headers(checkout), checkout.answer)
+    if error := checkout.answer.exception():
         await stream.end(send, "error", msgspec.json.encode(replies.as_api_error(error).describe()))
     else:
-        await stream.end(send, "result", answer_body(checkout.sale.result(), checkout.payment))
+        await stream.end(send, "result", checkout.answer.result())
 
 
-def _receipt_headers(checkout: Checkout) -> dict[str, str]:
+def _receipt_headers(checkout: Checkout[Any]) -> dict[str, str]:
     receipts = {name: checkout.receipt(version) for version, name in _RECEIPT_HEADERS.items()}
     return {name: wire.to_header(receipt) for name, receipt in receipts.items() if receipt}

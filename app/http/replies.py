@@ -9,11 +9,12 @@ import msgspec
 import structlog
 from litestar import Response
 from litestar.exceptions import HTTPException
-from litestar.types import Receive, Scope, Send
+from litestar.types import ASGIApp, Receive, Scope, Send
 from sqlalchemy.exc import DataError, DBAPIError
 
 from app.concurrency import Budget
 from app.errors import ApiError, MissingError, UnavailableError
+from app.http.spool import Spooled
 
 log = structlog.get_logger()
 
@@ -50,6 +51,15 @@ async def finish(send: Send, data: bytes) -> None:
     await write(send, data[last:], more=False)
 
 
+async def finish_spooled(send: Send, answer: Spooled, ending: bytes = b"") -> None:
+    """The same for an answer from the spool. It holds back a byte, for the last write."""
+    last = b""
+    async for chunk in answer.chunks():
+        await write(send, last + chunk[:-1])
+        last = chunk[-1:]
+    await write(send, last + ending, more=False)
+
+
 def on_disconnect(receive: Receive, then: Callable[[], object]) -> asyncio.Task[None]:
     async def watch() -> None:
         while (await receive())["type"] != "http.disconnect":
@@ -78,6 +88,20 @@ class Reply:
             await finish(send, self._body)
         finally:
             _FREE_READS.give_back(borrowed)
+
+
+def spooled_reply(answer: Spooled, headers: Mapping[str, str]) -> ASGIApp:
+    """A 200 with an answer from the spool, which can be sent once."""
+    if answer.file is None:
+        return Reply(200, answer.content, headers)
+
+    async def reply(scope: Scope, receive: Receive, send: Send) -> None:
+        await start(
+            send, 200, {"content-type": JSON, "content-length": str(answer.size), **headers}
+        )
+        await finish_spooled(send, answer)
+
+    return reply
 
 
 def as_json(content: object) -> Reply:

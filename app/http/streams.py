@@ -2,17 +2,21 @@
 
 import asyncio
 from typing import Any, Self
+from weakref import WeakSet
 
 import msgspec
 from litestar.types import Send
 
 from app.http import replies
 from app.http.bodies import Incoming
+from app.http.spool import Spooled
 from app.sandbox.program import Stream
 from app.units import MIB
 
 KEEP_ALIVE_SECONDS = 10
-_MOST_UNSENT = 4 * MIB
+# Output that a reader is too slow for is left out of the stream; the result has all of it.
+_ALWAYS_KEPT, _MOST_UNSENT, _MOST_UNSENT_IN_ALL = 64 * 1024, 4 * MIB, 32 * MIB
+_STREAMS: "WeakSet[EventStream]" = WeakSet()
 _HEADERS = {"content-type": "text/event-stream; charset=utf-8", "x-accel-buffering": "no"}
 
 
@@ -26,36 +30,48 @@ class EventStream:
     def __init__(self) -> None:
         self.is_open = False
         self._unsent = bytearray()
-        self._missed = 0
-        self._news = asyncio.Event()
+        self._missed = self._being_sent = 0
+        _STREAMS.add(self)
+        self._changed = asyncio.Event()
 
     @classmethod
     def if_asked(cls, request: Incoming) -> Self | None:
         return cls() if "text/event-stream" in request.headers.get("accept", "").lower() else None
 
     def on_output(self, stream: Stream, text: str) -> None:
-        if len(self._unsent) > _MOST_UNSENT:
+        if self._is_full():
             self._missed += len(text)
         else:
             self._unsent += _event("output", msgspec.json.encode({"stream": stream, "text": text}))
-        self._news.set()
+        self._changed.set()
 
     async def follow(self, send: Send, headers: dict[str, str], sale: asyncio.Future[Any]) -> None:
         if not self.is_open:
             self.is_open = True
             await replies.start(send, 200, _HEADERS | headers)
             await replies.write(send, b": paid\n\n")
-        sale.add_done_callback(lambda _: self._news.set())
+        sale.add_done_callback(lambda _: self._changed.set())
         while self._unsent or not sale.done():
             try:
-                await asyncio.wait_for(self._news.wait(), KEEP_ALIVE_SECONDS)
+                await asyncio.wait_for(self._changed.wait(), KEEP_ALIVE_SECONDS)
             except TimeoutError:
                 self._unsent += b": keep-alive\n\n"
-            self._news.clear()
+            self._changed.clear()
             if self._missed:
                 self._unsent += _event("missed", b'{"characters":%d}' % self._missed)
             batch, self._unsent, self._missed = bytes(self._unsent), bytearray(), 0
+            self._being_sent = len(batch)
             await replies.write(send, batch)
+            self._being_sent = 0
 
-    async def end(self, send: Send, name: str, data: bytes) -> None:
-        await replies.finish(send, _event(name, data))
+    async def end(self, send: Send, name: str, data: bytes | Spooled) -> None:
+        await replies.write(send, b"event: %s\ndata: " % name.encode())
+        await replies.finish_spooled(
+            send, Spooled(data) if isinstance(data, bytes) else data, b"\n\n"
+        )
+
+    def _is_full(self) -> bool:
+        if len(self._unsent) <= _ALWAYS_KEPT:
+            return False
+        in_all = sum(len(each._unsent) + each._being_sent for each in _STREAMS)
+        return len(self._unsent) > _MOST_UNSENT or in_all > _MOST_UNSENT_IN_ALL

@@ -50,6 +50,12 @@ class Attempts:
         attempt = Attempt(f"{self._replica.id}/{next(self._numbers)}", source, idempotency_key)
         return self._own.setdefault(attempt.token, attempt)
 
+    @property
+    def under_way(self) -> int:
+        """How many of this replica's attempts are working on a claim."""
+        own = (each() for each in self._own.valuerefs())
+        return sum(1 for each in own if each and each.is_working and each.claim_id)
+
     def is_working(self, connection: Connection, token: str | None) -> bool:
         own = self._own.get(token or "")
         return own.is_working if own else self._is_elsewhere(connection, token)

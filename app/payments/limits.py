@@ -48,7 +48,8 @@ class Limits:
 
     def hold_replay(self, attempt: Attempt, size: int) -> None:
         """A replay's copy of the result stays in memory until `release`."""
-        if size > _LARGE_RESULT and attempt.ending is None:
+        self.check_connected(attempt)
+        if size > _LARGE_RESULT and not attempt.replay_bytes:
             if not self._replays.take(size):
                 raise try_again("busy", "Too many large results are being sent.")
             attempt.replay_bytes = size

@@ -115,6 +115,8 @@ class Purchase(Struct, frozen=True):
             claim = await self.ledger.release(claim, self.attempt.token, self.payment)
         elif claim.state == "paid":
             return Sale(claim, outcome.body)
+        if refused and refused.is_ours:
+            raise try_again("cannot_settle", f"Nothing was charged: {refused.reason}.")
         # If an earlier payment has failed for good, the one that came with this retry may buy.
         if refused and not (refused.final and claim.nonce != self.payment.nonce):
             raise SettlementRefusedError(refused.reason)
@@ -161,10 +163,9 @@ class Purchase(Struct, frozen=True):
         return await self.ledger.attach(existing, self.order, self.payment, self.attempt)
 
     async def _replay(self, claim: Claim) -> Sale | Decision:
-        if (body := await self.ledger.result(claim)) is None:
-            return await self._decide()
-        self.limits.hold_replay(self.attempt, len(body))
-        return Sale(claim, body)
+        self.limits.hold_replay(self.attempt, await self.ledger.results.size(claim))
+        body = await self.ledger.results.get(claim)
+        return await self._decide() if body is None else Sale(claim, body)
 
     async def _join(self) -> Decision:
         """Polls the ledger, since the attempt that holds the claim may be on another replica."""

@@ -186,7 +186,7 @@ class Ledger:
         await self.current.release(claim, holder, payment, failures=int(failed))
 
     async def result(self, claim: Claim) -> bytes | None:
-        return await self.current.result(claim)
+        return await self.current.results.get(claim)
 
     async def leave(self, claim_id: str, visit: Attempt, *, delivered: bool) -> None:
         ended = Attempt(visit.token, visit.source, None)
@@ -203,7 +203,7 @@ class Ledger:
         return await self.current.abandoned(CREDIT)
 
     async def prune(self) -> None:
-        await self.current.prune()
+        await self.current.results.prune()
 
     @staticmethod
     def unsettled(connection: Connection, payer: str, since: float) -> int:

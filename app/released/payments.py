@@ -23,13 +23,13 @@ from app.payments.exact import reconciler
 from app.payments.exact.payers import Payers
 from app.payments.exact.settlements import Settlements
 from app.payments.exact.settler import Settler
-from app.payments.exact.wire import PaymentPayload, Terms
-from app.payments.offer import Offer
 from app.payments.order import Order
 from app.payments.purchase import Sale
 from app.payments.purchases import Purchases
 from app.released.ledger import Ledger
 from app.store.db import Database
+from app.x402.offer import Offer
+from app.x402.wire import PaymentPayload, Terms
 
 
 class Rail:

@@ -21,12 +21,12 @@ from app.http import paywall
 from app.http.bodies import Incoming
 from app.http.streams import EventStream
 from app.payments.attempt import Attempt
-from app.payments.offer import Offer
 from app.payments.order import Order
 from app.released.ledger import Ledger
 from app.released.payments import CreditPayment, Gate, Payment, Rail, as_current
 from app.server import wiring
 from app.settings import Settings
+from app.x402.offer import Offer
 
 
 @asynccontextmanager

@@ -1,12 +1,13 @@
 """The service: its parts, its features and its background jobs."""
 
 import functools
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from litestar.types import ASGIApp
 
+from app.accounting.refunds import Refunds
 from app.agents import routes as agent_routes
 from app.agents.registry import Agents
 from app.concurrency import every
@@ -16,22 +17,26 @@ from app.executions.offers import run_offers, tool_offers
 from app.feature import Core, Feature
 from app.health import routes as health_routes
 from app.health.metrics import Metrics
-from app.health.monitor import RETRY_SECONDS, Monitor
+from app.health.monitor import PARTS, RETRY_SECONDS, Monitor
 from app.http.application import OPEN_TO_ALL, RequestMiddleware, ServedApp, application
 from app.http.paywall import Paywall
+from app.http.spool import Spool
 from app.payments.credit.payment import return_abandoned
 from app.payments.exact.reconciler import Reconciler
 from app.payments.purchases import Purchases
 from app.sandbox.choice import Isolation
 from app.sandbox.program import SandboxError
+from app.sandbox.warmup import read_libraries
 from app.server import wiring
 from app.server.features import optional_features
 from app.settings import Settings
 from app.site import discovery, pages
 from app.site.catalog import Catalog
+from app.units import UNITS_PER_DOLLAR
 
 _RECONCILE_SECONDS = 1
 _PRUNE_SECONDS = 60
+_STORAGE_SECONDS = _REFUND_SECONDS = 2
 
 
 @asynccontextmanager
@@ -43,17 +48,23 @@ async def open_service(
         engine = await stack.enter_async_context(wiring.engine(settings, isolation))
         agents, purchases = Agents(money.database), Purchases(money.ledger, settings.settle_seconds)
         paywall = Paywall(
-            purchases, money.exact, agents.credit_of_key, behind_fly=settings.behind_fly
+            purchases,
+            money.exact,
+            agents.credit_of_key,
+            behind_fly=settings.behind_fly,
+            spool=Spool(settings.data_dir),
         )
         facts: dict[str, Any] = {}
         core = Core(settings, money.database, money.replica, agents, paywall, engine, facts)
         opened = [await each.open_feature(stack, core) for each in optional_features().values()]
         optional = [feature for feature in opened if feature]
 
-        monitor = Monitor(core, purchases, money.exact, optional)
+        monitor = Monitor(core, purchases, money.exact, optional, money.ledger.results)
+        await money.ledger.results.maintain()
         await monitor.check()
         if fault := monitor.faults["sandbox"]:
             raise SandboxError(fault)
+        await read_libraries(engine.pool)
         engine.pool.prewarm()
         await _start_jobs(stack, settings, money, monitor)
 
@@ -95,10 +106,18 @@ def with_core_features(core: Core, monitor: Monitor, optional: Sequence[Feature]
 async def _start_jobs(
     stack: AsyncExitStack, settings: Settings, money: wiring.Payments, monitor: Monitor
 ) -> None:
-    for seconds, job in (
-        (RETRY_SECONDS, monitor.check_if_due),
+    jobs: list[tuple[float, Callable[[], Awaitable[object]]]] = [
+        # Each part by itself, so that one that hangs does not hide what becomes of the others.
+        *((RETRY_SECONDS, functools.partial(monitor.check_if_due, [part])) for part in PARTS),
+        (_STORAGE_SECONDS, monitor.check_resources),
         (_RECONCILE_SECONDS, Reconciler(money.exact.settlements, money.ledger).reconcile),
         (_RECONCILE_SECONDS, functools.partial(return_abandoned, money.database, money.ledger)),
-        (min(_PRUNE_SECONDS, settings.result_hours * 3600), money.ledger.prune),
-    ):
+        (min(_PRUNE_SECONDS, settings.result_hours * 3600), money.ledger.results.prune),
+        (_STORAGE_SECONDS, money.ledger.results.maintain),
+    ]
+    if settings.refund_key:
+        cap = round(settings.refund_dollars_a_day * UNITS_PER_DOLLAR)
+        refunds = Refunds(money.database, money.exact, settings.refund_key, cap)
+        jobs.append((_REFUND_SECONDS, refunds.send_due))
+    for seconds, job in jobs:
         await stack.enter_async_context(every(seconds, job))

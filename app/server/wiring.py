@@ -2,7 +2,9 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from urllib.parse import urlsplit
 
+from eth_account import Account
 from eth_utils.address import is_checksum_address, to_checksum_address
 from msgspec import Struct
 from sqlalchemy import select
@@ -11,14 +13,14 @@ from app.chain.networks import NETWORKS
 from app.chain.reader import Chain
 from app.executions.engine import Engine
 from app.payments.credit.accounts import CREDIT
-from app.payments.exact.facilitator import CoinbaseAuth, Facilitator
+from app.payments.exact.facilitator import COINBASE_LEAST_AMOUNT, Facilitator
 from app.payments.exact.payers import Payers
 from app.payments.exact.payment import ExactScheme
 from app.payments.exact.relayer import Relayer
 from app.payments.exact.settlements import Settlements
 from app.payments.exact.settler import Settler
-from app.payments.exact.wire import Terms
 from app.payments.ledger.claims import Ledger
+from app.payments.ledger.results import ResultBudget
 from app.sandbox.capacity import Capacity, machine_slots
 from app.sandbox.choice import Isolation, choose
 from app.sandbox.pool import Pool
@@ -28,7 +30,9 @@ from app.settings import Settings, SettingsError
 from app.store.db import Database
 from app.store.replicas import Replica
 from app.store.tables import claims
-from app.units import MIB
+from app.units import MIB, dollars
+from app.x402.facilitator_keys import CoinbaseAuth
+from app.x402.wire import Terms
 
 
 def isolation(settings: Settings, *, for_strangers: bool) -> Isolation:
@@ -74,10 +78,12 @@ def terms(settings: Settings) -> Terms:
     return Terms(network, to_checksum_address(payee))
 
 
-def chain(settings: Settings) -> Chain:
+def chain(settings: Settings, *, beside_server: bool = False) -> Chain:
+    """A command that runs `beside_server` takes half of the request budget, and can wait."""
     if settings.rpc_url is None:
         raise SettingsError(f"TOLLBOX_RPC_URL is not set: give a node of {settings.network}.")
-    return Chain(settings.rpc_url, NETWORKS[settings.network], settings.relayer_gas_limit)
+    budget = (settings.rpc_per_second / 2, 60) if beside_server else (settings.rpc_per_second, 10)
+    return Chain(settings.rpc_url, NETWORKS[settings.network], settings.relayer_gas_limit, *budget)
 
 
 def settler(settings: Settings, node: Chain, database: Database) -> Settler:
@@ -95,7 +101,19 @@ def settler(settings: Settings, node: Chain, database: Database) -> Settler:
         auth = CoinbaseAuth(settings.cdp_key_id, settings.cdp_key_secret)
     elif settings.cdp_key_id or settings.cdp_key_secret:
         raise SettingsError("Set both TOLLBOX_CDP_KEY_ID and TOLLBOX_CDP_KEY_SECRET, or neither.")
+    host = urlsplit(settings.facilitator_url).hostname or ""
+    if host.endswith(".coinbase.com") or (auth and not auth.is_payai):
+        _check_least_price(settings, COINBASE_LEAST_AMOUNT)
     return Facilitator(settings.facilitator_url, payee, settings.settle_seconds, auth)
+
+
+def _check_least_price(settings: Settings, least: int) -> None:
+    for name in ("prices", "workspace_prices") if settings.workspaces else ("prices",):
+        if min(getattr(settings, name)[tier] for tier in TIERS) < least:
+            raise SettingsError(
+                f"TOLLBOX_{name.upper()} has a price under ${dollars(least)}, "
+                "which Coinbase's facilitator refuses."
+            )
 
 
 async def check_network(settings: Settings, database: Database) -> None:
@@ -106,6 +124,17 @@ async def check_network(settings: Settings, database: Database) -> None:
             f"this ledger has payments from a network other than {settings.network}: give it a "
             "new TOLLBOX_DATA_DIR, and a new database if TOLLBOX_DATABASE_URL is set"
         )
+
+
+def refund_address(settings: Settings) -> str | None:
+    address: str | None = settings.refund_key and Account.from_key(settings.refund_key).address
+    if address == terms(settings).payee:
+        raise SettingsError("TOLLBOX_REFUND_KEY is the payee's key: use one with a small float.")
+    return address
+
+
+def result_budget(settings: Settings) -> ResultBudget:
+    return ResultBudget(settings.results_mib * MIB, settings.evict_delivered)
 
 
 class Payments(Struct, frozen=True):
@@ -120,6 +149,7 @@ class Payments(Struct, frozen=True):
 @asynccontextmanager
 async def payments(settings: Settings) -> AsyncIterator[Payments]:
     payee, node = terms(settings), chain(settings)
+    refund_address(settings)
     async with AsyncExitStack() as stack:
         database = stack.enter_context(Database(settings.database_url, settings.data_dir))
         await check_network(settings, database)
@@ -129,9 +159,12 @@ async def payments(settings: Settings) -> AsyncIterator[Payments]:
             replica.require_exclusive(settles.name, settles.in_use)
         for part in (replica.joined(), node, settles):
             await stack.enter_async_context(part)
-        payers = Payers(database)
+        payers, budget = Payers(database), result_budget(settings)
         settlements = Settlements(node, settles, payers, settings.settle_seconds)
         exact = ExactScheme(payee, node, settles, payers, settlements)
         yield Payments(
-            database, replica, Ledger(database, replica, settings.result_hours * 3600), exact
+            database,
+            replica,
+            Ledger(database, replica, settings.result_hours * 3600, budget),
+            exact,
         )

@@ -25,8 +25,10 @@ def back_up(database: Database, target: Path) -> None:
                 source.execute("VACUUM INTO ?", (str(target),))
         with target.open("rb") as written:
             os.fsync(written.fileno())
-    except BaseException:
+    except BaseException as error:
         target.unlink()
+        if isinstance(error, sqlite3.Error | OSError):
+            raise StoreError(f"cannot write {target}: {error}") from None
         raise
 
 

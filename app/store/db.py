@@ -4,15 +4,19 @@ Synchronous SQLAlchemy on threads measures quicker than its async drivers.
 """
 
 import asyncio
+import sqlite3
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import alembic.command
 import alembic.config
 import alembic.util
+import structlog
 from sqlalchemy import (
     Connection,
     Engine,
@@ -27,13 +31,25 @@ from sqlalchemy.exc import DBAPIError
 
 from app.store.locks import StoreError, lock_for_transaction
 from app.store.prepared import Prepared
+from app.telemetry import quoted
+from app.units import MIB
+
+log = structlog.get_logger()
 
 T = TypeVar("T")
 SQLITE_FILE = "tollbox.db"
+WAL_BYTES = 8 * MIB
+"""What SQLite's log is cut back to after a large write."""
 _POSTGRES_THREADS = 6
 _BEGIN_IMMEDIATE = Prepared(text("BEGIN IMMEDIATE"))
-# A replica that stalls inside a transaction must not keep its locks from the others.
-_POSTGRES_OPTIONS = "-c idle_in_transaction_session_timeout=10s -c lock_timeout=15s"
+_SQLITE_SETUP = (
+    f"PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit={WAL_BYTES}"
+)
+# A replica that stalls inside a transaction must not keep its locks from the others. These are
+# not start-up options, which PgBouncer refuses.
+_POSTGRES_SETUP = "SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '15s'"
+# The pauses before a transaction is tried again on a new connection.
+_RECONNECT_SECONDS = (0, 0.2, 0.8)
 
 
 def _sqlite(file: Path) -> Engine:
@@ -41,18 +57,26 @@ def _sqlite(file: Path) -> Engine:
     engine = create_engine(
         f"sqlite:///{file}", poolclass=NullPool, connect_args=options, hide_parameters=True
     )
-
-    @event.listens_for(engine, "connect")
-    def make_durable(connection: Any, _: object) -> None:
-        connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL")
-
+    event.listen(engine, "connect", lambda connection, _: connection.executescript(_SQLITE_SETUP))
     return engine
 
 
 def _postgres(url: str) -> Engine:
-    options = {"connect_timeout": 5, "options": _POSTGRES_OPTIONS, "tcp_user_timeout": 15_000}
+    options = {"connect_timeout": 5, "tcp_user_timeout": 15_000}
     address = make_url(url).set(drivername="postgresql+psycopg")
-    return create_engine(address, poolclass=NullPool, connect_args=options, hide_parameters=True)
+    engine = create_engine(address, poolclass=NullPool, connect_args=options, hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def set_timeouts(connection: Any, _: object) -> None:
+        connection.execute(_POSTGRES_SETUP)
+        connection.commit()
+
+    return engine
+
+
+def reason(error: DBAPIError) -> str:
+    """The database's own words, without the lines that may quote a row."""
+    return quoted(str(error.orig).partition("\n")[0])
 
 
 class Database:
@@ -63,6 +87,8 @@ class Database:
         self.file = None if url else data_dir / SQLITE_FILE
         if self.file is not None and not self.file.exists():
             self.file.touch(0o600)
+            with closing(sqlite3.connect(self.file)) as new:  # So that it can shrink later.
+                new.executescript("PRAGMA auto_vacuum=INCREMENTAL; VACUUM")
         self.engine = _postgres(url) if url else _sqlite(data_dir / SQLITE_FILE)
         self._writers = ThreadPoolExecutor(_POSTGRES_THREADS if url else 1, "database")
         self._readers = self._writers if url else ThreadPoolExecutor(2, "database")
@@ -72,7 +98,7 @@ class Database:
         try:
             self.transact(_migrate)
         except DBAPIError as error:
-            raise StoreError(f"cannot open the database: {error.orig}") from None
+            raise StoreError(f"cannot open the database: {reason(error)}") from None
         except alembic.util.CommandError as error:
             raise StoreError(f"a later release wrote this database: {error}") from None
         return self
@@ -101,15 +127,32 @@ class Database:
         return await self.write(lambda db: db.execute(statement, values).rowcount)
 
     def transact(self, work: Callable[[Connection], T], writes: bool = True) -> T:
-        """Runs on the calling thread, with that thread's connection."""
+        """Runs on the calling thread, with that thread's connection. If that turns out to be cut,
+        `work` runs again on a new one, unless it may have been committed."""
+        pauses = iter(_RECONNECT_SECONDS if self.file is None else ())
+        while True:
+            is_connected = may_be_committed = False
+            try:
+                connection = self._connection()
+                with connection.begin():
+                    is_connected = True
+                    if writes and self.file is not None:
+                        _BEGIN_IMMEDIATE.run(connection)
+                    result = work(connection)
+                    may_be_committed = writes
+                return result
+            except DBAPIError as error:
+                was_cut = error.connection_invalidated or not is_connected
+                if may_be_committed or not was_cut or (pause := next(pauses, None)) is None:
+                    raise
+                log.warning("database_reconnecting", reason=reason(error))
+                time.sleep(pause)
+
+    def _connection(self) -> Connection:
         thread = threading.get_ident()
         if thread not in self._connections:
             self._connections[thread] = self.engine.connect()
-        connection = self._connections[thread]
-        with connection.begin():
-            if writes and self.file is not None:
-                _BEGIN_IMMEDIATE.run(connection)
-            return work(connection)
+        return self._connections[thread]
 
 
 def _migrate(connection: Connection) -> None:

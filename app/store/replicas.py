@@ -74,7 +74,10 @@ class Replica:
         return found[0].url if found else None
 
     async def _heartbeat(self) -> None:
-        await asyncio.to_thread(self._announce)
+        try:
+            await asyncio.to_thread(self._announce)
+        except DBAPIError:  # Until it has its lock again, the others take this replica for dead.
+            await asyncio.to_thread(self._announce)
 
     def _announce(self) -> None:
         try:

@@ -70,12 +70,53 @@ claims = Table(
     _partial("claims_settled", "payer", "paid_at", where="tx IS NOT NULL"),
 )
 
+# A body is JSON, or JSON in a Zstandard frame.
 results = Table(
     "results",
     metadata,
     _id(),
     Column("expires_at", Double, index=True),
     _required("body", LargeBinary),
+)
+
+# How many bytes of results that are yet to be pruned each payer has.
+result_bytes = Table(
+    "result_bytes",
+    metadata,
+    Column("payer", Text, primary_key=True),
+    _required("size", BigInteger),
+)
+
+# A refund that the refund wallet has signed. It is written before it is submitted.
+refunds = Table(
+    "refunds",
+    metadata,
+    Column("claim", Text, primary_key=True),
+    _required("amount", BigInteger),
+    _required("proof", LargeBinary),
+    _required("from_block", BigInteger),
+    Column("created_at", Double, nullable=False, index=True),
+    _required("try_at", Double),
+    Column("audited_tx", Text),
+)
+
+# What the audit has read of the chain: the transfers to a payee, and how far it has come.
+transfers = Table(
+    "transfers",
+    metadata,
+    Column("payee", Text, primary_key=True),
+    Column("payer", Text, primary_key=True),
+    Column("nonce", Text, primary_key=True),
+    _required("tx"),
+    _required("amount", BigInteger),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("payee", Text, primary_key=True),
+    _required("block", BigInteger),
+    _required("block_hash"),
 )
 
 replicas = Table(

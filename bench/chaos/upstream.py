@@ -8,7 +8,7 @@ from aiohttp import web
 from eth_account import Account
 
 from app.devnet.anvil import NETWORK
-from app.payments.exact.wire import read_payload
+from app.x402.wire import read_payload
 
 SETTLE_SECONDS = 5
 _RPC_SECONDS = 10

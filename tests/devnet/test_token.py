@@ -12,7 +12,7 @@ from app.chain.rpc import ChainError
 from app.chain.usdc import CANCELED, TRANSFER, USED
 from app.devnet import anvil
 from app.devnet.anvil import NETWORK
-from app.payments.exact.wire import Terms
+from app.x402.wire import Terms
 from tests.support import tokens
 from tests.support.faults import own_chain
 from tests.support.wallets import PRICE, Wallet

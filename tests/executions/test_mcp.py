@@ -20,8 +20,8 @@ from x402.schemas import PaymentRequired
 
 from app.http import contract, streams
 from app.http.bodies import LARGE_BODY
-from app.payments.offer import Offer
 from app.units import MIB
+from app.x402.offer import Offer
 from tests.support.faults import runs  # noqa: F401
 from tests.support.ledger import claims_of, first_claim, hanging_up, keyed, states, unique_program
 from tests.support.services import program

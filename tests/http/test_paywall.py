@@ -6,7 +6,7 @@ import time
 import pytest
 
 from app.devnet.anvil import NETWORK
-from app.payments.offer import Offer
+from app.x402.offer import Offer
 from tests.support.ledger import claims_of, unique_program
 from tests.support.wallets import PRICE, decoded
 

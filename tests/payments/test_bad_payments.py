@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from app.chain.networks import NETWORKS
 from app.client import payer
 from app.errors import InvalidError
-from app.payments.exact.wire import Terms, read_payload, to_header
+from app.x402.wire import Terms, read_payload, to_header
 from tests.support import tokens
 from tests.support.ledger import claims_of, status_and_code, unique_program
 from tests.support.wallets import PRICE, Wallet, decoded

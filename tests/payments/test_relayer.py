@@ -13,10 +13,10 @@ from app.devnet.anvil import NETWORK
 from app.payments.exact import relayer
 from app.payments.exact.relayer import Relayer
 from app.payments.exact.settler import Proof, Submitted
-from app.payments.exact.wire import Terms
-from app.payments.offer import Offer
 from app.store.db import Database
 from app.store.tables import transactions
+from app.x402.offer import Offer
+from app.x402.wire import Terms
 from tests.support import tokens
 from tests.support.faults import stop_mining
 from tests.support.ledger import claims_of, status_and_code, unique_program

@@ -107,7 +107,7 @@ async def test_no_query_of_a_call_or_a_background_job_grows_with_the_ledger(
             body = unique_program()
             for headers in (wallet.pay(), wallet.pay(), key, key):
                 assert (await service.execute(body, keyed(headers))).status_code == 200
-            for job in (ledger.due(), ledger.abandoned(CREDIT), ledger.prune()):
+            for job in (ledger.due(), ledger.abandoned(CREDIT), ledger.results.prune()):
                 await job
             await Payers(database).is_customer("0x0")
         finally:

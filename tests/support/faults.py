@@ -12,10 +12,10 @@ from aiohttp import web
 
 from app.devnet import anvil
 from app.payments.exact import settlements
-from app.payments.exact.wire import read_payload
 from app.sandbox.program import SandboxError
 from app.sandbox.sandbox import Sandbox
 from app.settings import read_settings
+from app.x402.wire import read_payload
 
 
 class Runs:
@@ -67,6 +67,11 @@ def stop_mining(chain):
     chain.ask("evm_setIntervalMining", 0)
 
 
+def resume_mining(chain):
+    chain.ask("evm_setAutomine", True)
+    chain.catch_up()  # Without its timer, a chain that waits long looks stale.
+
+
 class Node:
     """Passes RPC calls on to a chain. `before[method](params)` may answer in its place."""
 
@@ -112,10 +117,11 @@ async def shared_node(own_chain):
 
 @pytest.fixture
 def node(shared_node, own_chain):
+    own_chain.catch_up()
     shared_node.asked.clear()
     yield shared_node
     shared_node.before.clear()
-    own_chain.ask("evm_setAutomine", True)
+    resume_mining(own_chain)
 
 
 class Facilitator:

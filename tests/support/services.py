@@ -13,11 +13,11 @@ from eth_account import Account
 
 from app.agents.registry import Agents
 from app.devnet.anvil import NETWORK, free_port
-from app.payments.exact.wire import Terms
 from app.server.application import open_service
 from app.server.listener import listening
 from app.settings import read_settings
 from app.store.db import Database
+from app.x402.wire import Terms
 from tests.support.commands import ForkedCommand, run_command
 from tests.support.wallets import Wallet
 

@@ -7,8 +7,8 @@ import msgspec
 from eth_account import Account
 
 from app.client import payer
-from app.payments.exact.wire import to_header
-from app.payments.offer import Offer
+from app.x402.offer import Offer
+from app.x402.wire import to_header
 
 PRICE = 20_000
 

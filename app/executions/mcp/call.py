@@ -13,7 +13,9 @@ from app.http import replies
 from app.http.bodies import Incoming
 from app.http.checkout import Checkout
 from app.http.paywall import Paywall, answer_body, is_unpaid, please_pay
-from app.payments.offer import Offer
+from app.payments.payment import Payment
+from app.payments.purchase import Sale
+from app.x402.offer import Offer
 
 PAYMENT, RECEIPT = "x402/payment", "x402/payment-response"
 # Most clients set their headers once for all calls, so a call can carry its own key.
@@ -38,7 +40,7 @@ class Call:
         self._paywall, self._engine, self._offers = paywall, engine, offers
         self._request, self._arguments = request, arguments
         self._offer = next(iter(offers.values()))
-        self._checkout: Checkout | None = None
+        self._checkout: Checkout[Result] | None = None
         self._has_left = False
 
     async def answer(self, name: str, meta: dict[str, Any]) -> Result:
@@ -46,20 +48,21 @@ class Call:
             self._checkout = checkout = await self._start(meta)
             if self._has_left:
                 checkout.end()
-            body = answer_body(await asyncio.shield(checkout.sale), checkout.payment)
-            result = _present(msgspec.json.decode(body))
+            result = await asyncio.shield(checkout.answer)
         except Exception as error:
             self.leave()
             result = self._failure(replies.as_api_error(error))
         receipt = self._checkout and self._checkout.receipt(2)
-        return result | ({"_meta": {RECEIPT: receipt}} if receipt else {})
+        answer = result | ({"_meta": {RECEIPT: receipt}} if receipt else {})
+        result.clear()  # The checkout would keep it for as long as the client reads.
+        return answer
 
     def leave(self, *, delivered: bool = False) -> None:
         self._has_left = True
         if self._checkout:
             self._checkout.end(delivered=delivered)
 
-    async def _start(self, meta: dict[str, Any]) -> Checkout:
+    async def _start(self, meta: dict[str, Any]) -> Checkout[Result]:
         request, engine, payload = self._request, self._engine, meta.get(PAYMENT)
         is_buyer = payload is not None or not is_unpaid(request)
         if not self._arguments and not is_buyer:
@@ -73,7 +76,7 @@ class Call:
         order = await prepare(engine, request, run, lambda it: RunOrder(engine, it, offer.price))
         payment = await self._paywall.payment(request, offer, payload)
         assert payment is not None
-        return self._paywall.checkout(request, order, payment, key)
+        return self._paywall.checkout(request, order, payment, _as_result, key)
 
     def _failure(self, error: ApiError) -> Result:
         if isinstance(error, UnpaidError):
@@ -85,6 +88,10 @@ class Call:
             )
             content = [_text(facts)]
         return {"isError": True, "structuredContent": facts, "content": content}
+
+
+async def _as_result(sale: Sale, payment: Payment) -> Result:
+    return _present(msgspec.json.decode(answer_body(sale, payment)))
 
 
 def _text(facts: Result) -> Result:

@@ -12,7 +12,7 @@ from app.executions.offers import TOPIC
 from app.http.mcp.endpoint import endpoint
 from app.http.operations import Operation
 from app.http.paywall import Paywall
-from app.payments.offer import Offer
+from app.x402.offer import Offer
 
 if TYPE_CHECKING:
     from app.http.mcp.transport import Transport
@@ -42,4 +42,6 @@ def routes(
 
         return transport(facts["url"], facts["sandbox"])
 
-    return [endpoint(load, functools.partial(Call, paywall, engine, offers), _DESCRIBED)]
+    return [
+        endpoint(load, functools.partial(Call, paywall, engine, offers), _DESCRIBED, paywall.spool)
+    ]

@@ -3,6 +3,7 @@
 import asyncio
 import typing
 from collections.abc import Callable
+from contextlib import closing
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +17,12 @@ from app.http import delivery, replies, streams
 from app.http.bodies import LARGE_BODY, Incoming, read_object
 from app.http.operations import Operation
 from app.http.replies import Reply
+from app.http.spool import Spool, Spooled
 
 if TYPE_CHECKING:
     from app.http.mcp.transport import Transport
 
-_PARSE_ERROR, _INVALID_REQUEST = -32700, -32600
+_PARSE_ERROR, _INVALID_REQUEST, _INTERNAL_ERROR = -32700, -32600, -32603
 
 
 class ToolCall(typing.Protocol):
@@ -44,7 +46,7 @@ def _failure(code: int, reason: str) -> bytes:
     return msgspec.json.encode({"jsonrpc": "2.0", "id": None, "error": error})
 
 
-async def _deliver(exchange: asyncio.Future[tuple[int, bytes]], send: Send) -> None:
+async def _deliver(exchange: asyncio.Future[tuple[int, Spooled]], send: Send) -> None:
     """JSON may begin with blank lines, and those keep proxies waiting through a long run."""
     headers, has_started = {"content-type": replies.JSON, "x-accel-buffering": "no"}, False
     while (await asyncio.wait([exchange], timeout=streams.KEEP_ALIVE_SECONDS))[1]:
@@ -53,20 +55,21 @@ async def _deliver(exchange: asyncio.Future[tuple[int, bytes]], send: Send) -> N
             await replies.start(send, 200, headers)
         await replies.write(send, b"\n")
     status, body = exchange.result()
-    if status >= 400 and not body.startswith(b"{"):
-        body = _failure(_INVALID_REQUEST, body.decode() or HTTPStatus(status).phrase)
-    if not has_started:
-        await replies.start(send, status, headers | {"content-length": str(len(body))})
-    await replies.finish(send, body)
+    with closing(body):
+        if not has_started:
+            await replies.start(send, status, headers | {"content-length": str(body.size)})
+        await replies.finish_spooled(send, body)
 
 
 def endpoint(
     load: Callable[[], "Transport"],
     open_call: Callable[[Incoming, dict[str, Any]], ToolCall],
     operation: Operation | None = None,
+    spool: Spool | None = None,
 ) -> BaseRouteHandler:
     """The first request runs `load`: the SDK takes 23 MiB, which a server may never need."""
     loading: asyncio.Future[Transport] | None = None
+    answers = spool or Spool()
 
     @post("/mcp", operation=operation)
     async def mcp(request: Incoming) -> ASGIApp:
@@ -81,8 +84,18 @@ def endpoint(
         call = open_call(request, _take_arguments(message))
         encoded = msgspec.json.encode(message)
 
+        async def respond(scope: Scope) -> tuple[int, Spooled]:
+            status, body = await transport.exchange(scope, encoded, call.answer)
+            if status >= 400 and not body.startswith(b"{"):
+                body = _failure(_INVALID_REQUEST, body.decode() or HTTPStatus(status).phrase)
+            try:
+                return status, await answers.hold(body, delivery.disconnector(scope))
+            except ApiError as error:
+                call.leave()
+                return error.status, Spooled(_failure(_INTERNAL_ERROR, error.message))
+
         async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-            exchange = asyncio.create_task(transport.exchange(scope, encoded, call.answer))
+            exchange = asyncio.create_task(respond(scope))
             try:
                 with delivery.tracked(scope, receive, send, call.leave) as answer:
                     await _deliver(exchange, answer)

@@ -1,27 +1,40 @@
 """Settles through an x402 facilitator."""
 
-import base64
 import re
-import secrets
-import time
-from collections.abc import Generator
-from typing import Any, Self
+from contextlib import suppress
+from typing import Self
 
 import httpx
-import jwt
 import msgspec
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
+import structlog
+from eth_utils.address import to_checksum_address
 from msgspec import Struct
 
+from app.chain.authorization import Authorization
 from app.chain.settlement import Refused, Unknown
 from app.payments.exact.settler import Proof, Submitted
-from app.payments.exact.wire import Terms
-from app.settings import SettingsError
+from app.telemetry import quoted
+from app.x402.offer import Offer
+from app.x402.wire import Terms
 
-# Reasons that say nothing about whether money moved.
-_UNDECIDED = {"settlement_pending", "unexpected_settle_error"}
+log = structlog.get_logger()
+
+COINBASE_LEAST_AMOUNT = 1000
+
+# The reasons that a facilitator gives when it checks a payment, before it sends anything. They are
+# from Coinbase's OpenAPI document and the x402 SDKs. After any other, the transfer may still land.
+_BEFORE_BROADCAST = re.compile(
+    r"(invalid_exact_evm_)?("
+    r"insufficient_(funds|balance)|nonce_already_used|transaction_simulation_failed"
+    r"|payload(_authorization_\w+|_signature(_address)?|_missing_signature|_recipient_mismatch"
+    r"|_undeployed_smart_wallet)?|signature(_format)?|(unsupported_)?scheme|missing_eip712_domain"
+    r"|(network|recipient|token_name|token_version)_mismatch|authorization_value|required_amount"
+    r"|eip3009_not_supported|verification_failed|failed_to_(verify|parse)_signature)"
+    r"|invalid_(scheme|network|x402_version|payment_requirements|payload|amount|bazaar_extension)"
+    r"|amount_too_low|kyt_risk_detected|preflight_validation_failed|request_blocked_by_location"
+    r"|self_send_not_allowed|unsupported_payload_type|eip6492_factory_not_allowed"
+)
+_ABOUT_OUR_ACCOUNT = (401, 402, 403)
 
 
 class _Answer(Struct, rename="camel"):
@@ -32,40 +45,12 @@ class _Answer(Struct, rename="camel"):
     payer: str | None = None
 
 
-class CoinbaseAuth(httpx.Auth):
-    """Coinbase's developer platform wants a short-lived token for each method and path."""
-
-    def __init__(self, key_id: str, secret: str) -> None:
-        self._key_id = key_id
-        self._key: Any
-        try:
-            if "-----BEGIN" in secret:
-                self._key = load_pem_private_key(secret.replace("\\n", "\n").encode(), None)
-            else:
-                self._key = Ed25519PrivateKey.from_private_bytes(base64.b64decode(secret)[:32])
-        except (ValueError, TypeError, UnsupportedAlgorithm):
-            raise SettingsError(
-                "TOLLBOX_CDP_KEY_SECRET must be the base64 Ed25519 key or the PEM key of a CDP key."
-            ) from None
-
-    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
-        now = int(time.time())
-        uri = f"{request.method} {request.url.netloc.decode()}{request.url.path}"
-        claims = {"sub": self._key_id, "iss": "cdp", "aud": ["cdp_service"], "uris": [uri]}
-        token = jwt.encode(
-            claims | {"nbf": now, "exp": now + 120},
-            self._key,
-            "EdDSA" if isinstance(self._key, Ed25519PrivateKey) else "ES256",
-            {"kid": self._key_id, "nonce": f"{secrets.randbelow(10**16):016}"},
-        )
-        request.headers["Authorization"] = f"Bearer {token}"
-        yield request
-
-
 class Facilitator:
     def __init__(self, url: str, terms: Terms, seconds: float, auth: httpx.Auth | None) -> None:
         self._terms = terms
         self._http = httpx.AsyncClient(base_url=url, auth=auth, timeout=seconds)
+        self._account_fault: str | None = None
+        self._outage: str | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -75,46 +60,97 @@ class Facilitator:
 
     async def submit(self, claim_id: str, proof: Proof) -> Submitted | Refused | Unknown:
         answer = await self._post("/settle", proof)
+        if isinstance(answer, Refused):
+            return answer
         if answer.error_reason == "settlement_pending":
             # Asked again, a facilitator looks at the transaction that it has already sent.
             answer = await self._post("/settle", proof)
-            answer = answer if answer.success else _Answer()
-        payer = proof.authorization.payer
-        if answer.success and (answer.payer or payer).lower() == payer:
-            tx = answer.transaction or ""
-            return Submitted(tx) if re.fullmatch("0x[0-9a-fA-F]{64}", tx) else Unknown()
-        if answer.success is False and answer.error_reason not in {None, "", *_UNDECIDED}:
-            return Refused(re.sub(r"[^\w .:-]", "_", str(answer.error_reason)[:100]))
+            if isinstance(answer, Refused) or not answer.success:
+                return Unknown()
+        payer, reason = proof.authorization.payer, answer.error_reason or ""
+        has_sent = re.fullmatch("0x[0-9a-fA-F]{64}", answer.transaction or "")
+        if answer.success and has_sent and (answer.payer or payer).lower() == payer:
+            return Submitted(has_sent[0].lower())
+        if answer.success is False and not has_sent and _BEFORE_BROADCAST.fullmatch(reason[:100]):
+            return Refused(reason[:100])
         return Unknown()
 
     async def deploys_wallet(self, proof: Proof) -> bool:
-        return bool((await self._post("/verify", proof)).is_valid)
+        answer = await self._post("/verify", proof)
+        return isinstance(answer, _Answer) and bool(answer.is_valid)
 
     def fault(self) -> str | None:
-        return None
+        return self._account_fault or self._outage
 
     async def check(self) -> str | None:
+        if self._account_fault:
+            await self.check_account()
         try:
             reply = await self._http.get("/supported", timeout=10)
-            if reply.status_code in (401, 403):
-                return "the facilitator refuses our key: check TOLLBOX_CDP_KEY_ID and its secret"
+        except httpx.HTTPError as error:
+            self._outage = _unreachable(error)
+            return self.fault()
+        said, self._outage = _said(reply), None
+        if reply.status_code in _ABOUT_OUR_ACCOUNT:
+            self._outage = (
+                f"the facilitator refuses our key ({said}): check TOLLBOX_CDP_KEY_ID and its secret"
+            )
+        try:
             kinds = {(kind["scheme"], kind["network"]) for kind in reply.json()["kinds"]}
-        except (httpx.HTTPError, ValueError, LookupError, TypeError):
-            return "the facilitator does not answer /supported: check TOLLBOX_FACILITATOR_URL"
+        except (ValueError, LookupError, TypeError):
+            return self.fault() or (
+                f"the facilitator does not answer /supported ({said}): "
+                "check TOLLBOX_FACILITATOR_URL"
+            )
         if ("exact", self._terms.network.caip2) not in kinds:
-            return f"the facilitator does not settle exact payments on {self._terms.network.name}"
-        return None
+            name = self._terms.network.name
+            self._outage = f"the facilitator does not settle exact payments on {name}"
+        return self.fault()
 
-    async def _post(self, path: str, proof: Proof) -> _Answer:
+    async def check_account(self) -> str | None:
+        """Only /settle refuses an account, so it is sent an expired payment that nobody signed."""
+        nobody, price = f"0x{'11' * 20}", COINBASE_LEAST_AMOUNT
+        unsigned = Authorization(
+            nobody, self._terms.payee, price, 0, 1, f"0x{'11' * 32}", bytes(65)
+        )
+        await self._post("/settle", Proof(unsigned, Offer("tollbox:check", "A check.", price)))
+        return self.fault()
+
+    async def _post(self, path: str, proof: Proof) -> _Answer | Refused:
+        """Refused if the facilitator has not so much as looked at the payment."""
+        terms = Terms(self._terms.network, to_checksum_address(proof.authorization.payee))
         # The signature is the same in both versions, and only version 2 gets a service listed.
         message = {
             "x402Version": 2,
-            "paymentPayload": self._terms.payment(proof.offer, proof.authorization, 2),
-            "paymentRequirements": self._terms.requirements(proof.offer, 2),
+            "paymentPayload": terms.payment(proof.offer, proof.authorization, 2),
+            "paymentRequirements": terms.requirements(proof.offer, 2),
         }
         try:
-            # A verdict comes with status 200, 400 or 500.
             reply = await self._http.post(path, json=message)
-            return msgspec.json.decode(reply.content, type=_Answer)
-        except (httpx.HTTPError, ValueError, RecursionError):
-            return _Answer()
+        except httpx.HTTPError as error:
+            log.warning("facilitator_failed", path=path, reason=type(error).__name__)
+            if not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+                return _Answer()
+            self._outage = _unreachable(error)
+            return Refused(self._outage, is_ours=True)
+        answer = _Answer()
+        with suppress(ValueError, RecursionError):  # A verdict comes with status 200, 400 or 500.
+            answer = msgspec.json.decode(reply.content, type=_Answer)
+        if not (answer.success or answer.is_valid):
+            log.warning("facilitator_failed", path=path, reason=_said(reply))
+        is_about_payment = _BEFORE_BROADCAST.fullmatch((answer.error_reason or "")[:100])
+        if reply.status_code in _ABOUT_OUR_ACCOUNT and not (is_about_payment or answer.transaction):
+            self._account_fault = f"the facilitator refuses our account ({_said(reply)})"
+            return Refused(self._account_fault, is_ours=True)
+        if path == "/settle" and reply.status_code in (200, 400):
+            self._account_fault = None
+        return answer
+
+
+def _said(reply: httpx.Response) -> str:
+    return quoted(f"HTTP {reply.status_code} {reply.text[:2000]}")
+
+
+def _unreachable(error: httpx.HTTPError) -> str:
+    cause = type(error).__name__
+    return f"the facilitator does not answer ({cause}): check TOLLBOX_FACILITATOR_URL"

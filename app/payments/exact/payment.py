@@ -21,17 +21,19 @@ from app.payments.claim import Claim
 from app.payments.exact.payers import Payers, unsettled
 from app.payments.exact.settlements import Settlements
 from app.payments.exact.settler import Proof, Settler
-from app.payments.exact.wire import PaymentPayload, Terms
 from app.payments.ledger.claims import WATCH_SECONDS
-from app.payments.offer import Offer
 from app.payments.payment import Payment
 from app.units import dollars
+from app.x402.offer import Offer
+from app.x402.wire import PaymentPayload, Terms
 
 log = structlog.get_logger()
 
 MIN_SECONDS_LEFT = 6
 MAX_SECONDS_LEFT = 24 * 3600
 _FUNDS_PATIENCE = 10
+# How far a Flashblocks receipt can be ahead of the block that shows it.
+_EARLY_RECEIPT_SECONDS = 3
 _EXPLAINED = {
     BAD_SIGNATURE: "The signature is not the payer's, for this chain and token.",
     NONCE_USED: "This authorization has been used or cancelled. Sign a new one.",
@@ -52,14 +54,13 @@ class ExactScheme(Struct, frozen=True):
 
     def fault(self) -> str | None:
         """Why a payment would not settle now, from what is already known."""
-        return self.settler.fault()
+        return self.chain.fault() or self.settler.fault()
 
     async def check(self) -> str | None:
         """The same, after asking the node and the settler."""
         try:
-            await self.chain.check_identity()
-            await self.chain.balance(self.terms.payee)
-            return await self.settler.check()
+            await self.chain.head(fresh=True)
+            return await self.settler.check() or self.chain.fault()
         except ChainError as error:
             return str(error)
 
@@ -143,7 +144,6 @@ class ExactPayment(Payment):
     async def _wait_for_funds(self, price: int, attempt: Attempt) -> None:
         """Returns once the balance covers this payment beside the wallet's unsettled ones."""
         deadline = time.monotonic() + _FUNDS_PATIENCE
-        self._check_accepted()
         await self._read_funds(attempt)
         while True:
             promised = await self._payers.promised(self.payer, self._read_at)
@@ -154,8 +154,12 @@ class ExactPayment(Payment):
             await asyncio.sleep(0.2)
             self._check_accepted()
             # The node is asked again only once one of the others has settled, or has gone.
-            if await self._payers.promised(self.payer, time.time()) < promised:
+            if await self._payers.promised(self.payer, self._shown_until()) < promised:
                 await self._read_funds(attempt)
+
+    def _shown_until(self) -> float:
+        """The time up to which a balance that is read now shows the payments that we saw."""
+        return time.time() - (_EARLY_RECEIPT_SECONDS if self._chain.has_flashblocks else 0)
 
     def _check_accepted(self) -> None:
         if fault := self._fault():
@@ -164,9 +168,10 @@ class ExactPayment(Payment):
 
     async def _read_funds(self, attempt: Attempt) -> None:
         self._check_time(attempt)
-        self._read_at = time.time()
+        self._read_at = self._shown_until()
         with _chain_errors_as_503():
             self._from_block = await self._chain.scan_start()
+            self._check_accepted()
             self._balance, refused = await asyncio.gather(
                 self._chain.balance(self.payer), self._chain.simulate(self._authorization)
             )

@@ -1,7 +1,6 @@
 """Brings the ledger into line with the chain, in the background. Every replica runs one."""
 
 import asyncio
-from contextlib import suppress
 
 import structlog
 
@@ -24,8 +23,11 @@ class Reconciler:
 
     async def _check(self, claim: Claim) -> None:
         async with self._few_at_once:
-            with suppress(ChainError):
+            try:
                 await (self._resolve if claim.state in UNSETTLED else self._confirm)(claim)
+            except ChainError as error:
+                log.warning("reconcile_failed", claim=claim.id, reason=str(error))
+                await self._ledger.postpone(claim)
 
     async def _confirm(self, claim: Claim) -> None:
         if isinstance(verdict := await self._settlements.still_paid(claim), Paid):

@@ -28,6 +28,7 @@ from app.telemetry import GAS
 log = structlog.get_logger()
 
 STUCK_SECONDS = 6
+_QUIET_SECONDS = 30
 # Nodes replace a transaction only for a tenth more.
 _BUMP = 1.25
 # A mined transaction is remembered this long, in case a reorg drops it.
@@ -67,13 +68,14 @@ class Relayer:
         self._numbering = asyncio.Lock()
         self._next: int | None = None
         self._ether: int | None = None
-        self._base_fee = 0
+        self._base_fee = self._last_mined = 0
+        self._tended_at = 0.0
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         lock = Path(tempfile.gettempdir(), f"tollbox-relayer-{self.name}.lock")
         self._stack.enter_context(lock_file_or_fail(lock, self.in_use))
-        await self._stack.enter_async_context(every(2, self.tend))
+        await self._stack.enter_async_context(every(2, self._tend_if_due))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -84,7 +86,7 @@ class Relayer:
         if earlier and earlier[-1].nonce >= await self._mined():
             return Submitted(await self._send(earlier[-1]))
         # Once a nonce is journaled its transaction must be mined, so gas is spent for certain.
-        if refused := await self._chain.simulate(proof.authorization):
+        if refused := await self._chain.simulate(proof.authorization, urgent=True):
             return refused
         base_fee = await self._read_base_fee()
         tip = self._ceiling // 100
@@ -122,7 +124,8 @@ class Relayer:
             return
         try:
             await self.check()
-            mined = await self._mined()
+            mined = self._last_mined = await self._mined()
+            self._tended_at = time.monotonic()
         except ChainError:
             return
         async with self._numbering:
@@ -134,6 +137,13 @@ class Relayer:
             await self._send(await self._bump(entry))
         old = (transactions.c.nonce < mined) & (transactions.c.sent_at < now - _JOURNAL_SECONDS)
         await self._database.change(delete(transactions).where(self._mine, old))
+
+    async def _tend_if_due(self) -> None:
+        """Asks the node when a transaction may be stuck, and otherwise only now and then."""
+        overdue = transactions.c.sent_at < time.time() - STUCK_SECONDS
+        is_time = time.monotonic() - self._tended_at > _QUIET_SECONDS
+        if is_time or await self._entries((transactions.c.nonce >= self._last_mined) & overdue):
+            await self.tend()
 
     async def _bump(self, entry: _Entry) -> _Entry:
         tip = int(entry.tip * _BUMP) + 1
@@ -157,10 +167,13 @@ class Relayer:
             }
         )
         try:
-            await self._chain.ask("eth_sendRawTransaction", to_hex(bytes(signed.raw_transaction)))
-        except ChainError:
+            raw = to_hex(bytes(signed.raw_transaction))
+            await self._chain.ask("eth_sendRawTransaction", raw, urgent=True)
+        except ChainError as error:
             # Not a refusal: the node may have it already, and `tend` tries again.
-            log.warning("relayer_send_failed", nonce=entry.nonce, claim=entry.claim)
+            log.warning(
+                "relayer_send_failed", nonce=entry.nonce, claim=entry.claim, reason=str(error)
+            )
         return to_hex(bytes(signed.hash))
 
     async def _entries(self, condition: ColumnElement[bool]) -> list[_Entry]:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from app.chain.authorization import Authorization
 from app.chain.settlement import Refused, Unknown
 from app.payments.claim import Claim
-from app.payments.offer import Offer
+from app.x402.offer import Offer
 
 
 class Proof(Struct, frozen=True):

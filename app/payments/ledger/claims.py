@@ -4,38 +4,47 @@ import secrets
 import time
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, select
 
 from app.chain.settlement import Paid, Refused, Settlement, Unknown
+from app.concurrency import in_thread_if
 from app.payments.attempt import Attempt, Attempts
 from app.payments.claim import MAX_FAILURES, UNSETTLED, Claim
 from app.payments.decision import Buy, Decision, ExistingClaim, Reject, decide
 from app.payments.ledger import rows
+from app.payments.ledger.results import ResultBudget, Results
 from app.payments.ledger.rows import UPDATE, c, transition
 from app.payments.order import Fulfilled, Order, Unfulfillable
 from app.payments.payment import Payment
+from app.store.compression import pack
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
-from app.store.prepared import Prepared
 from app.store.replicas import Replica
-from app.store.tables import claims, results
+from app.store.tables import claims
 from app.telemetry import REVENUE
 from app.units import UNITS_PER_DOLLAR
 
 # Past any reorg seen on Base, and well within an authorization's life.
 CONFIRM_SECONDS = 20
 WATCH_SECONDS = 2
+# For this long, a new claim's settlement is left to the attempt that holds it.
+_FIRST_TRY_SECONDS = 30
 
+_LARGE_RESULT = 64 * 1024
 _PRECEDENCE = ("payment", "key", "request")
-_ADD_RESULT = Prepared(insert(results))
-_RESULT = select(results.c.body).where(results.c.id == bindparam("claim"))
 _IF_ATTENDED = UPDATE.where(c.attended_by == bindparam("attempt"))
 
 
 class Ledger:
-    def __init__(self, database: Database, replica: Replica, result_seconds: float) -> None:
+    def __init__(
+        self,
+        database: Database,
+        replica: Replica,
+        result_seconds: float,
+        budget: ResultBudget | None = None,
+    ) -> None:
         self._database, self._attempts = database, Attempts(replica)
-        self._result_seconds = result_seconds
+        self.results = Results(database, result_seconds, budget or ResultBudget())
 
     def new_attempt(self, source: str, idempotency_key: str | None) -> Attempt:
         return self._attempts.new(source, idempotency_key)
@@ -45,8 +54,13 @@ class Ledger:
 
     async def decide(self, order: Order, payment: Payment, attempt: Attempt) -> Decision:
         """The decision as the ledger stands. `claim` and `attach` check it again, under a lock."""
-        found = await self._database.read(lambda db: self._find(db, order, payment, attempt))
-        return decide(found, order, attempt)
+
+        def read(connection: Connection) -> Decision:
+            return self._decide(
+                self._find(connection, order, payment, attempt), order, payment, attempt
+            )
+
+        return await self._database.read(read)
 
     async def claim(
         self, order: Order, payment: Payment, attempt: Attempt, lease_until: float
@@ -56,7 +70,7 @@ class Ledger:
         def add(connection: Connection) -> Claim | Decision:
             lock_for_transaction(connection, payment.payer)
             found = self._find(connection, order, payment, attempt)
-            if not isinstance(decision := decide(found, order, attempt), Buy):
+            if not isinstance(decision := self._decide(found, order, payment, attempt), Buy):
                 return decision
             held = {"holder": attempt.token, "attended_by": attempt.token}
             draft = replace(_draft(order, payment, attempt), lease_until=lease_until, **held)
@@ -128,8 +142,7 @@ class Ledger:
                     soon = at + WATCH_SECONDS
                     return transition(connection, now.id, "refused", check_at=soon) or now
                 case Unknown():
-                    later = at + max(WATCH_SECONDS, (at - now.created_at) / 20)
-                    rows.change(connection, now.id, check_at=later)
+                    rows.change(connection, now.id, check_at=_next_check(now))
                     return (submitted and transition(connection, now.id, "resubmitted")) or now
 
         return await self._database.write(write)
@@ -137,6 +150,11 @@ class Ledger:
     async def confirm(self, claim: Claim, paid: Paid) -> None:
         """The transfer is still on the chain, CONFIRM_SECONDS after it was first seen."""
         await self._database.change(UPDATE, claim=claim.id, tx=paid.tx, check_at=None)
+
+    async def postpone(self, claim: Claim) -> None:
+        """The chain could not be asked about it."""
+        watched = UPDATE.where(c.check_at.is_not(None))
+        await self._database.change(watched, claim=claim.id, check_at=_next_check(claim))
 
     async def reopen(self, claim: Claim) -> Claim | None:
         """A reorg has dropped its transfer."""
@@ -159,10 +177,11 @@ class Ledger:
             kept = payment.capture(connection, now, min(fulfilled.cost, now.amount))
             changes = {"holder": None, "stored_at": at, "amount": kept}
             rows.change(connection, now.id, **changes)
-            expires_at = None if fulfilled.lasting else at + self._result_seconds
-            _ADD_RESULT.run(connection, id=now.id, body=fulfilled.body, expires_at=expires_at)
+            self.results.add(connection, now, packed, lasting=fulfilled.lasting)
             return replace(now, **changes), fulfilled
 
+        body = fulfilled.body
+        packed = await in_thread_if(len(body) > _LARGE_RESULT, lambda: pack(body))
         return await self._database.write(write)
 
     async def release(
@@ -184,11 +203,6 @@ class Ledger:
 
         return await self._database.write(write)
 
-    async def result(self, claim: Claim) -> bytes | None:
-        """None if it has been pruned."""
-        found = await self._database.rows(_RESULT, claim=claim.id)
-        return found[0].body if found else None
-
     async def note_ending(self, attempt: Attempt) -> None:
         if attempt.ending == "delivered":
             claim_id, now = str(attempt.claim_id), time.time()
@@ -199,9 +213,18 @@ class Ledger:
 
     async def due(self) -> list[Claim]:
         """The claims about which the chain should be asked now."""
-        query = select(claims).where(c.check_at.is_not(None), c.check_at <= time.time())
-        soonest = query.order_by(c.check_at).limit(500)
-        return await self._database.read(lambda db: rows.read(db, soonest))
+        now = time.time()
+        query = select(claims).where(c.check_at.is_not(None), c.check_at <= now)
+
+        def is_being_settled(connection: Connection, claim: Claim) -> bool:
+            is_new = claim.state == "pending" and claim.created_at > now - _FIRST_TRY_SECONDS
+            return is_new and self._is_held(connection, claim)
+
+        def read(connection: Connection) -> list[Claim]:
+            soonest = rows.read(connection, query.order_by(c.check_at).limit(500))
+            return [claim for claim in soonest if not is_being_settled(connection, claim)]
+
+        return await self._database.read(read)
 
     async def abandoned(self, network: str) -> list[Claim]:
         """The claims on `network` whose holder has died or has run out of time."""
@@ -213,22 +236,19 @@ class Ledger:
 
         return await self._database.read(read)
 
-    async def prune(self) -> None:
-        def remove_some(connection: Connection) -> int:
-            now = time.time()
-            expired = select(results.c.id).where(results.c.expires_at < now).limit(200)
-            ids = connection.scalars(expired).all()
-            connection.execute(delete(results).where(results.c.id.in_(ids)))
-            connection.execute(update(claims).where(c.id.in_(ids)).values(pruned_at=now))
-            return len(ids)
-
-        while await self._database.write(remove_some):
-            pass
-
     async def _wait_for(self, claim: Claim, attempt: Attempt) -> None:
         attempt.claim_id = claim.id
         if attempt.ending:  # Its client left during the write, before there was a claim to tell.
             await self.note_ending(attempt)
+
+    def _decide(
+        self, found: list[ExistingClaim], order: Order, payment: Payment, attempt: Attempt
+    ) -> Decision:
+        """`decide`, but with no new purchase while there is no room for its result."""
+        if not isinstance(decision := decide(found, order, attempt), Buy):
+            return decision
+        error = self.results.error_for(payment.payer, self._attempts.under_way)
+        return Reject(error) if error else decision
 
     def _find(
         self, connection: Connection, order: Order, payment: Payment, attempt: Attempt
@@ -246,6 +266,11 @@ class Ledger:
     def _is_held(self, connection: Connection, claim: Claim) -> bool:
         is_leased = (claim.lease_until or 0) > time.time()
         return is_leased and self._attempts.is_working(connection, claim.holder)
+
+
+def _next_check(claim: Claim) -> float:
+    """The older a claim, the less often the chain is asked about it."""
+    return (now := time.time()) + min(max(WATCH_SECONDS, (now - claim.created_at) / 4), 300)
 
 
 def _draft(order: Order, payment: Payment, attempt: Attempt) -> Claim:

@@ -12,11 +12,11 @@ from app.http.bazaar import bazaar
 from app.http.bodies import Incoming, read_object
 from app.http.operations import Operation, quoting
 from app.http.paywall import Paywall, is_unpaid
-from app.payments.offer import Offer
 from app.sandbox.tiers import TIERS
 from app.settings import Settings
 from app.workspaces.host import Workspaces
 from app.workspaces.orders import MoreTime, MoreTimeForRemoved, NewWorkspace
+from app.x402.offer import Offer
 
 TOPIC = "Workspaces"
 

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, field
 from app.chain.authorization import Authorization
 from app.chain.networks import Network
 from app.errors import ApiError, InvalidError
-from app.payments.offer import Offer
+from app.x402.offer import Offer
 
 MAX_HEADER_BYTES = 32_768
 # Settling starts when the run does, so this covers the queue and the settlement, not the run.

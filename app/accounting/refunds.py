@@ -1,0 +1,129 @@
+"""Sends the refunds that are due, from a wallet that holds a small float of USDC.
+
+A refund is an authorization like any payment, and goes through the same settler. Its nonce comes
+from the claim's id, so the token itself lets it move once, whatever crashes or is restored.
+"""
+
+import time
+
+import msgspec
+import structlog
+from eth_account import Account
+from eth_utils.conversions import to_hex
+from eth_utils.crypto import keccak
+from msgspec.structs import replace
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from app.accounting.totals import ATTENTION
+from app.chain.authorization import Authorization
+from app.chain.reader import NONCE_USED
+from app.chain.rpc import ChainError
+from app.chain.settlement import Paid, Refused
+from app.payments.claim import Claim
+from app.payments.exact.payment import ExactScheme
+from app.payments.exact.settler import Proof
+from app.payments.ledger import rows
+from app.payments.ledger.rows import c
+from app.store.db import Database
+from app.store.locks import lock_for_transaction
+from app.store.tables import claims, refunds
+from app.x402.offer import Offer
+from app.x402.wire import VALID_SECONDS
+
+log = structlog.get_logger()
+
+# One replica has a refund to itself for this long.
+LEASE_SECONDS = 15
+_FIRST_PAUSE, _LONGEST_PAUSE = 5, 600
+_DAY = 86400
+_r = refunds.c
+
+
+class Refunds:
+    def __init__(self, database: Database, exact: ExactScheme, key: str, daily_cap: int) -> None:
+        self._database, self._daily_cap = database, daily_cap
+        self._chain, self._settlements = exact.chain, exact.settlements
+        self._wallet = Account.from_key(key)
+        self._next_try: dict[str, tuple[float, float]] = {}
+        """By claim: when, and the pause before it."""
+
+    async def send_due(self) -> None:
+        # Only once a payment is confirmed: a reorg could otherwise take back what we refund.
+        confirmed = select(claims).where(ATTENTION["refund due"], c.check_at.is_(None))
+        due = await self._database.read(lambda db: rows.read(db, confirmed.order_by(c.created_at)))
+        self._next_try = {each.id: self._next_try.get(each.id, (0, 0)) for each in due}
+        for claim in due:
+            at, pause = self._next_try[claim.id]
+            if at > time.time():
+                continue
+            try:
+                obstacle = await self._send(claim)
+            except ChainError as error:
+                obstacle = str(error)
+            if obstacle:
+                log.warning("refund_not_sent", claim=claim.id, reason=obstacle)
+                pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+                self._next_try[claim.id] = (time.time() + pause, pause)
+
+    async def _send(self, claim: Claim) -> str | None:
+        """Returns what stood in the way, if anything did."""
+        this = _r.claim == claim.id
+        if not await self._database.rows(select(_r.claim).where(this)) and (
+            obstacle := await self._sign(claim)
+        ):
+            return obstacle
+        # One replica at a time, or all but one would pay gas for a transaction that reverts.
+        mine = update(refunds).where(this, _r.try_at <= time.time()).returning(refunds)
+        mine = mine.values(try_at=time.time() + LEASE_SECONDS)
+        if (refund := await self._database.write(lambda db: db.execute(mine).first())) is None:
+            return None
+        payer = self._wallet.address.lower()
+        transfer = {"payer": payer, "proof": refund.proof, "from_block": refund.from_block}
+        settlement = await self._settlements.resettle(
+            replace(claim, id=f"refund-{claim.id}", state="pending", **transfer)
+        )
+        if isinstance(settlement, Paid):
+            tx = settlement.tx
+            await self._database.write(
+                lambda db: rows.transition(db, claim.id, "refunded", refund_tx=tx)
+            )
+            log.info("refunded", claim=claim.id, payer=claim.payer, tx=tx)
+            return None
+        if isinstance(settlement, Refused) and settlement.final:  # It may now be signed anew.
+            await self._database.change(delete(refunds).where(this))
+        return repr(settlement)
+
+    async def _sign(self, claim: Claim) -> str | None:
+        """Writes down a signed refund, if the cap and the float allow it."""
+        nonce, until = (
+            to_hex(keccak(text=f"tollbox refund {claim.id}")),
+            int(time.time()) + VALID_SECONDS,
+        )
+        unsigned = Authorization(
+            self._wallet.address.lower(), claim.payer, claim.amount, 0, until, nonce
+        )
+        signed = unsigned.signed_by(self._wallet, self._chain.network)
+        from_block = await self._chain.scan_start()
+        if refused := await self._chain.simulate(signed):
+            if refused.reason != NONCE_USED:
+                return f"{refused.reason}, from the refund wallet {self._wallet.address}"
+            from_block = claim.from_block or 0  # It was sent, and a restored ledger has forgotten.
+        proof = msgspec.msgpack.encode(
+            Proof(signed, Offer("tollbox:refund", "A refund.", claim.amount))
+        )
+
+        def write(connection: Connection) -> str | None:
+            lock_for_transaction(connection, "refunds")
+            is_due = rows.get(connection, claim.id).state == "refund_due"
+            if not is_due or connection.scalar(select(_r.claim).where(_r.claim == claim.id)):
+                return None
+            today = select(func.sum(_r.amount)).where(_r.created_at > time.time() - _DAY)
+            if (connection.scalar(today) or 0) + claim.amount > self._daily_cap:
+                return "it would pass TOLLBOX_REFUND_DOLLARS_A_DAY"
+            row = {"claim": claim.id, "amount": claim.amount, "proof": proof, "try_at": 0}
+            connection.execute(
+                insert(refunds).values(from_block=from_block, created_at=time.time(), **row)
+            )
+            return None
+
+        return await self._database.write(write)
