@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from app.sandbox import runtime
 from app.sandbox.backends.box import Backend
-from app.sandbox.backends.cgroups import is_delegated
+from app.sandbox.backends.cgroups import is_delegated, mount_problem
 from app.sandbox.backends.containers import Docker, connect
 from app.sandbox.backends.native import Native
 from app.sandbox.program import SandboxError
@@ -29,6 +29,8 @@ def _native_obstacle(*, for_strangers: bool) -> str | None:
             "AppArmor restricts the user namespaces that the native backend needs "
             "(sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0)"
         )
+    if problem := mount_problem():
+        return f"the native backend needs cgroups, but {problem}"
     if os.geteuid() == 0:
         writable = "run the container with --privileged"
         return None if is_delegated() else f"the native backend cannot write cgroups ({writable})"

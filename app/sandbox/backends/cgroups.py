@@ -13,7 +13,7 @@ from app.sandbox.backends.owner import OWNER, is_gone
 from app.sandbox.program import SandboxError
 from app.sandbox.tiers import Tier
 
-_ROOT = Path("/sys/fs/cgroup")
+_PROC = Path("/proc/self")
 _CONTROLLERS = ("cpu", "memory", "pids")
 _LEAF = "tollbox-server"
 _PERIOD = 100_000
@@ -36,20 +36,42 @@ def _read(path: str) -> str:
         os.close(descriptor)
 
 
+def _unescape(field: str) -> Path:
+    return Path(re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field))
+
+
+def _mounted_at(controller: str, cgroup: Path) -> Path:
+    """The folder of `cgroup` in a v1 controller's hierarchy or, for "", in that of v2."""
+    # Last first, since a later mount may hide an earlier one.
+    for line in reversed(os.fsdecode((_PROC / "mountinfo").read_bytes()).split("\n")[:-1]):
+        fields = line.split(" ")
+        kind, options = fields[-3], fields[-1].split(",")
+        if (kind == "cgroup" and controller in options) if controller else kind == "cgroup2":
+            # A container's mount shows only a part of the hierarchy, from `root` down.
+            root, mount_point = map(_unescape, fields[3:5])
+            if cgroup.is_relative_to(root):
+                folder = mount_point / cgroup.relative_to(root)
+                if ".." not in folder.parts and (folder / "cgroup.procs").exists():
+                    return folder
+    raise SandboxError(f"no mount shows this process's {controller or 'v2'} cgroup, {cgroup}")
+
+
 def _own_folders() -> dict[str, Path]:
-    own = {}
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
+    """This process's cgroup, by controller. Raises SandboxError."""
+    own: dict[str, Path] = {}
+    for line in os.fsdecode((_PROC / "cgroup").read_bytes()).splitlines():
         _, controllers, path = line.split(":", 2)
-        for controller in controllers.split(","):
-            own[controller] = path.lstrip("/")
-    if (_ROOT / "cgroup.controllers").exists():
-        folder = _ROOT / own[""]
+        own |= dict.fromkeys(controllers.split(","), Path(path))
+    if "" in own and own.keys().isdisjoint(_CONTROLLERS):
+        folder = _mounted_at("", own[""])
         return dict.fromkeys(_CONTROLLERS, folder.parent if folder.name == _LEAF else folder)
     if missing := [name for name in _CONTROLLERS if name not in own]:
-        raise SandboxError(f"the cgroup controllers {', '.join(missing)} are not mounted")
-    # A container sees its own cgroup as the root of the mount.
-    nested = {name: _ROOT / name / own[name] for name in _CONTROLLERS}
-    return {name: path if path.exists() else _ROOT / name for name, path in nested.items()}
+        raise SandboxError(f"the cgroup v1 controllers {', '.join(missing)} are not mounted")
+    return {name: _mounted_at(name, own[name]) for name in _CONTROLLERS}
+
+
+def _is_v2(parents: dict[str, Path]) -> bool:
+    return os.path.exists(f"{parents['cpu']}/cgroup.controllers")
 
 
 def memory_ceiling() -> int | None:
@@ -64,6 +86,15 @@ def memory_ceiling() -> int | None:
     return min(limits, default=None)
 
 
+def mount_problem() -> str | None:
+    """Why this process's cgroups cannot be found, or None if they can."""
+    try:
+        _own_folders()
+    except (OSError, SandboxError) as error:
+        return str(error)
+    return None
+
+
 def is_delegated() -> bool:
     try:
         return all(os.access(folder, os.W_OK) for folder in _own_folders().values())
@@ -75,7 +106,7 @@ class Cgroup:
     def __init__(self, parents: dict[str, Path], name: str) -> None:
         self._cpu, self._memory, self._pids = (f"{parents[c]}/{name}" for c in _CONTROLLERS)
         self._folders = list(dict.fromkeys((self._cpu, self._memory, self._pids)))
-        self._v2 = len(self._folders) == 1
+        self._v2 = _is_v2(parents)
 
     @property
     def entrances(self) -> list[str]:
@@ -150,7 +181,7 @@ class Cgroups:
 
     def __init__(self) -> None:
         self._parents = _own_folders()
-        if len(set(self._parents.values())) == 1:
+        if _is_v2(self._parents):
             self._enable_controllers(self._parents["cpu"])
         found = {path.name for parent in self._parents.values() for path in parent.iterdir()}
         for name in found:
