@@ -1,15 +1,12 @@
 """All the workspaces that this replica keeps, and their disks."""
 
 import asyncio
-import os
-import shutil
-import subprocess
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 from typing import Any, Self
 
 import structlog
+from sqlalchemy.exc import SQLAlchemyError
 
 from app.errors import UnavailableError
 from app.executions.engine import busy_error
@@ -19,39 +16,30 @@ from app.sandbox.program import SandboxError
 from app.sandbox.tiers import TIERS, Tier
 from app.settings import Settings
 from app.store.db import Database
-from app.units import MIB
+from app.workspaces import disks
 from app.workspaces.egress import Egress
-from app.workspaces.registry import Record, Registry
+from app.workspaces.registry import Record, Registry, new_id
 from app.workspaces.session import try_out
 from app.workspaces.workspace import Machine, Workspace
 
 log = structlog.get_logger()
-
-# Workspaces' disks are sparse, and may share a volume with the ledger.
-_KEPT_FREE = 1024 * MIB
-
-
-def _erase(disk: Path) -> None:
-    if disk.is_dir():  # A program may have made folders that cannot be entered.
-        subprocess.run(["chmod", "-R", "u+rwX", disk], check=False)
-        subprocess.run(["rm", "-rf", disk], check=False)
-    else:
-        disk.unlink(missing_ok=True)
 
 
 def open_workspaces(
     settings: Settings, backend: Backend, capacity: Capacity, database: Database, node: str
 ) -> "Workspaces":
     registry = Registry(database, settings.workspace_days * 86400)
-    egress, disks = Egress(settings.allowed_hosts), settings.data_dir / "workspaces"
+    egress, folder = Egress(settings.allowed_hosts), settings.data_dir / "workspaces"
     idle_seconds = settings.workspace_idle_minutes * 60
-    return Workspaces(Machine(backend, capacity, registry, egress, disks, idle_seconds), node)
+    return Workspaces(Machine(backend, capacity, registry, egress, folder, idle_seconds), node)
 
 
 class Workspaces:
     def __init__(self, machine: Machine, node: str) -> None:
         self.node, self.registry, self._machine = node, machine.registry, machine
         self._workspaces: dict[str, Workspace] = {}
+        self._being_sold: set[str] = set()
+        self._allocating = asyncio.Lock()
         self._has_started_one = False
         self._fault: str | None = None
         machine.disks.mkdir(mode=0o700, exist_ok=True)
@@ -72,20 +60,50 @@ class Workspaces:
         return self.registry.describe(record) | {"state": state}
 
     @asynccontextmanager
-    async def room_for(self, tier: Tier) -> AsyncIterator[None]:
-        """Refuses, before any payment, a workspace that could not run or fill its disk now."""
-        records = await self.registry.on_node(self.node)
-        promised = sum(TIERS[record.tier].disk for record in records) + tier.disk
-        with os.scandir(self._machine.disks) as disks:
-            taken = sum(disk.stat().st_blocks * 512 for disk in disks)
-        if shutil.disk_usage(self._machine.disks).free < promised - taken + _KEPT_FREE:
-            raise UnavailableError("busy", "There is no disk for a workspace. Nothing was charged.")
+    async def room_for(self, tier: Tier, workspace_id: str | None = None) -> AsyncIterator[None]:
+        """Holds capacity and allocates the disk, before any payment. Raises UnavailableError.
+
+        The disk is kept only if `workspace_id` is in the registry when the context ends.
+        """
+        workspace_id = workspace_id or new_id()
+        self._being_sold.add(workspace_id)
         try:
             async with self._machine.capacity.hold(tier, WORKSPACES, wait=False):
+                await self._allocate(workspace_id, tier)
                 await self._check_can_start()
                 yield
         except BusyError as busy:
             raise busy_error(busy) from None
+        finally:
+            self._being_sold.discard(workspace_id)
+            with suppress(SQLAlchemyError):  # `prune` tries again.
+                await self._erase_unsold()
+
+    async def _allocate(self, workspace_id: str, tier: Tier) -> None:
+        folder, records = self._machine.disks, await self.registry.on_node(self.node)
+
+        def allocate() -> None:
+            # An earlier release's disks are sparse until they are next opened.
+            owed = sum(disks.unallocated(folder / r.id, TIERS[r.tier].disk) for r in records)
+            disks.check_room(folder, tier.disk + owed + disks.KEPT_FREE)
+            disks.allocate(folder / workspace_id, tier.disk)
+
+        try:
+            async with self._allocating:
+                await asyncio.to_thread(allocate)
+        except OSError as error:
+            log.warning("no_disk_for_workspace", reason=error.strerror)
+            message = f"There is no disk for a workspace: {error.strerror}. Nothing was charged."
+            raise UnavailableError("busy", message) from None
+
+    async def _erase_unsold(self) -> None:
+        # Listed before the registry is read, so that a sale which ends meanwhile is in it.
+        files = self._machine.disks.glob(f"*{disks.UNFORMATTED}")
+        if settled := [file for file in files if file.stem not in self._being_sold]:
+            sold = {record.id for record in await self.registry.on_node(self.node)}
+            for file in settled:
+                if file.stem not in sold:
+                    file.unlink(missing_ok=True)
 
     async def check(self) -> str | None:
         """Why no workspace can start, if the last purchase found that and it still holds."""
@@ -111,9 +129,10 @@ class Workspaces:
         await self.registry.remove(record.id)
         if workspace := self._workspaces.pop(record.id, None):
             await workspace.stop()
-        await asyncio.to_thread(_erase, self._machine.disks / record.id)
+        await asyncio.to_thread(disks.erase, self._machine.disks / record.id)
 
     async def prune(self) -> None:
+        await self._erase_unsold()
         for record in await self.registry.on_node(self.node):
             if self.registry.is_expired(record) and not self.workspace(record).is_running:
                 await self.remove(record)

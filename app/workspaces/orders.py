@@ -1,6 +1,6 @@
 """Orders for a workspace and for more running time."""
 
-import secrets
+import functools
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -29,11 +29,12 @@ class NewWorkspace(Order):
 
     @asynccontextmanager
     async def reserve(self, payer: str) -> AsyncIterator[Work]:
-        async with self._workspaces.room_for(self._tier):
-            yield self._work
+        name = registry.new_id()
+        async with self._workspaces.room_for(self._tier, name):
+            yield functools.partial(self._work, name)
 
-    async def _work(self, claim: Claim) -> Fulfilled:
-        name, node = f"ws_{secrets.token_hex(16)}", self._workspaces.node
+    async def _work(self, name: str, claim: Claim) -> Fulfilled:
+        node = self._workspaces.node
         return Fulfilled(
             msgspec.json.encode({"workspaceId": name}),
             claim.amount,

@@ -25,6 +25,10 @@ class Record(Struct, frozen=True):
     used_at: float
 
 
+def new_id() -> str:
+    return f"ws_{secrets.token_hex(16)}"
+
+
 def no_such_workspace() -> MissingError:
     return MissingError("not_found", "There is no such workspace; it may have been removed.")
 

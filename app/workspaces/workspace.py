@@ -15,6 +15,7 @@ from app.sandbox.backends.box import Backend
 from app.sandbox.capacity import WORKSPACES, BusyError, Capacity
 from app.sandbox.program import SandboxError
 from app.sandbox.tiers import Tier
+from app.workspaces import disks
 from app.workspaces.egress import Egress
 from app.workspaces.guest.mux import MAX_CHANNELS, Channel, ClosedError
 from app.workspaces.registry import Registry
@@ -108,6 +109,7 @@ class Workspace:
                 "time_spent",
                 f"Its running time is spent. Buy more with POST /api/workspaces/{self.id}/extend.",
             )
+        self._check_room_for_disk()
         async with AsyncExitStack() as held:
             try:
                 await held.enter_async_context(
@@ -126,6 +128,18 @@ class Workspace:
             self._session, self._held = session, held.pop_all()
         self._billed_at = self._active_at = time.monotonic()
         self._watching = asyncio.create_task(self._watch(session))
+
+    def _check_room_for_disk(self) -> None:
+        """A start allocates what a sparse disk lacks, since a full volume would lose its writes."""
+        disk = self._machine.disks / self.id
+        try:
+            size = disk.stat().st_size if disk.exists() else self.tier.disk
+            if not disk.is_dir() and (lacking := disks.unallocated(disk, size)):
+                disks.check_room(disk.parent, lacking + disks.KEPT_FREE_AT_START)
+        except OSError as error:
+            log.error("no_disk_for_workspace", workspace=self.id, reason=error.strerror)
+            message = f"The workspace cannot start: {error.strerror}. Its files are kept."
+            raise UnavailableError("busy", message) from None
 
     async def _stop(self) -> None:
         session, self._session = self._session, None

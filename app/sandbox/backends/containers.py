@@ -164,7 +164,7 @@ class DockerBox(Box):
         size = str(self.spec.tier.disk)
         device = self._as_root(disk.parent, "attach-disk.sh", f"/disks/{disk.name}", size)
         try:
-            options = {"type": "ext4", "device": device, "o": "nosuid,nodev,discard"}
+            options = {"type": "ext4", "device": device, "o": "nosuid,nodev,noinit_itable"}
             volume = self._backend.client.volumes.create(driver_opts=options, labels=_LABELS)
             self._volume = volume.name
             self._start_container()

@@ -189,6 +189,7 @@ class NativeBox(Box):
             arguments += ["--bind", scratch, "/sandbox"]
         elif disk is not None:
             disk.mkdir(exist_ok=True)
+            disk.with_suffix(".new").unlink(missing_ok=True)  # A folder cannot use an image.
             mounting = ["prlimit", f"--fsize={tier.disk}"]
             arguments += ["--bind", str(disk), "/sandbox"]
         for name, value in self.spec.environment.items():

@@ -15,6 +15,8 @@ from typing import Any
 from . import commands, files, network, processes, terminal
 from .mux import CHUNK, Channel, ClosedError, Mux
 
+_WRAPPERS = Path("/tmp/home/.bin")
+
 
 async def ping(channel: Channel) -> None:
     await channel.tell()
@@ -41,18 +43,24 @@ async def serve(channel: Channel, request: dict[str, Any]) -> None:
             channel.end()
 
 
+def _install_wrapper(name: str, script: str, first_line: bytes = b"") -> None:
+    _WRAPPERS.mkdir(exist_ok=True)
+    (_WRAPPERS / name).write_bytes(first_line + (pkgutil.get_data(__package__, script) or b""))
+    (_WRAPPERS / name).chmod(0o755)
+
+
 def stand_in_front_of_npm() -> None:
+    """Installs npm.sh as `npm`, with the real one beside it as `.npm`."""
     if real := shutil.which("npm"):
-        (folder := Path("/tmp/home/.bin")).mkdir()
-        (folder / ".npm").symlink_to(real)
-        (folder / "npm").write_bytes(pkgutil.get_data(__package__, "npm.sh") or b"")
-        (folder / "npm").chmod(0o755)
-        os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
+        _install_wrapper("npm", "npm.sh")
+        (_WRAPPERS / ".npm").symlink_to(real)
 
 
 async def main() -> None:
     del os.environ["PYTHONPATH"]
     stand_in_front_of_npm()
+    _install_wrapper("sync", "sync.py", f"#!{sys.executable} -IS\n".encode())
+    os.environ["PATH"] = f"{_WRAPPERS}:{os.environ['PATH']}"
     loop, tasks = asyncio.get_running_loop(), set()
 
     def accept(channel: Channel, request: dict[str, Any]) -> None:

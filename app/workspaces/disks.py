@@ -1,0 +1,52 @@
+"""Reserves room on the data volume for workspaces' disks, and erases them.
+
+A disk is bought as an allocated file, ID.new. The first start formats it and renames it to ID.
+"""
+
+import errno
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from app.units import MIB
+
+# The ledger may share the volume.
+KEPT_FREE = 1024 * MIB
+# A disk that is already paid for may take more of that room.
+KEPT_FREE_AT_START = 128 * MIB
+UNFORMATTED = ".new"
+
+
+def unallocated(disk: Path, size: int) -> int:
+    """How many of the disk's bytes the volume has yet to give it."""
+    for file in (disk, disk.with_suffix(UNFORMATTED), disk):  # A start may rename it meanwhile.
+        try:
+            return max(0, size - file.stat().st_blocks * 512)
+        except FileNotFoundError:
+            continue
+    return size
+
+
+def check_room(folder: Path, needed: int) -> None:
+    """Raises OSError."""
+    if (free := shutil.disk_usage(folder).free) < needed:
+        message = f"the data volume has {free // MIB} MiB free, and needs {needed // MIB} MiB"
+        raise OSError(errno.ENOSPC, message)
+
+
+def allocate(disk: Path, size: int) -> None:
+    """Raises OSError."""
+    with disk.with_suffix(UNFORMATTED).open("xb") as file:
+        if sys.platform == "linux":
+            os.posix_fallocate(file.fileno(), 0, size)
+
+
+def erase(disk: Path) -> None:
+    disk.with_suffix(UNFORMATTED).unlink(missing_ok=True)
+    if disk.is_dir():  # A program may have made folders that cannot be entered.
+        subprocess.run(["chmod", "-R", "u+rwX", disk], check=False)
+        subprocess.run(["rm", "-rf", disk], check=False)
+    else:
+        disk.unlink(missing_ok=True)
