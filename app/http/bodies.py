@@ -1,12 +1,10 @@
 """Reads requests as they really come: with any content type, and in any Unicode encoding."""
 
-import asyncio
 import itertools
 import json
 import re
 import time
 from collections.abc import AsyncIterator
-from contextlib import nullcontext
 from typing import Any, cast
 
 import msgspec
@@ -26,7 +24,6 @@ LARGE_BODY = 32 * MIB
 # Parsed, an empty list takes twenty times the room that it did as text.
 _MAX_VALUES = 20_000
 _MAX_DEPTH = 64
-_SILENCE_SECONDS = 30
 _WHOLE_BODY_SECONDS = 120
 # Large bodies stay in memory until their requests end, so together they have a limit.
 _ROOM = Budget(256 * MIB)
@@ -42,16 +39,11 @@ def is_large(request: Incoming) -> bool:
 
 
 async def chunks(request: Incoming, limit: int) -> AsyncIterator[bytes]:
-    """The body as it arrives."""
+    """The body as it arrives. The listener disconnects a client that sends it too slowly."""
     size, more = 0, True
     declared = int(request.headers.get("content-length") or 0)
     while more and max(size, declared) <= limit:
-        try:
-            # Before its first byte a body holds no more than an idle connection does.
-            async with asyncio.timeout(_SILENCE_SECONDS) if size else nullcontext():
-                message = await request.receive()
-        except TimeoutError:
-            message = {"type": "http.disconnect"}
+        message = await request.receive()
         if message["type"] != "http.request":
             raise InvalidError("incomplete_body", "The body stopped before its end.")
         size, more = size + len(message["body"]), message.get("more_body", False)

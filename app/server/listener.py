@@ -1,6 +1,7 @@
 """Serves an application with uvicorn. On a signal, it finishes paid work before it stops."""
 
 import asyncio
+import functools
 import gc
 import resource
 import signal
@@ -8,30 +9,23 @@ import socket
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import structlog
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from app.concurrency import every
 from app.http.application import ServedApp
-from app.http.delivery import TRANSPORT
+from app.server.connections import IDLE_SECONDS, Connection, Connections
 from app.settings import Settings, SettingsError
 from app.units import MIB
 
 log = structlog.get_logger()
 
 _LAST_WRITES_SECONDS = 5
+_SWEEP_SECONDS = 1
 # A client that takes nothing for this long loses its connection, and frees its answer.
 _STALLED_MILLISECONDS = 60_000
-
-
-class _Protocol(HttpToolsProtocol):
-    """Puts each connection into the state of its requests."""
-
-    def connection_made(self, transport: Any) -> None:
-        self.app_state = self.app_state | {TRANSPORT: transport}
-        super().connection_made(transport)
 
 
 class _Server(uvicorn.Server):
@@ -72,13 +66,15 @@ async def listening(
     # Importing web3 raises this so far that deeply nested JSON would overflow the C stack.
     sys.setrecursionlimit(1000)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536) if most > 0 else 10240, most))
+    descriptors = min(most, 65536) if most > 0 else 10240
+    resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, most))
+    connections = Connections(descriptors)
     with _bind(settings.host, settings.port) as listener:
-        async with opening as served:
+        async with opening as served, every(_SWEEP_SECONDS, connections.close_overdue):
             config = uvicorn.Config(
                 served.application,
                 interface="asgi3",
-                http=_Protocol,
+                http=cast(type[Connection], functools.partial(Connection, connections)),
                 ws="websockets-sansio",
                 ws_max_size=4 * MIB,
                 ws_per_message_deflate=False,
@@ -88,7 +84,7 @@ async def listening(
                 proxy_headers=bool(settings.trusted_proxies),
                 forwarded_allow_ips=_proxy_networks(settings),
                 server_header=False,
-                timeout_keep_alive=75,
+                timeout_keep_alive=IDLE_SECONDS,
                 timeout_graceful_shutdown=_LAST_WRITES_SECONDS,
             )
             server = _Server(config)
