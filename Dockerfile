@@ -1,7 +1,7 @@
 # The service, with the sandbox runtime built in. Its sandboxes need cgroups and namespaces:
 # a VM such as a Fly Machine, or `docker run --privileged`.
 # The base is Debian 12, for its Python 3.11, with Node 20.19 or later and npm.
-ARG BASE=node:20-bookworm-slim
+ARG BASE=node:24-bookworm-slim
 FROM ${BASE}
 
 RUN apt-get update -qq \

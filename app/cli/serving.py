@@ -36,9 +36,8 @@ def setup(no_chain: bool, for_image: bool) -> None:
 
     settings = read_settings()
     if for_image:
-        runtime.build_folder(
-            settings.runtime_dir, runtime.Packages.read(settings.packages_file), say
-        )
+        packages = runtime.Packages.read(settings.packages_file)
+        runtime.build_folder(settings.runtime_dir, packages, say, for_image=True)
     else:
         prepared(settings)
     if not no_chain:

@@ -74,7 +74,8 @@ def folder_is_built(home: Path, packages: Packages) -> bool:
     return _says(home / "version", _version(packages))
 
 
-def build_folder(home: Path, packages: Packages, say: Progress) -> None:
+def build_folder(home: Path, packages: Packages, say: Progress, *, for_image: bool = False) -> None:
+    """`for_image` keeps the Node of the image's base, even if that is older than 24."""
     toolchain.debian_install([*_FOR_ISOLATION, *packages.debian], say)
     previous = os.umask(0o022)
     try:
@@ -82,13 +83,13 @@ def build_folder(home: Path, packages: Packages, say: Progress) -> None:
         with (home / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not folder_is_built(home, packages):
-                _build_folder(home, packages, say)
+                node = toolchain.node(home, say, accept_older=for_image)
+                _build_folder(home, packages, node, say)
     finally:
         os.umask(previous)
 
 
-def _build_folder(home: Path, packages: Packages, say: Progress) -> None:
-    node = toolchain.node(home, say)
+def _build_folder(home: Path, packages: Packages, node: Path, say: Progress) -> None:
     if not _says(home / "packages", packages.digest()):
         say("Installing Python libraries")
         toolchain.run(*UV, "venv", "--clear", "-p", toolchain.python(home, say), home / "python")
@@ -144,7 +145,7 @@ def build_image(home: Path, packages: Packages, base: str, say: Progress) -> Non
         context = Path(folder)
         cpu = {"amd64": "x64"}.get(architecture := client.version()["Arch"], architecture)
         say("Fetching JavaScript packages")
-        node = toolchain.node(home, say)
+        node = toolchain.node(home, say, accept_older=True)  # It only runs npm.
         toolchain.npm_install(node, context, "--os=linux", f"--cpu={cpu}", *packages.npm)
         shutil.copytree(INSIDE, context / "inside", ignore=_NO_CACHES)
         for name in ("Dockerfile", "finish.sh"):

@@ -1,6 +1,8 @@
 """Finds or fetches the programs that building a runtime needs."""
 
+import math
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,8 +15,10 @@ RECIPE = Path(__file__).parent / "recipe"
 UV = (sys.executable, "-m", "uv")
 Progress = Callable[[str], None]
 
-# The first release that finds ES module syntax in a .js file by itself, and can require() one.
-_NODE_IS_RECENT = "const [a, b] = process.versions.node.split('.'); process.exit(+!(a >= 23 || (a == 22 && b >= 12) || (a == 20 && b >= 19)))"  # noqa: E501
+_NODE_MAJOR = 24
+# The first releases that find ES module syntax in a .js file by themselves, and can require() one.
+_OLDEST_NODES = {20: 19, 22: 12, 23: 0}
+_SYSTEM_NODES = (Path("/usr/bin/node"), Path("/usr/local/bin/node"))
 
 
 def run(*command: object, environment: dict[str, str] | None = None) -> None:
@@ -36,7 +40,7 @@ def run(*command: object, environment: dict[str, str] | None = None) -> None:
 def _from_conda_forge(spec: str, folder: Path, program: str, say: Progress) -> Path:
     path = folder / "bin" / program
     if not path.exists():
-        say(f"Fetching {spec} from conda-forge, since this system has none")
+        say(f"Fetching {spec} from conda-forge, since this system lacks it")
         script = RECIPE / "conda_forge.py"
         run(*UV, "run", "--no-project", "--with", "py-rattler==0.30.0", script, spec, folder)
     return path
@@ -49,16 +53,35 @@ def python(home: Path, say: Progress) -> Path:
     return _from_conda_forge("python=3.11", home / "conda-python", "python3.11", say)
 
 
-def node(home: Path, say: Progress) -> Path:
-    """A recent Node that has npm beside it, and needs no library that a sandbox lacks."""
-    for system in (Path("/usr/bin/node"), Path("/usr/local/bin/node")):
-        if (
-            system.with_name("npm").exists()
-            and system.exists()
-            and subprocess.run([system, "-e", _NODE_IS_RECENT], check=False).returncode == 0
-        ):
-            return system
-    return _from_conda_forge("nodejs>=20.19,<23", home / "conda-node", "node", say)
+def _system_node() -> tuple[int, Path] | None:
+    """The major version and path of the newest usable Node that has npm beside it."""
+    usable = []
+    for path in _SYSTEM_NODES:
+        if path.exists() and path.with_name("npm").exists():
+            printed = subprocess.run([path, "--version"], capture_output=True, check=False).stdout
+            if found := re.match(rb"v(\d+)\.(\d+)", printed):
+                major, minor = map(int, found.groups())
+                if major >= _NODE_MAJOR or minor >= _OLDEST_NODES.get(major, math.inf):
+                    usable.append((major, path))
+    return max(usable, default=None)
+
+
+def node(home: Path, say: Progress, *, accept_older: bool = False) -> Path:
+    """Node 24 or later, fetched if the system's is older. The system's 20.19 or later serves if
+    the fetch fails, or with `accept_older`."""
+    major, system = _system_node() or (0, None)
+    if system and (accept_older or major >= _NODE_MAJOR):
+        return system
+    folder = home / f"conda-node-{_NODE_MAJOR}"
+    try:
+        return _from_conda_forge(f"nodejs={_NODE_MAJOR}", folder, "node", say)
+    except SandboxError as error:
+        shutil.rmtree(folder, ignore_errors=True)
+        if system is None:
+            raise
+        cause = str(error).strip().splitlines()[-1]
+        say(f"Using this system's Node {major}, since conda-forge failed: {cause}")
+        return system
 
 
 def npm_install(node: Path, folder: Path, *arguments: str) -> None:

@@ -11,13 +11,14 @@ from app.settings import read_settings
 COMMANDS = {"python": "python", "javascript": "node", "bash": "bash"}
 
 
-def run_plainly(code, language, stdin="", files=(), command=None):
+def run_plainly(code, language, stdin="", files=(), command=None, first_on_path=None):
     """The exit code, stdout and stderr, with the working directory named as in a sandbox."""
     settings = read_settings()
     runtime = settings.runtime_dir
     if not (runtime / "version").exists():  # The Docker backend does not build it.
         build_folder(runtime, Packages.read(settings.packages_file), print)
     main = LANGUAGES[language].main
+    path = (first_on_path, runtime / "python/bin", runtime / "bin", "/usr/bin:/bin")
     with tempfile.TemporaryDirectory() as home:
         work = Path(home).resolve() / "work"
         (work / "out").mkdir(parents=True)
@@ -25,7 +26,7 @@ def run_plainly(code, language, stdin="", files=(), command=None):
             (work / file["path"]).parent.mkdir(parents=True, exist_ok=True)
             (work / file["path"]).write_bytes(file["content"].encode())
         environment = {
-            "PATH": f"{runtime}/python/bin:{runtime}/bin:/usr/bin:/bin",
+            "PATH": ":".join(map(str, filter(None, path))),
             "HOME": home,
             "TMPDIR": home,
             "LANG": "C.UTF-8",

@@ -2,11 +2,13 @@
 
 import asyncio
 import re
+import subprocess
 import tomllib
 from pathlib import Path
 
 import pytest
 
+from app.sandbox.runtime import image_name
 from tests.programs.plain import run_plainly
 from tests.support.npm import node_modules
 
@@ -24,16 +26,28 @@ def cases(*languages):
             yield pytest.param(request, case.get("exit", 0), id=f"{language}-{name}")
 
 
-async def both(run, fields, **plainly):
-    sandboxed, plain = await asyncio.gather(
-        run(**fields), asyncio.to_thread(run_plainly, **fields, **plainly)
-    )
-    return {name: sandboxed[name] for name in plain}, plain
+@pytest.fixture(scope="module")
+def both(run, each_backend, tmp_path_factory):
+    """Runs a program in a sandbox and outside one, on the same Node: an image has its base's."""
+    folder = tmp_path_factory.mktemp("node")
+    if each_backend.backend == "docker":
+        command = ["docker", "run", "--rm", "--network=none", image_name(each_backend.packages)]
+        with (folder / "node").open("wb") as node:
+            subprocess.run([*command, "cat", "/opt/tollbox/bin/node"], stdout=node, check=True)
+        (folder / "node").chmod(0o755)
+
+    async def run_both(fields, **plainly):
+        sandboxed, plain = await asyncio.gather(
+            run(**fields), asyncio.to_thread(run_plainly, **fields, **plainly, first_on_path=folder)
+        )
+        return {name: sandboxed[name] for name in plain}, plain
+
+    return run_both
 
 
 @pytest.mark.parametrize(("fields", "exit_code"), list(cases("python", "javascript", "bash")))
-async def test_a_program_behaves_as_on_the_plain_interpreter(run, fields, exit_code):
-    sandboxed, plain = await both(run, fields)
+async def test_a_program_behaves_as_on_the_plain_interpreter(both, fields, exit_code):
+    sandboxed, plain = await both(fields)
 
     assert plain["exitCode"] == exit_code, plain
     assert sandboxed == plain
@@ -41,8 +55,8 @@ async def test_a_program_behaves_as_on_the_plain_interpreter(run, fields, exit_c
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("fields", "exit_code"), list(cases("typescript")))
-async def test_typescript_behaves_as_on_tsx(run, fields, exit_code):
-    sandboxed, plain = await both(run, fields, command=node_modules() / ".bin/tsx")
+async def test_typescript_behaves_as_on_tsx(both, fields, exit_code):
+    sandboxed, plain = await both(fields, command=node_modules() / ".bin/tsx")
 
     assert plain["exitCode"] == exit_code, plain
     assert "/inside/" not in sandboxed["stderr"]

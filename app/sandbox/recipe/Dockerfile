@@ -1,6 +1,6 @@
 # The Docker backend's image. `tollbox setup` assembles the context.
 # The base is Debian 12, for its Python 3.11, with Node 20.19 or later.
-ARG BASE=node:20-bookworm-slim
+ARG BASE=node:24-bookworm-slim
 FROM ${BASE}
 ARG DEBIAN_PACKAGES
 RUN apt-get update -qq \
