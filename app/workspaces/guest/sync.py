@@ -2,19 +2,30 @@
 host's file systems, so this calls fsync on all that has changed since the workspace started."""
 
 import os
+import stat
 import sys
 from contextlib import suppress
 
-arguments = set(sys.argv[1:])
-if arguments and not arguments & {"-f", "--file-system"}:
-    os.execv("/bin/sync", sys.argv)  # It calls fsync on the files that are named.
+_STORED = (stat.S_IFREG, stat.S_IFDIR)
 
-installed = os.stat(__file__).st_mtime_ns
-for folder, _, names in os.walk("/sandbox"):
-    for path in (folder, *(os.path.join(folder, name) for name in names)):
-        with suppress(FileNotFoundError, PermissionError):
-            is_stored = not os.path.islink(path) and (path == folder or os.path.isfile(path))
-            if is_stored and os.stat(path).st_ctime_ns >= installed:
-                descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-                os.fsync(descriptor)
-                os.close(descriptor)
+
+def flush(path: str, since: int) -> None:
+    with suppress(FileNotFoundError, PermissionError):
+        found = os.lstat(path)
+        if found.st_ctime_ns >= since and stat.S_IFMT(found.st_mode) in _STORED:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            os.fsync(descriptor)
+            os.close(descriptor)
+
+
+def main() -> None:
+    if sys.argv[1:] and {"-f", "--file-system"}.isdisjoint(sys.argv):
+        os.execv("/bin/sync", sys.argv)  # It calls fsync on the files that are named.
+    started = os.stat(__file__).st_mtime_ns  # The guest installs this file when it starts.
+    for folder, _, names in os.walk("/sandbox"):
+        for name in (*names, "."):
+            flush(os.path.join(folder, name), started)
+
+
+if __name__ == "__main__":
+    main()
