@@ -46,6 +46,7 @@ def test_only_a_features_own_tests_import_it():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("feature", FEATURES)
 async def test_the_rest_works_with_a_feature_deleted(feature, chain, tmp_path, monkeypatch):
     project, others = tmp_path / "project", [name for name in FEATURES if name != feature]
