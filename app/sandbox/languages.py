@@ -55,16 +55,15 @@ def _python(name: str, idle_memory: int, preload: str = "") -> Boot:
 
 
 def _on_node(name: str, aliases: tuple[str, ...], main: str, *extensions: str) -> Language:
-    node = ("node", "--max-old-space-size={heap}")
-    # Booted in the working directory, Node would remember that it has no package.json.
-    waiting = ("env", "--chdir=/", *node, "--require={inside}/node/wait.js", f"/tmp/work/{main}")
+    heap, wait = "--max-old-space-size={heap}", "--require={inside}/node/wait.js"
+    waiting = ("sh", "{inside}/node/boot.sh", heap, wait, f"/tmp/work/{main}")
     return Language(
         name,
         aliases,
         main,
         Boot(name, waiting, 10 * MIB, (("BOX_WAIT", "1"),), main),
         "console.log(process.versions.node)",
-        interpreter=(*node, "--require={inside}/node/preload.js"),
+        interpreter=("node", heap, "--require={inside}/node/preload.js"),
         short_name=aliases[0],
         extensions=extensions,
         version_of="Node.js",

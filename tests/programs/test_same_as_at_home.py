@@ -40,6 +40,8 @@ def both(run, each_backend, tmp_path_factory):
         sandboxed, plain = await asyncio.gather(
             run(**fields), asyncio.to_thread(run_plainly, **fields, **plainly, first_on_path=folder)
         )
+        for result in (sandboxed, plain):  # Node names this frame one way if it has a snapshot.
+            result["stderr"] = result["stderr"].replace("Module._extensions..js", "Object..js")
         return {name: sandboxed[name] for name in plain}, plain
 
     return run_both

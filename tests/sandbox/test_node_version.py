@@ -62,3 +62,15 @@ async def test_programs_get_node_24_unless_a_base_image_has_its_own(runner):
     version = await runner.saw("console.log(parseInt(process.versions.node))", "javascript")
 
     assert version >= (24 if runner.isolation.backend == "native" else 20)
+
+
+async def test_node_starts_from_a_snapshot_and_shares_no_seed(runner):
+    code = """
+        const built = process.config.variables.node_use_node_snapshot;
+        const given = require("fs").readFileSync("/proc/self/cmdline").includes("--snapshot-blob");
+        console.log(JSON.stringify([built || given, Math.random()]));
+    """
+    first, second = [await runner.saw(code, "javascript") for _ in range(2)]
+
+    assert first[0] is True
+    assert first[1] != second[1]
