@@ -2,6 +2,7 @@
 
 import time
 from collections import OrderedDict
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
@@ -178,7 +179,8 @@ class Connection(HttpToolsProtocol):
             self.cycle.message_event.set()
         if self._reading != "body" or not self.cycle.response_started:
             self.transport.write(_error_response(status, code, message))
-        self.transport.write_eof()
+        with suppress(OSError, RuntimeError):  # The write found the connection reset.
+            self.transport.write_eof()
         self.due = time.monotonic() + _LINGER_SECONDS
 
     def _is_open(self) -> bool:
