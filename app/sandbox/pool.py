@@ -16,8 +16,8 @@ from app.sandbox.tiers import TIERS, Tier
 
 log = structlog.get_logger()
 
-_MOST_OF_A_KIND = 8
-_COOL_SECONDS = 60
+_MAX_PER_GROUP = 8
+_QUIET_SECONDS = 60
 # A short call is answered before its replacement starts to boot.
 _REFILL_DELAY = 0.05
 
@@ -39,14 +39,14 @@ class Pool:
         self._closed = False
 
     async def __aenter__(self) -> Self:
-        self._cooling = asyncio.create_task(self._cool())
+        self._shrinking = asyncio.create_task(self._shrink_when_quiet())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._closed = True
-        self._cooling.cancel()
+        self._shrinking.cancel()
         for group in self._groups.values():
-            self._want(group, 0)
+            self._resize(group, 0)
         await asyncio.gather(*self._removals)
 
     @property
@@ -59,7 +59,7 @@ class Pool:
             for language in LANGUAGES.values():
                 group = self._group(tier, language.boot)
                 group.floor = 1
-                self._want(group, max(group.wanted, 1))
+                self._resize(group, max(group.wanted, 1))
                 self._refill(group)
 
     @asynccontextmanager
@@ -72,7 +72,7 @@ class Pool:
         if demand:
             group.used_at = time.monotonic()
             if not sandbox.is_ready or group.wanted < 2:
-                self._want(group, min(max(group.wanted + 1, 2), _MOST_OF_A_KIND))
+                self._resize(group, min(max(group.wanted + 1, 2), _MAX_PER_GROUP))
         loop = asyncio.get_running_loop()
         refill = loop.call_later(_REFILL_DELAY if sandbox.is_ready else 0, self._refill, group)
         try:
@@ -88,7 +88,7 @@ class Pool:
             self._groups[key] = _Group(tier, boot)
         return self._groups[key]
 
-    def _want(self, group: _Group, count: int) -> None:
+    def _resize(self, group: _Group, count: int) -> None:
         """Sets a group's size, at the cost of the least recently used if the budget is short."""
         group.wanted = count
         groups = sorted(self._groups.values(), key=lambda each: each.used_at)
@@ -118,10 +118,10 @@ class Pool:
         self._removals.add(job)
         job.add_done_callback(self._removals.discard)
 
-    async def _cool(self) -> None:
+    async def _shrink_when_quiet(self) -> None:
         while True:
-            await asyncio.sleep(_COOL_SECONDS)
+            await asyncio.sleep(_QUIET_SECONDS)
             for group in self._groups.values():
-                if time.monotonic() - group.used_at > _COOL_SECONDS:
-                    self._want(group, max(group.floor, group.wanted // 2))
+                if time.monotonic() - group.used_at > _QUIET_SECONDS:
+                    self._resize(group, max(group.floor, group.wanted // 2))
                     self._refill(group)

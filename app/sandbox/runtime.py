@@ -66,12 +66,12 @@ def _version(packages: Packages) -> str:
     return digest.hexdigest()[:16]
 
 
-def _says(stamp: Path, value: str) -> bool:
+def _has_stamp(stamp: Path, value: str) -> bool:
     return stamp.exists() and stamp.read_text() == value
 
 
 def folder_is_built(home: Path, packages: Packages) -> bool:
-    return _says(home / "version", _version(packages))
+    return _has_stamp(home / "version", _version(packages))
 
 
 def build_folder(home: Path, packages: Packages, say: Progress, *, for_image: bool = False) -> None:
@@ -90,7 +90,7 @@ def build_folder(home: Path, packages: Packages, say: Progress, *, for_image: bo
 
 
 def _build_folder(home: Path, packages: Packages, node: Path, say: Progress) -> None:
-    if not _says(home / "packages", packages.digest()):
+    if not _has_stamp(home / "packages", packages.digest()):
         say("Installing Python libraries")
         toolchain.run(*UV, "venv", "--clear", "-p", toolchain.python(home, say), home / "python")
         options = ("-p", home / "python", "--compile-bytecode", "--link-mode=copy")

@@ -82,7 +82,7 @@ class Transcript:
                 self._after_mark(stream, rest)
 
     def texts(self) -> tuple[str, str, str]:
-        """Both streams as they arrived, stdout, and stderr. It ends the transcript."""
+        """Ends the transcript, and returns the interleaved output, stdout and stderr."""
         for stream, held in self._held.items():
             self._print(stream, held, final=True)
         self._held = dict.fromkeys(self._held, b"")

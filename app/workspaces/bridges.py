@@ -74,7 +74,7 @@ class Bridges:
         return [Bridge(*row) for row in await self._database.rows(query)]
 
     async def match(self, workspace_id: str, path: str) -> Bridge | None:
-        """The longest that leads to `path`."""
+        """The bridge whose path is the longest prefix of `path`."""
         over = [
             each for each in await self.of(workspace_id) if f"{path}/".startswith(f"{each.path}/")
         ]
@@ -113,7 +113,7 @@ class Bridges:
             raise _no_such_bridge(path)
 
     async def share(self, workspace_id: str, path: str, *, shared: bool) -> None:
-        """Either way, the previous preview stops working."""
+        """Gives a bridge a new preview, or none. Its previous preview stops working."""
         this = update(bridges).where(bridges.c.workspace == workspace_id, bridges.c.path == path)
         if not await self._database.change(this, preview=_new_preview() if shared else None):
             raise _no_such_bridge(path)

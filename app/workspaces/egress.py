@@ -1,4 +1,4 @@
-"""A workspace's only way out: named hosts, at public addresses."""
+"""A workspace's outgoing connections, limited to allowed hosts at public addresses."""
 
 import asyncio
 import ipaddress
@@ -25,7 +25,7 @@ def is_public(address: str) -> bool:
 
 class Egress:
     def __init__(self, allowed_hosts: str) -> None:
-        """Written `pypi.org, *.example.org, git.example.org:8443`."""
+        """Takes a list such as `pypi.org, *.example.org, git.example.org:8443`."""
         self._rules: list[tuple[bool, str, tuple[int, ...]]] = []
         for entry in allowed_hosts.lower().replace(",", " ").split():
             if not (rule := re.fullmatch(rf"(\*\.)?({_NAME})(?::(\d{{1,5}}))?", entry)):

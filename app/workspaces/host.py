@@ -113,7 +113,7 @@ class Workspaces:
         return self._fault
 
     async def _check_can_start(self) -> None:
-        """Starts one, once: a machine that runs one-shot sandboxes may lack loop devices."""
+        """Starts a trial workspace the first time, since the machine may lack loop devices."""
         try:
             if not self._has_started_one:
                 await try_out(self._machine.backend, self._machine.disks.parent)

@@ -49,7 +49,7 @@ def decode(data: bytes | bytearray, kind: type[T]) -> T:
 
 
 async def head(channel: Channel, kind: type[T], path: str) -> T:
-    """The first message, or raises the error that it reports. `path` is what was asked about."""
+    """Decodes the guest's first message, or raises the error that it reports about `path`."""
     message = await channel.receive()
     if error := decode(message, Done).error:
         error_type, code, text = _ERRORS.get(error, (ConflictError, "failed", "cannot be used"))

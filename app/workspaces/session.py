@@ -36,7 +36,7 @@ def _guest_archive() -> bytes:
 
 
 def _variables(backend: Backend, tier: Tier, egress: Egress) -> dict[str, str]:
-    """What is installed or configured lasts; caches do not."""
+    """The environment: installs and settings go to the disk, and caches to /tmp."""
     variables = environment(backend.runtime, tier)
     variables |= {
         "PATH": f"{variables['PATH']}:/sandbox/.local/bin",

@@ -73,7 +73,10 @@ class Workspace:
     async def channel(
         self, do: str, *, lasting: bool = False, **request: object
     ) -> AsyncIterator[Channel]:
-        """A `lasting` one, like a shell's, keeps the workspace awake only by its `touch`es."""
+        """Opens a channel to the guest, and starts the workspace if it is stopped.
+
+        An open channel keeps it from stopping as idle, unless it is `lasting`, like a shell's.
+        """
         session = await self._wake()
         most = MAX_BRIDGED if do == "connect" else MAX_CHANNELS - 1
         if sum(number % 2 for number in session.mux.channels) >= most:
@@ -153,7 +156,7 @@ class Workspace:
         self._seconds_left = await self._machine.registry.spend(self.id, spent)
 
     async def _watch(self, session: Session) -> None:
-        """Ends with the session, and ends the session when it should."""
+        """Bills running time, and stops the session once it is idle, spent or unresponsive."""
         answering = asyncio.ensure_future(session.answers(PATIENCE_SECONDS))
         try:
             while not session.is_broken and self._seconds_left > 0 and not self._is_idle():

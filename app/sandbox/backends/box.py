@@ -24,7 +24,7 @@ class BoxSpec(Struct, frozen=True):
     """A shell script and its arguments, which the box's first process runs."""
     environment: dict[str, str]
     disk: Path | None = None
-    """Where the lasting disk mounted at /sandbox is kept; made on first use."""
+    """Where the persistent disk mounted at /sandbox is kept; made on first use."""
 
 
 class Usage(Struct, frozen=True):
@@ -49,7 +49,7 @@ class Box(ABC):
 
     @abstractmethod
     def raise_priority(self) -> None:
-        """From idle to normal, now that a caller waits for it."""
+        """Raises the CPU priority from idle to normal."""
 
     @abstractmethod
     def apply_cpu_limit(self) -> None:
@@ -64,7 +64,7 @@ class Box(ABC):
 
     @abstractmethod
     async def usage(self, seen_inside: Usage | None) -> Usage:
-        """`seen_inside` is the supervisor's reading, for a backend that has none of its own."""
+        """Memory use. A backend that cannot measure it returns the supervisor's `seen_inside`."""
 
     @abstractmethod
     async def destroy(self) -> None: ...

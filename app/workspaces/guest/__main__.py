@@ -1,4 +1,4 @@
-"""Answers each channel that the host opens. The first message back is JSON: facts, or an error."""
+"""Answers each channel that the host opens. Its first message is JSON: a result or an error."""
 
 import asyncio
 import errno

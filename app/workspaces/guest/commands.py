@@ -14,7 +14,7 @@ from .mux import CHUNK, Channel
 
 
 class _Output:
-    """Keeps both streams up to a limit. Later it keeps nothing, but still reads."""
+    """Collects stdout and stderr up to a limit. After `finish`, it reads and discards them."""
 
     def __init__(self, limit: int) -> None:
         self.kept: list[bytearray] = []
@@ -52,7 +52,7 @@ class _Output:
 
 
 def _save(code: bytes, folder: Path, suffix: str) -> Path:
-    """Beside the files that it may import, unless that folder is full or read-only."""
+    """Saves the code beside the files that it may import, or else in /tmp."""
     name = f".exec-{secrets.token_hex(4)}{suffix}"
     if suffix != ".sh":
         try:

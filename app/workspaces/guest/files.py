@@ -84,7 +84,7 @@ def _zipped(folder: Path) -> Iterator[bytes]:
 
 
 async def read(channel: Channel, path: str, form: str) -> None:
-    """`form` is "facts", "content" or "download"."""
+    """Sends metadata and then, by `form`: nothing ("facts"), the "content" or a "download"."""
     real = within(path)
     if real.is_dir():
         listing = json.dumps(_entries(real)).encode() if form == "content" else b""

@@ -171,7 +171,7 @@ class Mux:
 async def splice(
     channel: Channel, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
-    """Joins a channel to a connection, until either is done with the other."""
+    """Copies bytes both ways between a channel and a connection, until one of them closes."""
 
     async def outward() -> None:
         # A closed channel may still hold an answer, which `inward` is left to pass on.

@@ -16,7 +16,7 @@ _running: dict[subprocess.Popen[bytes], asyncio.Future[int]] = {}
 def start(
     command: list[str], *, on_terminal: bool = False, **options: Any
 ) -> tuple[int, asyncio.Future[int]]:
-    """The process group, and its leader's exit code to come."""
+    """Returns the process group's id, and a future of its leader's exit code."""
 
     def step_back() -> None:
         os.nice(10)
@@ -38,7 +38,7 @@ def start(
 
 
 def reap() -> None:
-    """asyncio's own way takes a thread for each child, and threads count against the tier."""
+    """Collects exited children. asyncio would take a thread for each, out of the tier's limit."""
     for process in list(_running):
         if (code := process.poll()) is not None:
             _running.pop(process).set_result(code if code >= 0 else 128 - code)

@@ -1,4 +1,4 @@
-"""A request over a bridge: what may go in, and what a workspace's server may say on our domain."""
+"""Proxies a request over a bridge, and filters the headers of the request and its response."""
 
 import re
 from typing import Any

@@ -44,7 +44,7 @@ class _Call:
         return {"isError": "error" in facts or bool(facts.get("exitCode")), "content": [text]}
 
     def leave(self, *, delivered: bool = False) -> None:
-        """Nothing is owed for a call, and a command runs to its end whoever listens."""
+        """Does nothing: a command runs to its end even if the client disconnects."""
 
 
 def _load() -> "Transport":

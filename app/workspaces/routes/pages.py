@@ -46,7 +46,7 @@ def _visible(text: str) -> str:
     )
 
 
-async def _beginning(channel: Channel) -> str | None:
+async def _text_preview(channel: Channel) -> str | None:
     """None for a file that is not text."""
     data = b""
     while len(data) < _MOST_SHOWN and (chunk := await channel.receive()):
@@ -92,7 +92,7 @@ async def _browse(pages: _Pages, request: Incoming) -> Reply:
             shown = entries[:_MOST_ROWS]
             return pages.show(request, "folder", path=path, entries=shown, count=len(entries))
         is_image = (mimetypes.guess_type(str(path))[0] or "").startswith("image/")
-        text = None if is_image else await _beginning(channel)
+        text = None if is_image else await _text_preview(channel)
     about = {"size": facts.size, "most": _MOST_SHOWN, "is_image": is_image}
     return pages.show(request, "file", path=path, text=text, **about)
 
