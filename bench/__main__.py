@@ -11,7 +11,7 @@ from pathlib import Path
 
 import uvloop
 
-from bench.speed import growth, latency, rows, throughput, watchers
+from bench.speed import growth, large, latency, rows, throughput, watchers
 from bench.speed.beside import beside
 from bench.speed.environment import open_environment, say
 
@@ -21,6 +21,7 @@ MEASURES = {
         *(latency.warm, latency.back_to_back, latency.x402, latency.blocks, latency.pandas),
         *(throughput.sustained, throughput.tail, latency.cpu, throughput.routes),
         *(throughput.overload, growth.memory, growth.scaling, watchers.watchers),
+        large.large_results,
     )
 }
 _CHART = Path(__file__).parents[1] / "docs/images/speed.png"

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections import Counter
 
 import aiohttp
@@ -72,6 +73,15 @@ def resume_mining(chain):
     chain.catch_up()  # Without its timer, a chain that waits long looks stale.
 
 
+def rpc_error(status, code, message):
+    error = {"code": code, "message": message}
+    return web.json_response({"jsonrpc": "2.0", "id": 1, "error": error}, status=status)
+
+
+def rpc_result(result):
+    return web.json_response({"jsonrpc": "2.0", "id": 1, "result": result})
+
+
 class Node:
     """Passes RPC calls on to a chain. `before[method](params)` may answer in its place."""
 
@@ -80,6 +90,7 @@ class Node:
         self.port = anvil.free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.before, self.asked = {}, Counter()
+        self.per_second, self._served = None, []
 
     def once_before(self, method, act):
         async def hook(_):
@@ -94,9 +105,22 @@ class Node:
 
         self.before[method] = hook
 
+    def limit_logs(self, blocks):
+        async def hook(params):
+            if int(params[0]["toBlock"], 16) - int(params[0]["fromBlock"], 16) < blocks:
+                return None
+            return rpc_error(413, -32615, f"eth_getLogs is limited to a {blocks} range")
+
+        self.before["eth_getLogs"] = hook
+
     async def handle(self, request):
-        message = await request.json()
+        message, now = await request.json(), time.monotonic()
         self.asked[message["method"]] += 1
+        self._served = [at for at in self._served if at > now - 1]
+        if self.per_second is not None and len(self._served) >= self.per_second:
+            self.asked["refused"] += 1
+            return rpc_error(429, -32007, f"{self.per_second}/second request limit reached")
+        self._served.append(now)
         hook = self.before.get(message["method"])
         if hook and (answer := await hook(message["params"])) is not None:
             return answer
@@ -121,6 +145,7 @@ def node(shared_node, own_chain):
     shared_node.asked.clear()
     yield shared_node
     shared_node.before.clear()
+    shared_node.per_second = None
     resume_mining(own_chain)
 
 

@@ -95,6 +95,15 @@ class Service:
     async def execute(self, body, headers=None, **options):
         return await self.http.post("/api/execute", json=body, headers=headers, **options)
 
+    async def health(self, status):
+        """The report, once it has this HTTP status."""
+
+        async def read():
+            reply = await self.http.get("/health.json")
+            return reply.status_code == status and reply.json()
+
+        return await eventually(read, 60)
+
     async def command(self, *words):
         """Runs `tollbox WORDS` with this service's settings."""
         return await asyncio.to_thread(run_command, words, variables(**self.given))

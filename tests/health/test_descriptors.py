@@ -1,0 +1,23 @@
+import os
+import resource
+
+from tests.support.services import Service, as_process, on_chain
+
+
+async def test_health_and_doctor_say_when_descriptors_run_out(chain, isolation, tmp_path):
+    service = Service(chain, on_chain(chain, tmp_path / "data", pool_mib=0))
+    with as_process(["serve"], service.given, tmp_path / "log") as server:
+        async with service.http:
+            in_use = len(os.listdir(f"/proc/{server.pid}/fd"))
+            _, most = before = resource.prlimit(server.pid, resource.RLIMIT_NOFILE)
+
+            resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (in_use + 20, most))
+
+            assert "descriptors are running out" in (await service.health(503))["reason"]
+            doctor = await service.command("doctor")
+            assert "FAIL  running server: file descriptors are running out" in doctor.stdout
+            resource.prlimit(server.pid, resource.RLIMIT_NOFILE, before)
+            assert (await service.health(200))["resources"] == {
+                "storage": "ok",
+                "descriptors": "ok",
+            }

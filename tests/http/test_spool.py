@@ -1,0 +1,80 @@
+"""Large answers that their clients are slow to read."""
+
+import asyncio
+import base64
+import json
+from contextlib import AsyncExitStack
+
+import httpx
+import pytest
+
+from app.errors import UnavailableError
+from app.http import spool
+from app.http.spool import Spool
+from app.units import MIB
+from tests.support.ledger import balance, claims_of
+from tests.support.services import program
+
+SIZE = 6 * MIB
+BODY = program(f"head -c {SIZE} /dev/zero >out/a", "bash", "standard")
+
+
+def returned(result):
+    return len(base64.b64decode(result["files"][0]["content"]))
+
+
+@pytest.fixture
+async def service(start_service, monkeypatch):
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(spool, "DISK_BYTES", 20 * MIB)
+    return await start_service()
+
+
+async def test_an_answer_from_the_disk_is_whole_on_every_route(service):
+    _, key = await service.agent()
+    params = {"name": "execute", "arguments": program("seq 80000", "bash")}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+
+    plain, events, tool = await asyncio.gather(
+        service.execute(BODY, key),
+        service.execute(BODY | {"stdin": "1"}, key | {"Accept": "text/event-stream"}),
+        service.http.post("/mcp", json=call, headers=key),
+    )
+
+    assert (
+        returned(plain.json()) == returned(json.loads(events.text.rpartition("data: ")[2])) == SIZE
+    )
+    assert tool.json()["result"]["structuredContent"]["stdout"].endswith("\n80000\n")
+
+
+async def test_past_the_budget_the_oldest_reader_is_cut_off_and_is_still_owed(service):
+    agents = [await service.agent(funds=20_000) for _ in range(3)]
+    async with AsyncExitStack() as stack:
+        unread = [
+            await stack.enter_async_context(
+                service.http.stream("POST", "/api/execute", json=BODY, headers=key)
+            )
+            for _, key in agents
+        ]
+
+        with pytest.raises(httpx.TransportError):
+            await unread[0].aread()
+        assert [returned(json.loads(await each.aread())) for each in unread[1:]] == [SIZE] * 2
+
+    agent_id, key = agents[0]
+    assert claims_of(service, agent_id)[0].delivered_at is None
+    assert (returned((await service.execute(BODY, key)).json()), await balance(service, key)) == (
+        SIZE,
+        0,
+    )
+
+
+async def test_without_a_disk_memory_serves_and_then_says_busy(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "MEMORY_BYTES", MIB)
+    answers = Spool(tmp_path / "missing")
+    first = await answers.hold(bytes(2 * MIB), print)
+
+    with pytest.raises(UnavailableError, match="not be charged twice"):
+        await answers.hold(bytes(MIB), print)
+    first.close()
+    assert (await answers.hold(bytes(MIB), print)).size == MIB
