@@ -14,6 +14,7 @@ from app.executions.mcp import routes as mcp
 from app.feature import Core, Feature
 from app.health.monitor import Monitor
 from app.http import operations, pages
+from app.http.paywall import Paywall
 from app.released.paywall import Offers, Till
 from app.sandbox.tiers import TIERS
 from app.server.application import with_core_features
@@ -29,7 +30,8 @@ _APP = Path(app.__file__).parent
 def _features(settings: Settings) -> list[Feature]:
     """What each feature declares. Their routes have no parts behind them, and are never served."""
     absent: Any = None
-    core = Core(settings, absent, absent, absent, absent, absent, {})
+    paywall = Paywall(absent, absent, absent, behind_fly=False)
+    core = Core(settings, absent, absent, absent, paywall, absent, {})
     present, optional = optional_features(), []
     if settings.feed and "feed" in present:
         optional.append(present["feed"].declare(core, absent, absent, absent))

@@ -35,7 +35,8 @@ async def open_rail(settings: Settings) -> AsyncIterator[Rail]:
         exact = money.exact
         ledger = Ledger(money.database, money.replica, settings.result_hours * 3600)
         rail = Rail(exact.terms, exact.chain, exact.settler, ledger, settings.settle_seconds)
-        rail.scheme = exact
+        # As wired, they follow the settings that the released constructors do not take.
+        rail.scheme, ledger.current.results = exact, money.ledger.results
         yield rail
 
 
