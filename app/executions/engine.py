@@ -1,5 +1,6 @@
 """Finds room and a sandbox for a program, and remembers how recent runs went."""
 
+import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -16,6 +17,9 @@ from app.telemetry import CALLS, step
 
 log = structlog.get_logger()
 
+# Each may take over 100 MiB of memory on its way to the ledger.
+LARGE_RESULTS_AT_ONCE = 2
+
 Run = Callable[[Watcher | None], Awaitable[Outcome]]
 
 
@@ -30,15 +34,20 @@ class Engine:
         self.recent: deque[float | None] = deque(maxlen=200)
         """The milliseconds of each run, or None where the failure was ours."""
         self.failed_at = 0.0
+        self._large_results = asyncio.Semaphore(LARGE_RESULTS_AT_ONCE)
 
     @asynccontextmanager
     async def reserve(self, program: Program, caller: str) -> AsyncIterator[Run]:
+        def make_room() -> Awaitable[None]:
+            """It is kept until the result has been stored."""
+            return until_stored.enter_async_context(self._large_results)
+
         async def run(watcher: Watcher | None) -> Outcome:
             # The room is given back when the program ends, though its payment may take longer.
             async with held:
                 try:
                     with step("run"):
-                        outcome = await sandbox.run(program, watcher)
+                        outcome = await sandbox.run(program, watcher, make_room)
                 except SandboxError as error:
                     self._failed(error)
                     raise
@@ -46,7 +55,7 @@ class Engine:
             CALLS.labels(program.language.name, program.tier.name, outcome.status).inc()
             return outcome
 
-        async with AsyncExitStack() as held:
+        async with AsyncExitStack() as until_stored, AsyncExitStack() as held:
             try:
                 await held.enter_async_context(self.capacity.hold(program.tier, caller))
                 sandbox = await held.enter_async_context(self.pool.take(program.tier, program.boot))

@@ -6,7 +6,7 @@ import secrets
 import signal
 import tarfile
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from app.sandbox.backends.box import Backend, BoxSpec, Usage, environment
 from app.sandbox.languages import NODE_HEAP_SHARE, Boot, node_heap_mib
@@ -71,8 +71,16 @@ class Sandbox:
         self._starting.cancel()
         await self.box.destroy()
 
-    async def run(self, program: Program, watcher: Watcher | None = None) -> Outcome:
-        """Raises SandboxError only for a failure that is not the program's."""
+    async def run(
+        self,
+        program: Program,
+        watcher: Watcher | None = None,
+        make_room: Callable[[], Awaitable[object]] | None = None,
+    ) -> Outcome:
+        """Raises SandboxError only for a failure that is not the program's.
+
+        `make_room` is awaited before a large result is taken out of the box.
+        """
         await self.ready()
         job = await asyncio.to_thread(self._pack, program) if program.files else self._pack(program)
         transcript = self._transcript = Transcript(
@@ -95,12 +103,20 @@ class Sandbox:
             exit_code = _KILLED
         usage = await self.box.usage(trailer.usage if trailer else None)
 
+        if trailer and trailer.has_files:
+            await self._until(lambda: transcript.closed or transcript.is_large, _COLLECT_SECONDS)
+        if make_room and transcript.is_large:
+            self.box.read_output(False)
+            await make_room()
+            self.box.read_output(True)
+
         files: list[File] = []
         omitted: list[Omitted] = []
         if trailer is None:
             omitted = [Omitted("out/", "the program was stopped, so no files were collected")]
         elif trailer.has_files:
-            await self._until(lambda: transcript.closed, _COLLECT_SECONDS)
+            if transcript.is_large:
+                await self._until(lambda: transcript.closed, _COLLECT_SECONDS)
             files, omitted = transcript.files()
         output, stdout, stderr = transcript.texts()
         status = _status(

@@ -26,6 +26,7 @@ from app.sandbox.program import (
 
 Watcher = Callable[[Stream, str], None]
 _MAX_REPORT = 2 * MAX_BYTES_OUT + 2**20
+_LARGE_OUTPUT, _LARGE_REPORT = 2**18, 2**20
 _TRAILER = re.compile(rb"(\d{1,3}) (\d{1,15}|-) (\d{1,9}) ([01])\n")
 
 
@@ -65,6 +66,11 @@ class Transcript:
         """The program is over, and all that it printed is here."""
         return self.closed or (self.trailer is not None and "stderr" in self._marked)
 
+    @property
+    def is_large(self) -> bool:
+        """Whether its result would take several megabytes of memory, as text and as JSON."""
+        return len(self._both) > _LARGE_OUTPUT or len(self._report) > _LARGE_REPORT
+
     def feed(self, stream: Stream, data: bytes) -> None:
         if not data:
             self._closed.add(stream)
@@ -92,8 +98,9 @@ class Transcript:
         return both, stdout.decode() if stderr else both, stderr
 
     def files(self) -> tuple[list[File], list[Omitted]]:
+        collected, self._report = self._report, bytearray()
         try:
-            report = msgspec.json.decode(self._report, type=_Report)
+            report = msgspec.json.decode(collected, type=_Report)
         except (ValueError, RecursionError, msgspec.MsgspecError):
             return [], [Omitted("out/", "the files could not be collected")]
         files = [f for f in report.files if f.path.startswith("out/") and not path_fault(f.path)]

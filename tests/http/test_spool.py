@@ -11,9 +11,10 @@ import pytest
 from app.errors import UnavailableError
 from app.http import spool
 from app.http.spool import Spool
+from app.payments.ledger.claims import Ledger
 from app.units import MIB
 from tests.support.ledger import balance, claims_of
-from tests.support.services import program
+from tests.support.services import eventually, program
 
 SIZE = 6 * MIB
 BODY = program(f"head -c {SIZE} /dev/zero >out/a", "bash", "standard")
@@ -67,6 +68,28 @@ async def test_past_the_budget_the_oldest_reader_is_cut_off_and_is_still_owed(se
         SIZE,
         0,
     )
+
+
+async def test_large_results_leave_their_sandboxes_two_at_a_time(
+    start_service, each_backend, monkeypatch
+):
+    service = await start_service(isolation=each_backend, slots=16)
+    (_, key), may_store, storing, store = await service.agent(), asyncio.Event(), [], Ledger.store
+
+    async def slowly(ledger, claim, *more):
+        if len(more[-1].body) > MIB:
+            storing.append(claim)
+            await may_store.wait()
+        return await store(ledger, claim, *more)
+
+    monkeypatch.setattr(Ledger, "store", slowly)
+    calls = asyncio.gather(*(service.execute(BODY, key) for _ in range(3)))
+    await eventually(lambda: len(storing) == 2, 60)
+
+    assert (await service.execute(program("sleep 1", "bash"), key)).json()["success"]
+    assert len(storing) == 2
+    may_store.set()
+    assert [returned(reply.json()) for reply in await calls] == [SIZE] * 3
 
 
 async def test_without_a_disk_memory_serves_and_then_says_busy(tmp_path, monkeypatch):

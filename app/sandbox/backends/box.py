@@ -55,6 +55,9 @@ class Box(ABC):
     def apply_cpu_limit(self) -> None:
         """Applies the tier's CPU quota, which does not hold while the box boots."""
 
+    def read_output(self, is_wanted: bool) -> None:  # noqa: B027
+        """While it is not wanted, output stays in the box, whose writer then waits."""
+
     @abstractmethod
     async def kill(self) -> None: ...
 

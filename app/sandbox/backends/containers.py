@@ -93,6 +93,13 @@ class DockerBox(Box):
     def apply_cpu_limit(self) -> None:
         """A container has its quota from the start."""
 
+    def read_output(self, is_wanted: bool) -> None:
+        assert self._socket is not None
+        if is_wanted:
+            self._loop.add_reader(self._socket.fileno(), self._read)
+        else:
+            self._loop.remove_reader(self._socket.fileno())
+
     async def kill(self) -> None:
         def kill() -> None:
             assert self._container is not None

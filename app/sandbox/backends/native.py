@@ -96,6 +96,13 @@ class NativeBox(Box):
     def apply_cpu_limit(self) -> None:
         self._cgroup.limit_cpu(self.spec.tier.cpu)
 
+    def read_output(self, is_wanted: bool) -> None:
+        for stream, descriptor in self._outputs.items():
+            if is_wanted:
+                self._loop.add_reader(descriptor, self._read, stream)
+            else:
+                self._loop.remove_reader(descriptor)
+
     async def kill(self) -> None:
         self._cgroup.kill()
 
