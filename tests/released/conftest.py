@@ -15,5 +15,5 @@ def _undo_changes_to_classes():
     with pytest.MonkeyPatch.context() as patch:
         undone_later = functools.partial(patch.setattr, raising=False)
         patch.setattr(lookup, "_install", undone_later)
-        patch.setattr(hook, "after_import", [])
+        patch.setattr(hook, "after_import", list(hook.after_import))
         yield
