@@ -42,6 +42,8 @@ def both(run, each_backend, tmp_path_factory):
         )
         for result in (sandboxed, plain):  # Node names this frame one way if it has a snapshot.
             result["stderr"] = result["stderr"].replace("Module._extensions..js", "Object..js")
+        if each_backend.backend == "docker":
+            plain["stderr"] = plain["stderr"].replace(f"{each_backend.home}/", "/opt/tollbox/")
         return {name: sandboxed[name] for name in plain}, plain
 
     return run_both

@@ -154,4 +154,4 @@ async def test_a_workspace_cannot_flush_the_hosts_file_systems(service):
 
     answer = (await workspace.exec("/bin/sync --file-system /usr/bin")).json()
 
-    assert "Function not implemented" in answer["stderr"]
+    assert (answer["exitCode"], "error syncing" in answer["stderr"]) == (1, True)
