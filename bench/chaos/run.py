@@ -1,6 +1,7 @@
 """One chaos run, from an empty chain to its report."""
 
 import asyncio
+import itertools
 import random
 import subprocess
 import sys
@@ -14,9 +15,11 @@ from app.settings import read_settings
 from bench.chaos import verdict
 from bench.chaos.balancer import Balancer
 from bench.chaos.buyers import Buyer, CreditBuyer, run_of
-from bench.chaos.faults import FaultPicker
-from bench.chaos.servers import Killer, Server
-from bench.chaos.upstream import SETTLE_SECONDS, Facilitator, Node
+from bench.chaos.database import CUTS, DatabaseProxy
+from bench.chaos.disk import Disk
+from bench.chaos.faults import FaultPicker, Progress
+from bench.chaos.servers import Server
+from bench.chaos.upstream import SETTLE_ODDS, SETTLE_SECONDS, Facilitator, Node
 from tests.support import postgres
 from tests.support.services import TOLLBOX, on_chain, variables
 from tests.support.wallets import PRICE
@@ -24,7 +27,17 @@ from tests.support.wallets import PRICE
 BUYERS = 24
 CREDIT_BUYERS = 6
 CALLS_PER_KILL = 200
-FEWEST_KILLS = 2
+CALLS_PER_FULL_DISK = 500
+CALLS_PER_DATABASE_CUT = 25
+CALLS_PER_RATE_LIMIT = 1250
+REQUESTS_PER_SECOND = 25
+# How a disk is full: whether what the server frees is taken too, and whether it is restarted.
+FULL_DISKS = {
+    "kept full, across a restart": (True, True),
+    "filled": (False, False),
+    "kept full": (True, False),
+    "filled, across a restart": (False, True),
+}
 # Time for the servers to see late transfers, and for a relayer to send again what was stuck.
 _REST_SECONDS = 9
 
@@ -37,7 +50,10 @@ class Run:
     def __init__(self, options, folder):
         self._options, self._folder = options, folder
         self._payee = Account.create().address
-        self._finished = 0
+        self._progress = Progress(options.calls)
+        self._servers, self._disks = [], []
+        self._kills, self._full_disks, self._cuts = 0, Counter(), self._faults("database")
+        self._restarting = asyncio.Lock()
 
     async def report(self):
         async with AsyncExitStack() as stack:
@@ -49,27 +65,34 @@ class Run:
                 Node(chain, self._faults("rpc")),
                 Facilitator(chain, self._faults("pay")),
             )
-            servers = await self._start_servers(stack, chain, node, facilitator)
+            # Each fault once at the start, so that a short run has them all.
+            plan = [*SETTLE_ODDS, *[None] * len(SETTLE_ODDS)]
+            facilitator.faults.planned += facilitator.faults.random.sample(plan, len(plan))
+            await self._start_servers(stack, chain, node, facilitator)
+            servers = self._servers
             balancer = Balancer([server.given["port"] for server in servers], self._faults("front"))
             buyers = self._buyers(
                 stack, chain, await stack.enter_async_context(balancer.listening())
             )
-            killer = Killer(servers, self._random("kills"))
-            await self._trade(buyers, killer)
+            await self._trade(buyers, node)
 
             balancer.faults.calm = node.faults.calm = facilitator.faults.calm = True
+            self._cuts.planned.clear()
             await node.land_the_rest()
             await facilitator.land_the_rest()
             await asyncio.sleep(_REST_SECONDS)
             await asyncio.gather(*(buyer.review() for buyer in buyers))
-            audit = await asyncio.to_thread(_audit, servers[0].given | {"rpc_url": chain.url})
+            audit = await asyncio.to_thread(_audit, servers[0].given)
 
             purchases = [purchase for buyer in buyers for purchase in buyer.purchases]
             paid = verdict.transfers(chain, self._payee)
             return _findings(purchases, paid, balancer.written) | {
                 "audit": {"agrees": audit.returncode == 0, "says": audit.stdout + audit.stderr},
                 "transfers": _by_settler(chain, paid, facilitator.address),
-                "kills": killer.kills,
+                "kills": self._kills,
+                "failed starts": dict(sum((each.failed_starts for each in servers), Counter())),
+                "full disks": dict(self._full_disks),
+                "database cuts": dict(self._cuts.happened),
                 "dropped connections": dict(balancer.faults.happened),
                 "facilitator faults": dict(facilitator.faults.happened),
                 "RPC faults": dict(node.faults.happened),
@@ -86,17 +109,21 @@ class Run:
         shared["rpc_url"] = await stack.enter_async_context(node.listening())
         url = await stack.enter_async_context(facilitator.listening())
         settlers = [{}, {"facilitator_url": url, "relayer_key": None}]
+        database = None
         if self._options.database == "postgres":
-            shared["database_url"] = stack.enter_context(postgres.running()).new_database()
+            database = stack.enter_context(postgres.running()).new_database()
         command = [sys.executable, "-m", "bench.chaos.broken"] if self._options.broken else TOLLBOX
-        servers = []
-        for number in range(2 if "database_url" in shared else 1):
-            given = on_chain(chain, self._folder / f"server{number}", **shared)
+        for number in range(2 if database else 1):
+            folder = self._folder / f"server{number}"
+            self._disks.append(stack.enter_context(Disk(folder).mounted()))
+            given = on_chain(chain, folder, **shared)
+            if database:
+                proxy = DatabaseProxy(database, self._cuts)
+                given["database_url"] = await stack.enter_async_context(proxy.listening())
             order = settlers[number:] + settlers[:number]
-            servers.append(Server(command, given, order, self._folder / f"server{number}.log"))
-            stack.push_async_callback(servers[-1].stop)
-        await asyncio.gather(*(server.start() for server in servers))
-        return servers
+            self._servers.append(Server(command, given, order, folder.with_suffix(".log")))
+            stack.push_async_callback(self._servers[-1].stop)
+        await asyncio.gather(*(server.start() for server in self._servers))
 
     def _buyers(self, stack, chain, url):
         keyed, buyers = self._options.clients == "keyed", []
@@ -109,22 +136,62 @@ class Run:
             chain.mint(buyers[-1].account.address, 100 * PRICE * self._options.calls)
         return buyers
 
-    async def _trade(self, buyers, killer):
-        calls, programs = self._options.calls, self._random("programs")
-        wanted = (run_of(number, programs) for number in range(calls))
+    async def _trade(self, buyers, node):
+        progress, programs = self._progress, self._random("programs")
+        wanted = (run_of(number, programs) for number in range(progress.calls))
 
         async def service(buyer):
             for purchase in wanted:
                 await buyer.buy(purchase)
-                self._finished += 1
-                if self._finished % 250 == 0:
-                    say(f"{self._finished} of {calls} calls, {killer.kills} kills")
+                progress.finished += 1
+                if progress.finished % 250 == 0:
+                    say(f"{progress.finished} of {progress.calls} calls, {self._kills} kills")
 
-        kills = max(FEWEST_KILLS, calls // CALLS_PER_KILL)
+        faults = [self._kill_servers(), self._fill_disks(), self._limit_rate(node)]
+        faults += [self._cut_database()] if self._options.database == "postgres" else []
         async with asyncio.TaskGroup() as group:
-            group.create_task(killer.run(calls, kills, lambda: self._finished))
-            for buyer in buyers:
-                group.create_task(service(buyer))
+            for work in (*faults, *map(service, buyers)):
+                group.create_task(work)
+
+    async def _kill_servers(self):
+        random = self._random("kills")
+        async for _ in self._progress.moments(random, CALLS_PER_KILL, fewest=2):
+            async with self._restarting:
+                server = random.choice(self._servers)
+                await server.crash()
+                self._kills += 1
+                await server.start()
+
+    async def _fill_disks(self):
+        random, kinds = self._random("disks"), itertools.cycle(FULL_DISKS.items())
+        async for _ in self._progress.moments(random, CALLS_PER_FULL_DISK, fewest=2):
+            kind, (refill, restart) = next(kinds)
+            number, seconds = random.randrange(len(self._servers)), random.uniform(2, 4)
+            server = self._servers[number]
+            async with self._restarting:
+                async with self._disks[number].full(refill=refill):
+                    self._full_disks[kind] += 1
+                    await asyncio.sleep(seconds)
+                    if restart:
+                        await server.crash()
+                        self._kills += 1
+                        if await server.try_start():
+                            await asyncio.sleep(1)
+                await server.start()
+
+    async def _cut_database(self):
+        random, cuts = self._cuts.random, itertools.cycle(CUTS)
+        async for _ in self._progress.moments(random, CALLS_PER_DATABASE_CUT, fewest=len(CUTS)):
+            self._cuts.planned.append(next(cuts))
+
+    async def _limit_rate(self, node):
+        """Each limit lasts for some seconds from the first request that it refuses."""
+        random, happened = self._random("rate limits"), node.faults.happened
+        async for _ in self._progress.moments(random, CALLS_PER_RATE_LIMIT, fewest=1):
+            node.per_second, before = REQUESTS_PER_SECOND, happened["rate limit"]
+            await self._progress.until(lambda before=before: happened["rate limit"] > before)
+            await asyncio.sleep(random.uniform(3, 6))
+            node.per_second = None
 
 
 def _audit(given):

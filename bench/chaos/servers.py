@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import subprocess
 import time
+from collections import Counter
 from contextlib import suppress
 
 import httpx
@@ -11,34 +12,51 @@ import httpx
 from tests.support.services import variables
 
 _START_SECONDS = 300
+_STARTS = 3
 
 
 class Server:
     def __init__(self, command, given, settlers, log_file):
-        """`settlers` are settings, of which each start takes the next."""
+        """`settlers` are settings, of which each crash moves on to the next."""
         self._command, self.given, self._log_file = command, given, log_file
         self._settlers = itertools.cycle(settlers)
-        self._process = None
+        self._settler, self._process, self._is_up = next(self._settlers), None, False
+        self.failed_starts = Counter()
+        """By the last line that the server printed."""
 
     async def start(self):
-        environment = variables(**self.given | next(self._settlers))
+        """Unless it runs. Tries again, as a supervisor does, since a fault may spoil a start."""
+        for _ in range(_STARTS):
+            if self._is_up or await self.try_start():
+                return
+        raise RuntimeError(f"a server did not start:\n{self._log_file.read_text()[-2000:]}")
+
+    async def try_start(self):
+        """False if the server exits before it answers."""
+        environment = variables(**self.given | self._settler)
         with self._log_file.open("a") as log:
             self._process = subprocess.Popen(
                 [*self._command, "serve"], env=environment, stdout=log, stderr=log
             )
         deadline = time.monotonic() + _START_SECONDS
         async with httpx.AsyncClient(trust_env=False) as http:
-            while self._process.poll() is None and time.monotonic() < deadline:
+            while self._process.poll() is None:
                 with suppress(httpx.TransportError):
-                    if (await http.get(f"http://127.0.0.1:{self.given['port']}/ready")).is_success:
-                        return
+                    # Any answer: on a full disk, it may listen and yet not be ready.
+                    await http.get(f"http://127.0.0.1:{self.given['port']}/ready")
+                    self._is_up = True
+                    return True
+                if time.monotonic() > deadline:
+                    raise RuntimeError(f"a start hangs:\n{self._log_file.read_text()[-2000:]}")
                 await asyncio.sleep(0.2)
-        raise RuntimeError(f"a server did not start:\n{self._log_file.read_text()[-2000:]}")
+        self.failed_starts[self._log_file.read_text().splitlines()[-1][:200]] += 1
+        return False
 
     async def crash(self):
         if self._process.poll() is not None:
             raise RuntimeError(f"a server died by itself:\n{self._log_file.read_text()[-2000:]}")
         self._process.kill()
+        self._settler, self._is_up = next(self._settlers), False
         await asyncio.to_thread(self._process.wait)
 
     async def stop(self):
@@ -48,25 +66,3 @@ class Server:
                 await asyncio.to_thread(self._process.wait, 60)
             self._process.kill()
             self._process.wait()
-
-
-class Killer:
-    """Strikes once in each stretch of calls, so that a slow machine gets no more kills."""
-
-    def __init__(self, servers, random):
-        self._servers, self._random = servers, random
-        self.kills = 0
-
-    async def run(self, calls, kills, finished):
-        """`finished()` counts the calls that have ended."""
-        for stretch in range(kills):
-            moment = (stretch + self._random.random()) * calls / (kills + 1)
-            victim, delay = self._random.choice(self._servers), self._random.uniform(0, 0.1)
-            while finished() < moment:
-                await asyncio.sleep(0.02)
-            await asyncio.sleep(delay)
-            if finished() == calls:
-                return
-            await victim.crash()
-            self.kills += 1
-            await victim.start()

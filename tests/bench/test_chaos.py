@@ -7,7 +7,9 @@ import pytest
 
 from bench.chaos import verdict
 from bench.chaos.buyers import Purchase
+from bench.chaos.database import CUTS
 from bench.chaos.run import holds
+from bench.chaos.upstream import SETTLE_ODDS
 
 slow = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -36,7 +38,16 @@ def test_no_cent_is_lost_amid_crashes_and_faults(database):
     assert status == 0
     assert report["purchases"]["x402 call"] + report["purchases"]["credit call"] == 300
     assert set(report["transfers"]) == {"relayer", "facilitator"}
-    assert all(report[kind] for kind in ("kills", "dropped connections", "RPC faults"))
+    assert all(report[kind] for kind in ("kills", "dropped connections"))
+    assert {"rate limit", "log limit"} <= set(report["RPC faults"])
+    assert set(report["facilitator faults"]) == set(SETTLE_ODDS)
+    assert "503 cannot_settle" in report["failed attempts"]
+    assert "kept full, across a restart" in report["full disks"]
+    if database == "sqlite":
+        assert "503 storage_full" in report["failed attempts"]
+    else:
+        assert set(report["database cuts"]) == set(CUTS)
+        assert "503 database_failed" in report["failed attempts"]
 
 
 @pytest.mark.slow
