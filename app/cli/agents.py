@@ -79,7 +79,7 @@ def credit(agent_id: str, amount: int, data_dir: Path | None) -> None:
 @click.argument("agent_id")
 @data_option
 def revoke(agent_id: str, data_dir: Path | None) -> None:
-    """End an agent's key for good. Its balance stays on the books."""
+    """End an agent's key for good. Its balance stays in the ledger."""
 
     async def end(registry: "Agents") -> str:
         await registry.revoke(agent_id)

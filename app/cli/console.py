@@ -58,6 +58,10 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
+        except ModuleNotFoundError as error:
+            if not (error.name or "").startswith("app."):
+                raise
+            raise click.ClickException(f"this needs {error.name}, which was removed") from None
         except Exception as error:
             from sqlalchemy.exc import DBAPIError
 

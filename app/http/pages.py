@@ -62,6 +62,7 @@ class Pages:
         return Reply(200, self._render(name, facts), HEADERS)
 
     def render_error(self, _request: object, error: Exception) -> Response[bytes]:
+        """An exception handler that shows the folder's error.html."""
         known = as_api_error(error)
         html = self._render("error", {"error": known})
         return Response(html, status_code=known.status, headers=HEADERS)
