@@ -11,7 +11,7 @@ from pathlib import Path
 
 import uvloop
 
-from bench.speed import growth, large, latency, rows, throughput, watchers
+from bench.speed import growth, large, latency, node_requests, rows, throughput, watchers
 from bench.speed.beside import beside
 from bench.speed.environment import open_environment, say
 
@@ -22,6 +22,7 @@ MEASURES = {
         *(throughput.sustained, throughput.tail, latency.cpu, throughput.routes),
         *(throughput.overload, growth.memory, growth.scaling, watchers.watchers),
         large.large_results,
+        node_requests.node_requests,
     )
 }
 _CHART = Path(__file__).parents[1] / "docs/images/speed.png"

@@ -80,9 +80,9 @@ class Environment:
         return anvil.running(binary, self._new_folder(), lasting=False)
 
     @asynccontextmanager
-    async def new_server(self, chain=None):
+    async def new_server(self, chain=None, **settings):
         chain, folder = chain or self.chain, self._new_folder()
-        service = Service(chain, on_chain(chain, folder))
+        service = Service(chain, on_chain(chain, folder, **settings))
         keys = dict([await service.agent(f"bench{n}", FUNDS) for n in range(PAYERS)])
         with (
             as_process(["serve"], service.given, folder.with_suffix(".log")) as process,

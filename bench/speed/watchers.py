@@ -32,7 +32,7 @@ class _Watcher(asyncio.Protocol):
 
     def __init__(self, port):
         self._protocol = ClientProtocol(parse_uri(f"ws://127.0.0.1:{port}/"))
-        self.heard, self.delays = set(), []
+        self.received, self.delays = set(), []
 
     def connection_made(self, transport):
         self.transport = transport
@@ -47,7 +47,7 @@ class _Watcher(asyncio.Protocol):
                 self._protocol.send_text(b'{"type":"subscribe","channel":"live"}')
             elif event.opcode is Opcode.TEXT:
                 message = msgspec.json.decode(event.data)
-                self.heard.add(message["type"])
+                self.received.add(message["type"])
                 if (line := message["data"].get("line", "")).isdigit():
                     self.delays.append((now - int(line)) / 10**6)
         if replies := b"".join(self._protocol.data_to_send()):
@@ -74,7 +74,7 @@ async def watchers(environment):
         async def watch():
             transport, one = await loop.create_connection(lambda: _Watcher(port), "127.0.0.1", port)
             connections.callback(transport.abort)
-            await eventually(lambda: "subscribed" in one.heard)
+            await eventually(lambda: "subscribed" in one.received)
             return one
 
         before = processes.resident_mib(server.pid)
@@ -88,7 +88,7 @@ async def watchers(environment):
         after = processes.resident_mib(server.pid)
         # Being told that it missed lines shows that the server really had it stalled.
         stalled.transport.resume_reading()
-        await eventually(lambda: "missed" in stalled.heard)
+        await eventually(lambda: "missed" in stalled.received)
     delays = [delay for each in reading for delay in each.delays]
     measure = f"Print to {count} watchers, one stalled, p99"
     yield Row(measure, "ms", percentile(delays, 0.99), at_most=100)

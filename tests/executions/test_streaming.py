@@ -82,7 +82,7 @@ async def test_not_a_byte_leaves_before_the_money_is_in(own_chain, start_service
         EventStream.on_output,
     )
     monkeypatch.setattr(
-        EventStream, "on_output", lambda *heard: (on_output(*heard), has_printed.set())
+        EventStream, "on_output", lambda *output: (on_output(*output), has_printed.set())
     )
     headers = service.wallet().pay() | STREAM
     request = service.http.build_request(

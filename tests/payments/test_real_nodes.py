@@ -47,7 +47,6 @@ async def test_eight_wallets_on_a_free_plan_are_all_served_at_eight_requests_eac
         lambda: not any(c.check_at for w in wallets for c in claims_of(service, w.address))
     )
 
-    print(dict(node.asked))
     assert node.asked.total() - node.asked["refused"] <= 8 * 64
     assert service.revenue() == 64 * PRICE
 

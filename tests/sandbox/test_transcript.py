@@ -56,8 +56,8 @@ def test_any_bytes_give_a_bounded_result_that_can_be_stored(chunks, limit):
 
 @given(printed, printed, st.lists(st.integers(1, 30), min_size=1), st.integers(0, 255))
 def test_how_bytes_are_split_changes_nothing(out, err, sizes, exit_code):
-    heard = {"stdout": [], "stderr": []}
-    transcript = Transcript(MARK, 10**6, lambda stream, text: heard[stream].append(text))
+    watched = {"stdout": [], "stderr": []}
+    transcript = Transcript(MARK, 10**6, lambda stream, text: watched[stream].append(text))
     out, err = b"".join(out), b"".join(err)
 
     feed_in_pieces(transcript, "stderr", err + MARK, sizes)
@@ -67,7 +67,7 @@ def test_how_bytes_are_split_changes_nothing(out, err, sizes, exit_code):
     assert transcript.ended
     assert transcript.trailer.exit_code == exit_code
     expected = (out.decode(errors="replace"), err.decode(errors="replace"))
-    assert transcript.texts()[1:] == expected == tuple("".join(each) for each in heard.values())
+    assert transcript.texts()[1:] == expected == tuple("".join(each) for each in watched.values())
 
 
 @given(printed)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections import Counter
+from contextlib import asynccontextmanager
 
 import aiohttp
 import httpx
@@ -128,15 +129,21 @@ class Node:
             return web.json_response(await reply.json())
 
 
-@pytest.fixture(scope="module")
-async def shared_node(own_chain):
+@asynccontextmanager
+async def proxy_node(chain):
     async with aiohttp.ClientSession() as session:
-        proxy = Node(own_chain, session)
+        proxy = Node(chain, session)
         runner = web.ServerRunner(web.Server(proxy.handle), shutdown_timeout=1)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", proxy.port).start()
         yield proxy
         await runner.cleanup()
+
+
+@pytest.fixture(scope="module")
+async def shared_node(own_chain):
+    async with proxy_node(own_chain) as proxy:
+        yield proxy
 
 
 @pytest.fixture
