@@ -9,6 +9,7 @@ import time
 import msgspec
 import structlog
 from eth_account import Account
+from eth_account.signers.local import LocalAccount
 from eth_utils.conversions import to_hex
 from eth_utils.crypto import keccak
 from msgspec.structs import replace
@@ -32,24 +33,29 @@ from app.x402.wire import VALID_SECONDS
 
 log = structlog.get_logger()
 
-# One replica has a refund to itself for this long.
+# After one replica has tried a refund, the others leave it alone for this long.
 LEASE_SECONDS = 15
-_FIRST_PAUSE, _LONGEST_PAUSE = 5, 600
+_FIRST_PAUSE, _LONGEST_PAUSE = 5, 120
 _DAY = 86400
 _r = refunds.c
 
 
 class Refunds:
-    def __init__(self, database: Database, exact: ExactScheme, key: str, daily_cap: int) -> None:
+    def __init__(
+        self, database: Database, exact: ExactScheme, key: str | None, daily_cap: int
+    ) -> None:
+        """Without a key it sends nothing, and only learns what became of those already signed."""
         self._database, self._daily_cap = database, daily_cap
         self._chain, self._settlements = exact.chain, exact.settlements
-        self._wallet = Account.from_key(key)
+        self._wallet: LocalAccount | None = Account.from_key(key) if key else None
         self._next_try: dict[str, tuple[float, float]] = {}
         """By claim: when, and the pause before it."""
 
     async def send_due(self) -> None:
         # Only once a payment is confirmed: a reorg could otherwise take back what we refund.
         confirmed = select(claims).where(ATTENTION["refund due"], c.check_at.is_(None))
+        if self._wallet is None:
+            confirmed = confirmed.where(c.id.in_(select(_r.claim)))
         due = await self._database.read(lambda db: rows.read(db, confirmed.order_by(c.created_at)))
         self._next_try = {each.id: self._next_try.get(each.id, (0, 0)) for each in due}
         for claim in due:
@@ -68,18 +74,18 @@ class Refunds:
     async def _send(self, claim: Claim) -> str | None:
         """Returns what stood in the way, if anything did."""
         this = _r.claim == claim.id
-        if not await self._database.rows(select(_r.claim).where(this)) and (
-            obstacle := await self._sign(claim)
-        ):
+        is_signed = await self._database.rows(select(_r.claim).where(this))
+        if self._wallet and not is_signed and (obstacle := await self._sign(claim, self._wallet)):
             return obstacle
         # One replica at a time, or all but one would pay gas for a transaction that reverts.
         mine = update(refunds).where(this, _r.try_at <= time.time()).returning(refunds)
         mine = mine.values(try_at=time.time() + LEASE_SECONDS)
         if (refund := await self._database.write(lambda db: db.execute(mine).first())) is None:
             return None
-        payer = self._wallet.address.lower()
+        payer = msgspec.msgpack.decode(refund.proof, type=Proof).authorization.payer
         transfer = {"payer": payer, "proof": refund.proof, "from_block": refund.from_block}
-        settlement = await self._settlements.resettle(
+        find_out = self._settlements.resettle if self._wallet else self._settlements.verdict
+        settlement = await find_out(
             replace(claim, id=f"refund-{claim.id}", state="pending", **transfer)
         )
         if isinstance(settlement, Paid):
@@ -93,20 +99,18 @@ class Refunds:
             await self._database.change(delete(refunds).where(this))
         return repr(settlement)
 
-    async def _sign(self, claim: Claim) -> str | None:
+    async def _sign(self, claim: Claim, wallet: LocalAccount) -> str | None:
         """Writes down a signed refund, if the cap and the float allow it."""
         nonce, until = (
             to_hex(keccak(text=f"tollbox refund {claim.id}")),
             int(time.time()) + VALID_SECONDS,
         )
-        unsigned = Authorization(
-            self._wallet.address.lower(), claim.payer, claim.amount, 0, until, nonce
-        )
-        signed = unsigned.signed_by(self._wallet, self._chain.network)
+        unsigned = Authorization(wallet.address.lower(), claim.payer, claim.amount, 0, until, nonce)
+        signed = unsigned.signed_by(wallet, self._chain.network)
         from_block = await self._chain.scan_start()
         if refused := await self._chain.simulate(signed):
             if refused.reason != NONCE_USED:
-                return f"{refused.reason}, from the refund wallet {self._wallet.address}"
+                return f"{refused.reason}, from the refund wallet {wallet.address}"
             from_block = claim.from_block or 0  # It was sent, and a restored ledger has forgotten.
         proof = msgspec.msgpack.encode(
             Proof(signed, Offer("tollbox:refund", "A refund.", claim.amount))

@@ -42,10 +42,15 @@ def listed(connection: Connection, which: ColumnElement[bool], most: int) -> lis
     return list(connection.execute(query))
 
 
+def is_being_refunded(connection: Connection, claim_id: str) -> bool:
+    """Whether the refund wallet has signed a refund that has not expired unused."""
+    return bool(connection.scalar(select(refunds.c.claim).where(refunds.c.claim == claim_id)))
+
+
 def mark_refunded(connection: Connection, claim_id: str, tx: str) -> bool:
     """Notes a refund by hand. False if none is due, or if the refund wallet is sending it."""
     lock_for_transaction(connection, "refunds")
-    if connection.scalar(select(refunds.c.claim).where(refunds.c.claim == claim_id)):
+    if is_being_refunded(connection, claim_id):
         return False
     return bool(transition(connection, claim_id, "refunded", refund_tx=tx, check_at=None))
 

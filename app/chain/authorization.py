@@ -6,6 +6,7 @@ from eth_abi.abi import decode
 from eth_abi.exceptions import DecodingError
 from eth_account.messages import encode_typed_data
 from eth_account.signers.local import LocalAccount
+from eth_keys.constants import SECPK1_N
 from eth_keys.datatypes import Signature
 from eth_keys.exceptions import BadSignature
 from eth_utils.crypto import keccak
@@ -15,7 +16,6 @@ from msgspec.structs import replace
 from app.chain.networks import Network
 from app.chain.usdc import encode_call
 
-_CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 _ERC6492_SUFFIX = bytes.fromhex("6492" * 16)
 _FIELDS = {
     "from": "address",
@@ -55,7 +55,7 @@ class Authorization(Struct, frozen=True):
         """Whether the payer's own key signed it. A smart wallet has to be asked on the chain."""
         r, s = int.from_bytes(self.signature[:32]), int.from_bytes(self.signature[32:64])
         # USDC rejects the high s and the other values of v that eth-account accepts.
-        if self.signature[64:] not in (b"\x1b", b"\x1c") or not 0 < s <= _CURVE_ORDER // 2:
+        if self.signature[64:] not in (b"\x1b", b"\x1c") or not 0 < s <= SECPK1_N // 2:
             return False
         try:
             signature = Signature(vrs=(self.signature[64] - 27, r, s))

@@ -23,6 +23,7 @@ _SCAN_WIDTHS = (2000, 500, 100, 10, 5, 2, 1)
 _WIDTH_SECONDS = 600
 REORG_MARGIN = 10
 STALE_SECONDS = 30
+_RECENT_BLOCKS = 200
 _HEAD_SECONDS = 5
 
 NONCE_USED = "invalid_exact_evm_nonce_already_used"
@@ -164,11 +165,13 @@ class Chain:
             return Refused(EXPIRED, final=True) if expired else Unknown()
         topics = [[USED, CANCELED], address_topic(authorization.payer), authorization.nonce]
         last = await self.height(fresh=True)
-        async for used in self.logs(topics, min(from_block, last), last):
-            receipt = await self.receipt(used["transactionHash"])
-            if receipt is None:
-                break
-            return self.paid_in(receipt, authorization) or Refused(NONCE_USED, final=True)
+        # A use is near one end: just after the check, or since the last time that we looked.
+        middle = max(min(from_block, last), last - _RECENT_BLOCKS)
+        for blocks in ((middle, last), (from_block, middle - 1)):
+            async for used in self.logs(topics, *blocks):
+                if (receipt := await self.receipt(used["transactionHash"])) is None:
+                    return Unknown()
+                return self.paid_in(receipt, authorization) or Refused(NONCE_USED, final=True)
         return Unknown()
 
     def paid_in(self, receipt: dict[str, Any], authorization: Authorization) -> Paid | None:

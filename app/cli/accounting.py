@@ -35,7 +35,8 @@ def ledger(context: click.Context, data_dir: Path | None) -> None:
         click.echo(f"{'unspent credit':<18}{'$' + dollars(unspent_credit(connection)):>12}")
         for name, which in totals.ATTENTION.items():
             for claim in totals.listed(connection, which, _MOST_LISTED):
-                click.echo(f"{name}: {claim.id}, ${dollars(claim.amount)} from {claim.payer}")
+                note = " (being sent)" if totals.is_being_refunded(connection, claim.id) else ""
+                click.echo(f"{name}: {claim.id}, ${dollars(claim.amount)} from {claim.payer}{note}")
 
 
 @ledger.command()

@@ -48,9 +48,9 @@ def _of_features() -> dict[str, Check]:
 
 async def _database(settings: Settings) -> str:
     from app.health import checks
-    from app.payments.ledger.results import Results
     from app.server import wiring
     from app.store.db import Database
+    from app.store.results import Results
 
     with Database(settings.database_url, settings.data_dir) as database:
         results = Results(database, 0, wiring.result_budget(settings))

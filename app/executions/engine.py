@@ -37,10 +37,15 @@ class Engine:
         self._large_results = asyncio.Semaphore(LARGE_RESULTS_AT_ONCE)
 
     @asynccontextmanager
-    async def reserve(self, program: Program, caller: str) -> AsyncIterator[Run]:
-        def make_room() -> Awaitable[None]:
-            """It is kept until the result has been stored."""
-            return until_stored.enter_async_context(self._large_results)
+    async def reserve(
+        self, program: Program, caller: str, can_store: asyncio.Event | None = None
+    ) -> AsyncIterator[Run]:
+        """A large result stays in its sandbox until `can_store`, and until it is its turn."""
+
+        async def make_room() -> None:
+            if can_store:
+                await can_store.wait()
+            await until_stored.enter_async_context(self._large_results)
 
         async def run(watcher: Watcher | None) -> Outcome:
             # The room is given back when the program ends, though its payment may take longer.

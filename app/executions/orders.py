@@ -1,5 +1,6 @@
 """The order for a run."""
 
+import asyncio
 import functools
 import hashlib
 from collections.abc import AsyncIterator, Callable
@@ -13,6 +14,7 @@ from app.executions.engine import Engine, Run
 from app.executions.request import RunRequest
 from app.executions.result import describe
 from app.http.bodies import Incoming, is_large
+from app.http.spool import LARGE
 from app.payments.claim import Claim
 from app.payments.order import Fulfilled, Order, Work
 from app.sandbox.program import Program
@@ -37,17 +39,23 @@ class RunOrder(Order):
         super().__init__(price, *request, program.stdin, files, *more)
         self._engine, self.program = engine, program
         self.seconds = program.seconds
-        self._watcher = watcher
+        self._watcher, self._can_store = watcher, asyncio.Event()
+
+    def on_settlement_ended(self) -> None:
+        self._can_store.set()
 
     @asynccontextmanager
     async def reserve(self, payer: str) -> AsyncIterator[Work]:
-        async with self._engine.reserve(self.program, payer) as run:
+        async with self._engine.reserve(self.program, payer, self._can_store) as run:
             yield functools.partial(self._work, run)
 
     async def _work(self, run: Run, claim: Claim) -> Fulfilled:
         outcome = await run(self._watcher)
         result = describe(f"exec_{claim.id}", self.program, outcome)
-        return Fulfilled(msgspec.json.encode(result), claim.amount)
+        is_big = bool(outcome.files) or len(outcome.output) > LARGE
+        return Fulfilled(
+            await in_thread_if(is_big, lambda: msgspec.json.encode(result)), claim.amount
+        )
 
 
 async def prepare(

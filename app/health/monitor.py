@@ -13,10 +13,10 @@ from app import VERSION
 from app.feature import Core, Feature
 from app.health import checks
 from app.payments.exact.payment import ExactScheme
-from app.payments.ledger.results import Results
 from app.payments.purchases import Purchases
 from app.sandbox.program import SandboxError
 from app.sandbox.tiers import TIERS
+from app.store.results import Results
 from app.units import MIB, dollars, iso
 
 log = structlog.get_logger()

@@ -43,6 +43,8 @@ class Checkout(Generic[T]):
         except Exception:
             self.end()
             raise
+        finally:
+            self._purchases.note_spooled(self._attempt)
 
     def end(self, *, delivered: bool = False) -> None:
         self._purchases.end(self._attempt, delivered=delivered)

@@ -53,7 +53,9 @@ def tracked(scope: Any, receive: Receive, send: Send, end: End) -> Iterator[Send
     async def send_and_note(message: Any) -> None:
         if message["type"] == "http.response.body" and not message.get("more_body"):
             await replies.write(send, b"")  # Waits for room, so that the last write does not.
-            end(delivered=is_connected())
+            end(delivered=(delivered := is_connected()))
+            if not delivered:  # A client that has only half closed could still read it.
+                disconnector(scope)()
         await send(message)
 
     try:

@@ -11,12 +11,12 @@ from typing import IO
 
 from app.concurrency import Budget
 from app.errors import UnavailableError
+from app.store.volume import floor_of
 from app.units import MIB
 
 MEMORY_BYTES = 32 * MIB
 DISK_BYTES = 2048 * MIB
 LARGE = 256 * 1024
-_KEPT_FREE = 64 * MIB
 _CHUNK = 256 * 1024
 
 
@@ -71,7 +71,7 @@ class Spool:
 
     def _write(self, content: bytes) -> IO[bytes] | None:
         with suppress(OSError):
-            if shutil.disk_usage(self._folder).free > len(content) + _KEPT_FREE:
+            if shutil.disk_usage(self._folder).free > len(content) + 2 * floor_of(self._folder):
                 file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115 - Spooled closes it.
                 file.write(content)
                 file.flush()

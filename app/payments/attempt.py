@@ -23,9 +23,8 @@ class Attempt:
         self.claim_id: str | None = None
         """The claim whose answer it waits for."""
         self.is_connected: Callable[[], bool] = lambda: True
-        self.is_working = False
+        self.is_working = self.may_hold_claim = False
         self.ending: Literal["delivered", "undelivered"] | None = None
-        self.replay_bytes = 0
         self.paid: asyncio.Future[Claim] = asyncio.get_running_loop().create_future()
         """Done once the money is in. No output may leave before."""
 
@@ -49,12 +48,6 @@ class Attempts:
     def new(self, source: str, idempotency_key: str | None) -> Attempt:
         attempt = Attempt(f"{self._replica.id}/{next(self._numbers)}", source, idempotency_key)
         return self._own.setdefault(attempt.token, attempt)
-
-    @property
-    def under_way(self) -> int:
-        """How many of this replica's attempts are working on a claim."""
-        own = (each() for each in self._own.valuerefs())
-        return sum(1 for each in own if each and each.is_working and each.claim_id)
 
     def is_working(self, connection: Connection, token: str | None) -> bool:
         own = self._own.get(token or "")

@@ -25,7 +25,7 @@ UNSETTLED: tuple[State, ...] = ("pending", "refused")
 # leaves a claim in any state that its row does not name untouched. docs/architecture.md draws it.
 TRANSITIONS: dict[str, dict[State, State]] = {
     "settled": {"pending": "paid", "refused": "paid"},
-    "refused": {"pending": "refused", "refused": "refused"},
+    "declined": {"pending": "refused", "refused": "refused"},
     "resubmitted": {"refused": "pending"},
     "expired": {"pending": "void", "refused": "void"},
     "expired_after_delivery": {"pending": "lost", "refused": "lost"},

@@ -96,7 +96,7 @@ def _covers(existing: ExistingClaim, attempt: Attempt) -> bool:
 
 def _entitlement_error(existing: ExistingClaim, order: Order, attempt: Attempt) -> ApiError | None:
     """Why this attempt may not have the claim's result, if it may not."""
-    if attempt.claim_id == existing.claim.id:
+    if attempt.claim_id == existing.claim.id:  # It made the claim, or has passed these checks.
         return None
     if existing.claim.fingerprint != order.fingerprint:
         if existing.same == "key":

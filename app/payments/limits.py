@@ -2,7 +2,7 @@
 
 import time
 
-from app.concurrency import Budget, RateLimiter
+from app.concurrency import RateLimiter
 from app.errors import TooManyError, UnavailableError
 from app.payments.attempt import Attempt
 from app.payments.claim import Claim
@@ -26,7 +26,9 @@ class Limits:
         self.is_open = True
         self._lease_seconds = 2 * settle_seconds + _LEASE_MARGIN
         self._retries = RateLimiter(burst=200, per_second=0.1)
-        self._replays = Budget(REPLAY_BYTES)
+        self._resubmissions = RateLimiter(burst=5, per_second=0.2)
+        self._loading: dict[Attempt, int] = {}
+        self._unread: dict[Attempt, tuple[str, int]] = {}
 
     def lease(self, order: Order) -> float:
         """The time after which an attempt that starts on `order` now may be taken over."""
@@ -46,13 +48,24 @@ class Limits:
         if not self._retries.take(claim.id):
             raise TooManyError("too_many_retries", "This purchase is retried too often.")
 
-    def hold_replay(self, attempt: Attempt, size: int) -> None:
-        """A replay's copy of the result stays in memory until `release`."""
+    def count_resubmission(self, claim: Claim) -> None:
+        """Each try at an unsettled claim costs requests to the node and the settler."""
+        if not self._resubmissions.take(claim.id):
+            raise try_again("settlement_unknown", "The payment is still being watched for.")
+
+    def hold_replay(self, attempt: Attempt, payer: str, size: int) -> None:
+        """Counts a large result against all replays that are being loaded, until `release_memory`,
+        and against those of its payer that are being read, until `release`."""
         self.check_connected(attempt)
-        if size > _LARGE_RESULT and not attempt.replay_bytes:
-            if not self._replays.take(size):
+        if size > _LARGE_RESULT and attempt not in self._unread:
+            theirs = sum(held for whose, held in self._unread.values() if whose == payer)
+            if theirs >= REPLAY_BYTES or sum(self._loading.values()) >= REPLAY_BYTES:
                 raise try_again("busy", "Too many large results are being sent.")
-            attempt.replay_bytes = size
+            self._loading[attempt], self._unread[attempt] = size, (payer, size)
+
+    def release_memory(self, attempt: Attempt) -> None:
+        self._loading.pop(attempt, None)
 
     def release(self, attempt: Attempt) -> None:
-        self._replays.give_back(attempt.replay_bytes)
+        self.release_memory(attempt)
+        self._unread.pop(attempt, None)

@@ -54,6 +54,9 @@ class Order(ABC):
     def reserve(self, payer: str) -> AbstractAsyncContextManager[Work]:
         """Holds what the work needs, so that nobody pays for what there is no room for."""
 
+    def on_settlement_ended(self) -> None:  # noqa: B027
+        """From now on, nothing keeps the work's result from being stored at once."""
+
     async def reveal(self, body: bytes) -> bytes:
         """The answer, from the stored body. A `secret` order makes a new secret each time."""
         return body

@@ -24,7 +24,7 @@ class Payment(ABC):
         """Checks that it comes from its payer, and is meant for us."""
 
     async def check_unspent(self, attempt: Attempt) -> None:  # noqa: B027
-        """Checks that nobody can have copied it from the chain."""
+        """Checks that it is unexpired and unused, so that it was not copied from the chain."""
 
     @abstractmethod
     def reserve(self, ceiling: int, attempt: Attempt) -> AbstractAsyncContextManager[None]:
@@ -42,7 +42,7 @@ class Payment(ABC):
         return Paid(claim.tx)
 
     async def resettle(self, claim: Claim) -> Settlement:
-        """The same, for an earlier claim of this payer, whose money may be on its way already."""
+        """Gets the money of an earlier claim of this payer, which may be on its way already."""
         return Paid(claim.tx)
 
     def capture(self, connection: Connection, claim: Claim, cost: int) -> int:

@@ -94,13 +94,15 @@ class Purchase(Struct, frozen=True):
                 claim = await self.ledger.claim(order, payment, attempt, self.limits.lease(order))
             if not isinstance(claim, Claim):
                 return claim
+            held.enter_context(self.ledger.results.expected())
             return await self._fulfil(claim, work, payment.settle)
 
     async def _fulfil(self, claim: Claim, work: Work | None, settle: Settle) -> Sale | Decision:
-        """Settles and works side by side, then stores. `work` is None if its result is stored."""
+        """Settles and works side by side, then stores. With no `work`, it only settles."""
         working = asyncio.ensure_future(work(claim)) if work else None
         try:
             claim, refused = await self._settle(claim, settle)
+            self.order.on_settlement_ended()
             outcome = await self._outcome(working, claim) if working and not refused else None
         finally:
             if working and not working.done():
@@ -163,8 +165,8 @@ class Purchase(Struct, frozen=True):
         return await self.ledger.attach(existing, self.order, self.payment, self.attempt)
 
     async def _replay(self, claim: Claim) -> Sale | Decision:
-        self.limits.hold_replay(self.attempt, await self.ledger.results.size(claim))
-        body = await self.ledger.results.get(claim)
+        self.limits.hold_replay(self.attempt, claim.payer, await self.ledger.results.size(claim.id))
+        body = await self.ledger.results.get(claim.id)
         return await self._decide() if body is None else Sale(claim, body)
 
     async def _join(self) -> Decision:
@@ -182,11 +184,16 @@ class Purchase(Struct, frozen=True):
         return decision
 
     async def _resume(self, claim: Claim) -> Sale | Decision:
-        reserved = nullcontext() if claim.stored_at else self.order.reserve(self.payment.payer)
+        if claim.state in UNSETTLED:
+            self.limits.count_resubmission(claim)
+        # A payment that has been refused gets no sandbox again until its money is in.
+        only_settles = claim.stored_at or claim.state == "refused"
+        reserved = nullcontext() if only_settles else self.order.reserve(self.payment.payer)
         async with reserved as work:
             self.limits.check_may_start(self.attempt)
             if await self.ledger.take_over(claim, self.attempt, self.limits.lease(self.order)):
-                return await self._fulfil(claim, work, self.payment.resettle)
+                with self.ledger.results.expected():
+                    return await self._fulfil(claim, work, self.payment.resettle)
         return await self._decide()
 
     async def _reveal(self, sale: Sale) -> Sale:

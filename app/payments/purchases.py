@@ -1,6 +1,7 @@
 """Runs each purchase as a task that outlives its request, and notes how the request ended."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 import structlog
 from sqlalchemy.exc import DBAPIError
@@ -14,6 +15,8 @@ from app.payments.payment import Payment
 from app.payments.purchase import Purchase, Sale
 
 log = structlog.get_logger()
+
+_RETRY_SECONDS = 0.5
 
 
 class Purchases:
@@ -40,7 +43,11 @@ class Purchases:
             attempt.ending = "delivered" if delivered else "undelivered"
             self._limits.release(attempt)
             if attempt.claim_id:
-                self._tasks.start(self._note_ending(attempt))
+                self._tasks.start(self._write_until_done(self._ledger.note_ending, attempt))
+
+    def note_spooled(self, attempt: Attempt) -> None:
+        """The sale's body is no longer in memory, or now counts against another budget."""
+        self._limits.release_memory(attempt)
 
     def close(self) -> None:
         """From now on, no purchase starts work."""
@@ -64,13 +71,21 @@ class Purchases:
             if not isinstance(error, DBAPIError):
                 raise
             log.exception("database_failed")
+            if attempt.may_hold_claim:
+                self._tasks.start(self._write_until_done(self._ledger.disown, attempt))
             raise try_again("database_failed", "The ledger is down.") from None
         finally:
             attempt.is_working = False
 
-    async def _note_ending(self, attempt: Attempt) -> None:
-        try:
-            await self._ledger.note_ending(attempt)
-        except DBAPIError:
-            attempt.ending = "undelivered"
-            log.exception("database_failed")
+    async def _write_until_done(
+        self, write: Callable[[Attempt], Awaitable[None]], attempt: Attempt
+    ) -> None:
+        """Until it is written, other replicas take the attempt for one that is still there."""
+        while True:
+            try:
+                return await write(attempt)
+            except DBAPIError:
+                log.exception("database_failed")
+                if not self.is_open:
+                    return None
+            await asyncio.sleep(_RETRY_SECONDS)

@@ -186,7 +186,7 @@ class Ledger:
         await self.current.release(claim, holder, payment, failures=int(failed))
 
     async def result(self, claim: Claim) -> bytes | None:
-        return await self.current.results.get(claim)
+        return await self.current.results.get(claim.id)
 
     async def leave(self, claim_id: str, visit: Attempt, *, delivered: bool) -> None:
         ended = Attempt(visit.token, visit.source, None)

@@ -106,6 +106,8 @@ def with_core_features(core: Core, monitor: Monitor, optional: Sequence[Feature]
 async def _start_jobs(
     stack: AsyncExitStack, settings: Settings, money: wiring.Payments, monitor: Monitor
 ) -> None:
+    cap = round(settings.refund_dollars_a_day * UNITS_PER_DOLLAR)
+    refunds = Refunds(money.database, money.exact, settings.refund_key, cap)
     jobs: list[tuple[float, Callable[[], Awaitable[object]]]] = [
         # Each part by itself, so that one that hangs does not hide what becomes of the others.
         *((RETRY_SECONDS, functools.partial(monitor.check_if_due, [part])) for part in PARTS),
@@ -114,10 +116,7 @@ async def _start_jobs(
         (_RECONCILE_SECONDS, functools.partial(return_abandoned, money.database, money.ledger)),
         (min(_PRUNE_SECONDS, settings.result_hours * 3600), money.ledger.results.prune),
         (_STORAGE_SECONDS, money.ledger.results.maintain),
+        (_REFUND_SECONDS, refunds.send_due),
     ]
-    if settings.refund_key:
-        cap = round(settings.refund_dollars_a_day * UNITS_PER_DOLLAR)
-        refunds = Refunds(money.database, money.exact, settings.refund_key, cap)
-        jobs.append((_REFUND_SECONDS, refunds.send_due))
     for seconds, job in jobs:
         await stack.enter_async_context(every(seconds, job))

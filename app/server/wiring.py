@@ -20,7 +20,6 @@ from app.payments.exact.relayer import Relayer
 from app.payments.exact.settlements import Settlements
 from app.payments.exact.settler import Settler
 from app.payments.ledger.claims import Ledger
-from app.payments.ledger.results import ResultBudget
 from app.sandbox.capacity import Capacity, machine_slots
 from app.sandbox.choice import Isolation, choose
 from app.sandbox.pool import Pool
@@ -29,6 +28,7 @@ from app.sandbox.tiers import TIERS
 from app.settings import Settings, SettingsError
 from app.store.db import Database
 from app.store.replicas import Replica
+from app.store.results import ResultBudget
 from app.store.tables import claims
 from app.units import MIB, dollars
 from app.x402.facilitator_keys import CoinbaseAuth

@@ -18,6 +18,11 @@ _LEAST_FLOOR, _MOST_FLOOR = 64 * MIB, 512 * MIB
 _VACUUM_PAGES = 2048
 
 
+def floor_of(path: Path) -> int:
+    """The free space under which sales stop, on the volume that holds `path`."""
+    return min(max(shutil.disk_usage(path).total // 20, _LEAST_FLOOR), _MOST_FLOOR)
+
+
 class Volume:
     """Sales stop at a floor of free space. Should something else fill the disk all the same, a
     reserve file is deleted, so that the ledger can finish its purchases and prune. Every method
@@ -27,7 +32,7 @@ class Volume:
         self._file = database_file.resolve()
         self._reserve = self._file.with_name(RESERVE_FILE)
         total = shutil.disk_usage(self._file).total
-        self._floor = min(max(total // 20, _LEAST_FLOOR), _MOST_FLOOR)
+        self._floor = floor_of(self._file)
         self._reserve_bytes = min(total // 8, _RESERVE_BYTES)
         self._reusable = 0
 

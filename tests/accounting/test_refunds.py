@@ -131,6 +131,28 @@ async def test_with_an_empty_float_it_waits_for_money(start, runs):
     await refunded(service, wallet)
 
 
+async def test_a_signed_refund_that_expires_unsent_can_be_made_by_hand(
+    own_chain, isolation, facilitator, runs, refund_wallet, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(refunding, "VALID_SECONDS", 4)
+    given = on_chain(own_chain, tmp_path, facilitator_url=facilitator.url, pool_mib=0)
+    async with in_process(own_chain, isolation, given) as service:
+        wallet, _ = await fail_three_times(service, runs)
+    facilitator.refuses()
+    async with in_process(own_chain, isolation, given | {"refund_key": refund_wallet.key.hex()}):
+        [(due,)] = await eventually(lambda: sql(service, select(refunds.c.claim)))
+    assert (
+        f"{due}, $0.02 from {wallet.address.lower()} (being sent)"
+        in (await service.command("ledger")).stdout
+    )
+
+    async with in_process(own_chain, isolation, given):
+        await eventually(lambda: own_chain.catch_up() or not sql(service, select(refunds)))
+
+    assert (await service.command("ledger", "refunded", due, "0x" + "ab" * 32)).returncode == 0
+    assert own_chain.balance(wallet.address) == 0
+
+
 async def test_it_waits_until_the_payment_is_confirmed(start, runs, monkeypatch):
     service = await start()
     with monkeypatch.context() as patch:

@@ -72,13 +72,15 @@ async def test_a_client_that_leaves_at_the_last_moment_is_still_owed(service, mo
     head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
 
     def leaves(*sale):
-        client.close()
+        client.shutdown(socket.SHUT_WR)
         return real(*sale)
 
     monkeypatch.setattr(call if route == "mcp" else paywall, "answer_body", leaves)
     with socket.create_connection(("127.0.0.1", service.settings.port)) as client:
         client.sendall(f"POST {path} HTTP/1.1\r\n{head}\r\n{json.dumps(content)}".encode())
         await first_claim(service, agent_id, lambda c: c.delivered_at or not c.attended_by)
+        if route == "json":
+            assert b"executionId" not in await asyncio.to_thread(client.makefile("rb").read)
 
     assert (await service.execute(body, key)).json()["success"]
     assert await balance(service, key) == 0

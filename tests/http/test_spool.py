@@ -11,9 +11,10 @@ import pytest
 from app.errors import UnavailableError
 from app.http import spool
 from app.http.spool import Spool
+from app.payments import limits
 from app.payments.ledger.claims import Ledger
 from app.units import MIB
-from tests.support.ledger import balance, claims_of
+from tests.support.ledger import balance, claims_of, keyed
 from tests.support.services import eventually, program
 
 SIZE = 6 * MIB
@@ -90,6 +91,36 @@ async def test_large_results_leave_their_sandboxes_two_at_a_time(
     assert len(storing) == 2
     may_store.set()
     assert [returned(reply.json()) for reply in await calls] == [SIZE] * 3
+
+
+async def test_large_results_that_wait_for_their_money_hold_up_nobody(
+    start_service, own_chain, node
+):
+    service = await start_service(own_chain, rpc_url=node.url, slots=16, settle_seconds=100)
+    body, wallets = program("seq 60000", "bash"), [service.wallet() for _ in range(2)]
+    node.fail("eth_sendRawTransaction")
+    payments = [wallet.authorize() for wallet in wallets]
+    calls = asyncio.gather(
+        *(service.execute(body, w.header(p)) for w, p in zip(wallets, payments, strict=True))
+    )
+    await eventually(lambda: all(claims_of(service, wallet.address) for wallet in wallets))
+
+    later = await service.execute(body | {"code": "sleep 1; seq 60000"}, (await service.agent())[1])
+
+    assert (later.json()["success"], calls.done()) == (True, False)
+    for payment in payments:
+        own_chain.send(payment.calldata())
+    assert [reply.status_code for reply in await calls] == [200, 200]
+
+
+async def test_one_payers_unread_replay_keeps_no_other_waiting(service, monkeypatch):
+    monkeypatch.setattr(limits, "REPLAY_BYTES", 1)
+    slow, other = [keyed((await service.agent())[1]) for _ in range(2)]
+    for key in (slow, other):
+        await service.execute(BODY, key)
+
+    async with service.http.stream("POST", "/api/execute", json=BODY, headers=slow):
+        assert returned((await service.execute(BODY, other)).json()) == SIZE
 
 
 async def test_without_a_disk_memory_serves_and_then_says_busy(tmp_path, monkeypatch):

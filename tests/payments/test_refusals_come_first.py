@@ -30,6 +30,19 @@ async def test_a_wallet_whose_money_is_promised_gets_no_sandbox(
     )
 
 
+async def test_replays_of_a_refused_payment_get_no_sandbox_and_few_tries(
+    start_service, own_chain, facilitator, runs
+):
+    service = await start_service(own_chain, facilitator_url=facilitator.url)
+    payment, body = service.wallet().pay(), unique_program()
+    facilitator.refuses()
+
+    replies = [await service.execute(body, payment) for _ in range(30)]
+
+    assert {reply.status_code for reply in replies} == {402, 503}
+    assert (runs.started, len(facilitator.requests) < 12) == (1, True)
+
+
 async def test_the_server_answers_while_another_process_holds_the_write_lock(service):
     _, key = await service.agent()
     for _ in range(3):

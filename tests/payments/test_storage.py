@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import shutil
 import subprocess
 import time
 
@@ -92,6 +93,24 @@ async def test_one_payer_has_half_and_at_the_budget_sales_stop_free(start_servic
     await service.health(200)
     await eventually(lambda: sql(service, select(result_bytes)) == [])
     assert (await persist(lambda: service.execute(unique_program(), late.pay()))).status_code == 200
+
+
+async def test_retries_that_wait_for_one_run_take_no_room_from_others(
+    start_service, runs, monkeypatch
+):
+    service = await start_service()
+    usage = shutil.disk_usage(service.settings.data_dir)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=700 * MIB))
+    (agent_id, key), body = await service.agent(), unique_program()
+    runs.may_go.clear()
+    calls = asyncio.gather(*(service.execute(body, keyed(key)) for _ in range(30)))
+    await eventually(lambda: len(claims_of(service, agent_id)) == 30)
+
+    other = asyncio.create_task(service.execute(body, service.wallet().pay()))
+    await eventually(lambda: runs.started == 2 or other.done())
+    runs.may_go.set()
+
+    assert {reply.status_code for reply in [await other, *await calls]} == {200}
 
 
 async def test_an_operator_may_evict_delivered_results_but_never_owed_ones(start_service):

@@ -1,12 +1,16 @@
 """PostgreSQL's connections, cut as a restarting proxy cuts them."""
 
+import asyncio
+
 import pytest
+from eth_account import Account
 from sqlalchemy import func, insert, select, text
 from sqlalchemy.exc import DBAPIError
 
 from app.store.db import Database
 from app.store.tables import accounts
-from tests.support.ledger import differences, sql, unique_program
+from tests.support import postgres as postgres_server
+from tests.support.ledger import differences, first_claim, persist, sql, states, unique_program
 
 pytestmark = pytest.mark.postgres
 
@@ -26,6 +30,25 @@ async def test_no_call_fails_for_a_stale_connection(start_service, postgres):
         assert sql(service, CUT_THE_OTHERS)
 
     assert await differences(service) == []
+
+
+async def test_after_an_outage_a_retry_on_another_replica_is_not_charged(start_service, runs):
+    with postgres_server.running() as server:
+        shared = {"database_url": server.new_database(), "pay_to": Account.create().address}
+        first, second = [await start_service(**shared) for _ in range(2)]
+        wallet, body = first.wallet(), unique_program()
+        runs.may_go.clear()
+        call = asyncio.create_task(first.execute(body, wallet.pay()))
+        await first_claim(first, wallet.address, lambda claim: claim.state == "paid")
+        server.stop()
+        runs.may_go.set()
+        assert (await call).json()["code"] == "database_failed"
+        server.start()
+
+        await first_claim(first, wallet.address, lambda c: not c.attended_by and not c.lease_until)
+
+        assert (await persist(lambda: second.execute(body, wallet.pay()))).json()["success"]
+        assert states(first, wallet.address) == ["paid", "alias"]
 
 
 def test_a_transaction_runs_again_only_if_it_cannot_have_been_committed(postgres, tmp_path):

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from app.concurrency import in_thread_if
 from app.errors import ApiError, InvalidError, UnpaidError
 from app.executions.engine import Engine
 from app.executions.orders import RunOrder, prepare
@@ -13,6 +14,7 @@ from app.http import replies
 from app.http.bodies import Incoming
 from app.http.checkout import Checkout
 from app.http.paywall import Paywall, answer_body, is_unpaid, please_pay
+from app.http.spool import LARGE
 from app.payments.payment import Payment
 from app.payments.purchase import Sale
 from app.x402.offer import Offer
@@ -91,7 +93,9 @@ class Call:
 
 
 async def _as_result(sale: Sale, payment: Payment) -> Result:
-    return _present(msgspec.json.decode(answer_body(sale, payment)))
+    return await in_thread_if(
+        len(sale.body) > LARGE, lambda: _present(msgspec.json.decode(answer_body(sale, payment)))
+    )
 
 
 def _text(facts: Result) -> Result:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from app.http.mcp.transport import Transport
 
 _PARSE_ERROR, _INVALID_REQUEST, _INTERNAL_ERROR = -32700, -32600, -32603
+_CONTENT = ("content", "structuredContent")
 
 
 class ToolCall(typing.Protocol):
@@ -44,6 +45,25 @@ def _take_arguments(message: dict[str, Any]) -> dict[str, Any]:
 def _failure(code: int, reason: str) -> bytes:
     error = {"code": code, "message": reason}
     return msgspec.json.encode({"jsonrpc": "2.0", "id": None, "error": error})
+
+
+async def _exchange(
+    transport: "Transport", scope: Scope, message: bytes, call: ToolCall
+) -> tuple[int, bytes]:
+    """The SDK's answer. A tool's content is kept from it, and is put in afterwards."""
+    content: dict[str, Any] = {}
+
+    async def answer(name: str, meta: dict[str, Any]) -> dict[str, Any]:
+        result = await call.answer(name, meta)
+        content.update((key, result.pop(key)) for key in _CONTENT if key in result)
+        return {**result, "content": []}
+
+    status, body = await transport.exchange(scope, message, answer)
+    if content and "result" in (reply := msgspec.json.decode(body)):
+        reply["result"] |= content
+        body = msgspec.json.encode(reply)
+    content.clear()  # The SDK's objects, which refer to `answer`, last until a collection.
+    return status, body
 
 
 async def _deliver(exchange: asyncio.Future[tuple[int, Spooled]], send: Send) -> None:
@@ -85,7 +105,7 @@ def endpoint(
         encoded = msgspec.json.encode(message)
 
         async def respond(scope: Scope) -> tuple[int, Spooled]:
-            status, body = await transport.exchange(scope, encoded, call.answer)
+            status, body = await _exchange(transport, scope, encoded, call)
             if status >= 400 and not body.startswith(b"{"):
                 body = _failure(_INVALID_REQUEST, body.decode() or HTTPStatus(status).phrase)
             try:

@@ -142,7 +142,7 @@ class Facilitator:
         if reply.status_code in _ABOUT_OUR_ACCOUNT and not (is_about_payment or answer.transaction):
             self._account_fault = f"the facilitator refuses our account ({_said(reply)})"
             return Refused(self._account_fault, is_ours=True)
-        if path == "/settle" and reply.status_code in (200, 400):
+        if path == "/settle" and (reply.status_code in (200, 400) or is_about_payment):
             self._account_fault = None
         return answer
 

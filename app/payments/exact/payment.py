@@ -148,6 +148,7 @@ class ExactPayment(Payment):
         while True:
             promised = await self._payers.promised(self.payer, self._read_at)
             if promised + price <= self._balance and self._payers.has_room_for(self.payer):
+                self._check_accepted()
                 return
             if time.monotonic() > deadline:
                 raise _payments_pending()

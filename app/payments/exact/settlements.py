@@ -30,7 +30,7 @@ class Settlements:
         return await self._within_time(claim, self._submit(claim, Proof.of(claim)))
 
     async def resettle(self, claim: Claim) -> Settlement:
-        """The same for a claim that may have been submitted before, unless that has ended."""
+        """Submits a claim again, unless the chain shows it paid, cancelled or expired."""
         return await self._within_time(claim, self._resubmit(claim, Proof.of(claim)))
 
     async def verdict(self, claim: Claim) -> Settlement:

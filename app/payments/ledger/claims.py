@@ -4,15 +4,14 @@ import secrets
 import time
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, bindparam, delete, select
+from sqlalchemy import Connection, bindparam, case, delete, select, update
 
 from app.chain.settlement import Paid, Refused, Settlement, Unknown
 from app.concurrency import in_thread_if
 from app.payments.attempt import Attempt, Attempts
-from app.payments.claim import MAX_FAILURES, UNSETTLED, Claim
+from app.payments.claim import MAX_FAILURES, RECEIVED, UNSETTLED, Claim
 from app.payments.decision import Buy, Decision, ExistingClaim, Reject, decide
 from app.payments.ledger import rows
-from app.payments.ledger.results import ResultBudget, Results
 from app.payments.ledger.rows import UPDATE, c, transition
 from app.payments.order import Fulfilled, Order, Unfulfillable
 from app.payments.payment import Payment
@@ -20,6 +19,7 @@ from app.store.compression import pack
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
 from app.store.replicas import Replica
+from app.store.results import ResultBudget, Results
 from app.store.tables import claims
 from app.telemetry import REVENUE
 from app.units import UNITS_PER_DOLLAR
@@ -73,6 +73,7 @@ class Ledger:
             if not isinstance(decision := self._decide(found, order, payment, attempt), Buy):
                 return decision
             held = {"holder": attempt.token, "attended_by": attempt.token}
+            attempt.may_hold_claim = True
             draft = replace(_draft(order, payment, attempt), lease_until=lease_until, **held)
             return _insert(connection, payment.commit(connection, draft), found)
 
@@ -113,6 +114,7 @@ class Ledger:
 
     async def take_over(self, claim: Claim, attempt: Attempt, lease_until: float) -> bool:
         """Makes the attempt its holder. False if the claim has changed since it was read."""
+        attempt.may_hold_claim = True
         unchanged = UPDATE.where(
             c.holder.is_not_distinct_from(claim.holder),
             c.stored_at.is_not_distinct_from(claim.stored_at),
@@ -140,7 +142,7 @@ class Ledger:
                     return transition(connection, now.id, event, check_at=None) or now
                 case Refused():
                     soon = at + WATCH_SECONDS
-                    return transition(connection, now.id, "refused", check_at=soon) or now
+                    return transition(connection, now.id, "declined", check_at=soon) or now
                 case Unknown():
                     rows.change(connection, now.id, check_at=_next_check(now))
                     return (submitted and transition(connection, now.id, "resubmitted")) or now
@@ -149,7 +151,8 @@ class Ledger:
 
     async def confirm(self, claim: Claim, paid: Paid) -> None:
         """The transfer is still on the chain, CONFIRM_SECONDS after it was first seen."""
-        await self._database.change(UPDATE, claim=claim.id, tx=paid.tx, check_at=None)
+        received = UPDATE.where(c.state.in_(RECEIVED))
+        await self._database.change(received, claim=claim.id, tx=paid.tx, check_at=None)
 
     async def postpone(self, claim: Claim) -> None:
         """The chain could not be asked about it."""
@@ -177,7 +180,7 @@ class Ledger:
             kept = payment.capture(connection, now, min(fulfilled.cost, now.amount))
             changes = {"holder": None, "stored_at": at, "amount": kept}
             rows.change(connection, now.id, **changes)
-            self.results.add(connection, now, packed, lasting=fulfilled.lasting)
+            self.results.add(connection, now.id, now.payer, packed, lasting=fulfilled.lasting)
             return replace(now, **changes), fulfilled
 
         body = fulfilled.body
@@ -210,6 +213,12 @@ class Ledger:
         else:
             values = {"claim": attempt.claim_id, "attempt": attempt.token, "attended_by": None}
             await self._database.change(_IF_ATTENDED, **values)
+
+    async def disown(self, attempt: Attempt) -> None:
+        """Tells the other replicas that an attempt that lost the database has stopped."""
+        held = update(claims).where(c.holder == attempt.token)
+        waiter = case((c.attended_by != attempt.token, c.attended_by))
+        await self._database.change(held.values(lease_until=0, attended_by=waiter))
 
     async def due(self) -> list[Claim]:
         """The claims about which the chain should be asked now."""
@@ -247,7 +256,7 @@ class Ledger:
         """`decide`, but with no new purchase while there is no room for its result."""
         if not isinstance(decision := decide(found, order, attempt), Buy):
             return decision
-        error = self.results.error_for(payment.payer, self._attempts.under_way)
+        error = self.results.error_for(payment.payer)
         return Reject(error) if error else decision
 
     def _find(

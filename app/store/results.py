@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec import Struct
 from sqlalchemy import (
@@ -18,8 +20,6 @@ from sqlalchemy import (
 )
 
 from app.errors import ApiError, TooManyError, UnavailableError
-from app.payments.claim import Claim
-from app.payments.ledger.rows import c
 from app.store.compression import unpack, unpacked_size
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
@@ -34,6 +34,7 @@ _LARGEST = 25 * MIB
 _BATCH_ROWS, _BATCH_BYTES = 200, 2 * MIB
 _EVICT_FROM = 0.9
 
+c = claims.c
 _ADD = Prepared(insert(results))
 _COUNT = Prepared(
     text(
@@ -57,17 +58,26 @@ class Results:
         self._database, self._keep_seconds, self._budget = database, keep_seconds, budget
         self._volume = database.file and Volume(database.file)
         self._by_payer: Counter[str] = Counter()
-        self.total = 0
+        self.total = self._expected = 0
 
-    def fault(self, under_way: int = 0) -> str | None:
-        """Why no result can be taken on beside `under_way` others. It may wait for the disk."""
+    @contextmanager
+    def expected(self) -> Iterator[None]:
+        """Keeps room on the disk for a result that is being made."""
+        self._expected += 1
+        try:
+            yield
+        finally:
+            self._expected -= 1
+
+    def fault(self) -> str | None:
+        """Why no further result can be taken on. It may wait for the disk."""
         if self.total >= self._budget.size:
             return f"stored results fill their {self._budget.size // MIB} MiB (TOLLBOX_RESULTS_MIB)"
-        return self._volume.fault(under_way * _LARGEST) if self._volume else None
+        return self._volume.fault(self._expected * _LARGEST) if self._volume else None
 
-    def error_for(self, payer: str, under_way: int) -> ApiError | None:
+    def error_for(self, payer: str) -> ApiError | None:
         """What a new purchase is refused with, if there is no room for its result."""
-        if fault := self.fault(under_way):
+        if fault := self.fault():
             return UnavailableError("storage_full", f"Nothing was charged: {fault}.")
         if self._by_payer[payer] >= self._budget.size / 2:
             hours = self._keep_seconds / 3600
@@ -75,21 +85,23 @@ class Results:
             return TooManyError("storage_share_used", f"{message} Nothing was charged.")
         return None
 
-    def add(self, connection: Connection, claim: Claim, packed: bytes, *, lasting: bool) -> None:
+    def add(
+        self, connection: Connection, claim_id: str, payer: str, packed: bytes, *, lasting: bool
+    ) -> None:
         expires_at = None if lasting else time.time() + self._keep_seconds
-        _ADD.run(connection, id=claim.id, body=packed, expires_at=expires_at)
+        _ADD.run(connection, id=claim_id, body=packed, expires_at=expires_at)
         if not lasting:
-            self._count(connection, claim.payer, len(packed))
+            self._count(connection, payer, len(packed))
 
-    async def size(self, claim: Claim) -> int:
-        """What `get` would return, without reading it."""
+    async def size(self, claim_id: str) -> int:
+        """The length of what `get` would return, without reading it."""
         start = select(func.substr(results.c.body, 1, 18), _SIZE).where(_THIS)
-        found = await self._database.rows(start, claim=claim.id)
+        found = await self._database.rows(start, claim=claim_id)
         return unpacked_size(*found[0]) if found else 0
 
-    async def get(self, claim: Claim) -> bytes | None:
+    async def get(self, claim_id: str) -> bytes | None:
         """None if it has been pruned."""
-        found = await self._database.rows(select(results.c.body).where(_THIS), claim=claim.id)
+        found = await self._database.rows(select(results.c.body).where(_THIS), claim=claim_id)
         return await asyncio.to_thread(unpack, found[0].body) if found else None
 
     async def prune(self) -> None:
