@@ -203,7 +203,6 @@ MEMBERS: dict[str, str] = {
     "http.streams:EventStream.hear": "on_output",
     "payments.attempt:Attempt.admit": "mark_paid",
     "payments.attempt:Attempt.attends": "claim_id",
-    "payments.attempt:Attempt.borrowed": "replay_bytes",
     "sandbox.backends.box:Box.blueprint": "spec",
     "sandbox.backends.box:Box.confine": "apply_cpu_limit",
     "sandbox.backends.box:Box.hurry": "raise_priority",
@@ -219,6 +218,7 @@ MEMBERS: dict[str, str] = {
 # A member that was removed or reshaped, and the function in members.py that makes it.
 ADAPTED_MEMBERS: dict[str, str] = {
     "health.monitor:Monitor.__init__": "monitor_init",
+    "payments.attempt:Attempt.borrowed": "nothing_borrowed",
     "payments.attempt:Attempt.has_left": "settable_has_left",
     "store.db:Database.change_row": "change_row",
     "store.db:Database.peek": "peek",

@@ -23,6 +23,11 @@ def change_row(_database: type) -> Any:
     return change_row
 
 
+def nothing_borrowed(attempt: Any) -> int:
+    """A count of bytes that a caller may set. The replay budget no longer reads it."""
+    return 0
+
+
 def settable_has_left(attempt: Any) -> property:
     def put(self: Any, has_left: bool) -> None:
         self.is_connected = lambda: not has_left
