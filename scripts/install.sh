@@ -42,6 +42,6 @@ uv=$(PATH=$PWD/.venv/bin:$PWD/.tools/bin:$PATH && command -v uv) || {
 }
 
 # The system's Python if it fits, else one that uv fetches. coincurve has no wheel for 3.14.
-[ -x .venv/bin/python ] || PATH=/usr/bin:$PATH "$uv" venv --quiet --clear --python '>=3.11,<3.14' .venv
+[ -x .venv/bin/python ] || PATH=/usr/bin:$PATH "$uv" venv --quiet --clear --seed --python '>=3.11,<3.14' .venv
 echo "Installing the Python packages of $lock"
 "$uv" pip install --quiet --python .venv --compile-bytecode --requirement "$lock" --editable .

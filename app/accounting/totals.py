@@ -55,6 +55,14 @@ def mark_refunded(connection: Connection, claim_id: str, tx: str) -> bool:
     return bool(transition(connection, claim_id, "refunded", refund_tx=tx, check_at=None))
 
 
+def why_not_refunded(connection: Connection, claim_id: str) -> str:
+    """Says why mark_refunded returned False."""
+    if is_being_refunded(connection, claim_id):
+        return f"the refund wallet is sending the refund for {claim_id}"
+    state = connection.scalar(select(c.state).where(c.id == claim_id))
+    return f"{claim_id} is not due a refund: " + (f"it is {state}" if state else "no such claim")
+
+
 def export(connection: Connection, file: TextIO) -> None:
     """No column holds a caller's own text, so none can become a spreadsheet's formula."""
     sheet = csv.writer(file)

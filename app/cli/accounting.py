@@ -87,9 +87,8 @@ def refunded(context: click.Context, claim: str, transaction: str, data_dir: Pat
         raise click.BadParameter("TRANSACTION must be 0x and 64 hex digits")
     with existing_database(_folder(context, data_dir)) as (_, database):
         if not database.transact(lambda db: totals.mark_refunded(db, claim, transaction)):
-            raise click.ClickException(
-                f"{claim} is not due a refund, or the refund wallet is sending it"
-            )
+            why = database.transact(lambda db: totals.why_not_refunded(db, claim))
+            raise click.ClickException(why)
 
 
 @click.command()

@@ -48,7 +48,9 @@ async def test_the_ledger_shows_what_was_earned_and_what_is_owed(service, runs):
         f"refund due: {due.id}, $0.02 from {due.payer}",
     ]
 
-    assert (await service.command("ledger", "refunded", waiting.id, REFUND)).returncode == 1
+    for claim_id, cause in ((waiting.id, "it is paid"), ("mistyped", "no such claim")):
+        refused = await service.command("ledger", "refunded", claim_id, REFUND)
+        assert (refused.returncode, cause in refused.stderr) == (1, True)
     assert (await service.command("ledger", "refunded", due.id, REFUND)).returncode == 0
     assert {"refund due $0.00 0 payments", "refunded $0.02 1 payments"} < set(
         await summary(service)

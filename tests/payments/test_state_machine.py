@@ -337,6 +337,11 @@ def run_machine(monkeypatch):
         for _ in range(20):
             await asyncio.sleep(0)
 
+    async def on_the_loop(function, *arguments):
+        return function(*arguments)
+
+    # A thread would end at a different turn in each run.
+    monkeypatch.setattr(asyncio, "to_thread", on_the_loop)
     # An attempt that has joined another then looks again after some turns, not by the clock.
     monkeypatch.setattr(
         purchase, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": some_turns})

@@ -176,7 +176,12 @@ async def test_results_stop_sales_before_they_fill_the_disk_and_it_recovers(volu
     )
     expire(service)
     await service.health(200)
-    assert (await service.execute(returning(15 * MIB), wallet.pay())).status_code == 200
+
+    async def sells_again():  # The file's log grows for a moment, while the space is given back.
+        return (await service.execute(returning(15 * MIB), wallet.pay())).status_code == 200
+
+    await eventually(sells_again, 30)
+    assert service.revenue() == (sold + 1) * PRICE
 
 
 @pytest.mark.slow

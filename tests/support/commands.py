@@ -66,6 +66,10 @@ class ForkedCommand:
             raise subprocess.TimeoutExpired(self.args, timeout)
         return self.poll()
 
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
     def terminate(self):
         self._process.terminate()
 
