@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 import time
 from collections import Counter
 from contextlib import asynccontextmanager
@@ -60,7 +61,20 @@ def own_chain(tmp_path_factory):
     """For a module that reorganises the chain or stops its mining."""
     binary = anvil.install(read_settings().runtime_dir, print)
     with anvil.running(binary, tmp_path_factory.mktemp("chain"), lasting=False) as running:
+        ended = threading.Event()
+        timer = threading.Thread(target=_mine_when_idle, args=(running, ended))
+        timer.start()
         yield running
+        ended.set()
+        timer.join()
+
+
+def _mine_when_idle(chain, ended):
+    """Resuming the mining does not restore the chain's own timer, without which it looks stale."""
+    while not ended.wait(2):
+        age = time.time() - int(chain.ask("eth_getBlockByNumber", "latest", False)["timestamp"], 16)
+        if age > 1.5 * anvil.HEARTBEAT_SECONDS and chain.ask("anvil_getAutomine"):
+            chain.catch_up()
 
 
 def stop_mining(chain):
@@ -71,7 +85,7 @@ def stop_mining(chain):
 
 def resume_mining(chain):
     chain.ask("evm_setAutomine", True)
-    chain.catch_up()  # Without its timer, a chain that waits long looks stale.
+    chain.catch_up()
 
 
 def rpc_error(status, code, message):
