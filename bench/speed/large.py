@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 from app.store.tables import results
 from app.units import MIB
 from bench.speed import processes
+from bench.speed.environment import say
 from bench.speed.programs import WrongAnswerError
 from bench.speed.rows import Row
 from tests.support.ledger import sql
@@ -43,13 +44,17 @@ async def large_results(environment):
         async def read_slowly(key):
             """Until every call has its answer under way, and then at full speed."""
             async with service.http.stream("POST", "/api/execute", json=body, headers=key) as reply:
+                if reply.status_code == 503:  # It was free, so a client would try again.
+                    say(json.loads(await reply.aread())["error"])
+                    await asyncio.sleep(1)
+                    return await read_slowly(key)
                 reply.raise_for_status()
                 parts = []
                 started.append(key)
                 async for part in reply.aiter_raw(_READ_BYTES_A_SECOND):
                     parts.append(part)
                     await asyncio.sleep(len(started) < count)
-            _check(b"".join(parts), size)
+            return _check(b"".join(parts), size)
 
         await asyncio.gather(*(read_slowly(keys[n % len(keys)]) for n in range(count)))
         measure = f"Server's peak with {count} slow readers of {size // MIB} MiB"
