@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import ctypes
 import gc
 import resource
 import signal
@@ -23,6 +24,7 @@ from app.units import MIB
 log = structlog.get_logger()
 
 _LAST_WRITES_SECONDS = 5
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 _SWEEP_SECONDS = 1
 # A client that takes nothing for this long loses its connection, and frees its answer.
 _STALLED_MILLISECONDS = 60_000
@@ -68,6 +70,7 @@ async def listening(
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     descriptors = min(most, 65536) if most > 0 else 10240
     resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, most))
+    _return_large_buffers()
     connections = Connections(descriptors)
     with _bind(settings.host, settings.port) as listener:
         async with opening as served, every(_SWEEP_SECONDS, connections.close_overdue):
@@ -109,3 +112,10 @@ async def serve(settings: Settings, opening: AbstractAsyncContextManager[ServedA
         log.info("listening", url=f"http://{settings.host}:{settings.port}")
         await stop.wait()
         log.info("draining")
+
+
+def _return_large_buffers() -> None:
+    """Left alone, glibc keeps freed buffers of up to 32 MiB, in a separate heap for each thread."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # macOS lacks it.
+        mallopt(_M_MMAP_THRESHOLD, 1024 * 1024)
+        mallopt(_M_TRIM_THRESHOLD, 4 * 1024 * 1024)
