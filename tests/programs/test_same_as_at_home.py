@@ -40,9 +40,9 @@ def both(run, each_backend, tmp_path_factory):
         sandboxed, plain = await asyncio.gather(
             run(**fields), asyncio.to_thread(run_plainly, **fields, **plainly, first_on_path=folder)
         )
-        for result in (sandboxed, plain):  # Node names this frame one way if it has a snapshot.
-            result["stderr"] = result["stderr"].replace("Module._extensions..js", "Object..js")
         if each_backend.backend == "docker":
+            for result in (sandboxed, plain):  # Builds of Node name this frame differently.
+                result["stderr"] = result["stderr"].replace("Module._extensions..js", "Object..js")
             plain["stderr"] = plain["stderr"].replace(f"{each_backend.home}/", "/opt/tollbox/")
         return {name: sandboxed[name] for name in plain}, plain
 

@@ -13,6 +13,9 @@ function read(size) {
 function wait(main) {
   delete process.env.BOX_WAIT;
   process.chdir(path.dirname(main));
+  // Our snapshot loses the name that this function has in stack traces.
+  if (process.execArgv[0].startsWith("--snapshot-blob"))
+    Object.defineProperty(require("module")._extensions[".js"], "name", { value: "Module._extensions..js" });
   const { prepare } = require("./modules.js");
   if (main.endsWith(".ts")) require("./typescript.js");
   else process.execArgv.length = 0;
