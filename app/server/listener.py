@@ -1,8 +1,8 @@
 """Serves an application with uvicorn. On a signal, it finishes paid work before it stops."""
 
 import asyncio
-import functools
 import ctypes
+import functools
 import gc
 import resource
 import signal
@@ -117,5 +117,5 @@ async def serve(settings: Settings, opening: AbstractAsyncContextManager[ServedA
 def _return_large_buffers() -> None:
     """Left alone, glibc keeps freed buffers of up to 32 MiB, in a separate heap for each thread."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # macOS lacks it.
-        mallopt(_M_MMAP_THRESHOLD, 1024 * 1024)
-        mallopt(_M_TRIM_THRESHOLD, 4 * 1024 * 1024)
+        mallopt(_M_MMAP_THRESHOLD, MIB)
+        mallopt(_M_TRIM_THRESHOLD, 4 * MIB)
