@@ -82,6 +82,7 @@ async def test_a_client_that_leaves_at_the_last_moment_is_still_owed(service, mo
         if route == "json":
             assert b"executionId" not in await asyncio.to_thread(client.makefile("rb").read)
 
+    monkeypatch.undo()
     assert (await service.execute(body, key)).json()["success"]
     assert await balance(service, key) == 0
 

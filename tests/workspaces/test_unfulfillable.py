@@ -95,9 +95,9 @@ async def test_a_workspace_that_is_gone_before_its_url_was_delivered_is_due_a_re
 ):
     wallet, may_go, real = service.wallet(), asyncio.Event(), NewWorkspace._work
 
-    async def slowly(order, claim):
+    async def slowly(*arguments):
         await may_go.wait()
-        return await real(order, claim)
+        return await real(*arguments)
 
     monkeypatch.setattr(NewWorkspace, "_work", slowly)
     async with hanging_up(service, {"tier": "basic"}, wallet.pay(PRICE), "/api/workspaces"):
