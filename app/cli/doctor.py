@@ -72,7 +72,7 @@ async def _chain(settings: Settings) -> str:
         first = max(0, last - 1999)
         _, after = await chain.some_logs([TRANSFER, None, address_topic(payee)], first, last)
         held = f"{payee} holds ${dollars(await chain.balance(payee))}"
-    return f"{settings.network}, where {held}; the node scanned {after - first} blocks at once"
+    return f"{settings.network}, where {held}; the node scans {after - first} blocks at once"
 
 
 async def _settlement(settings: Settings) -> str:
