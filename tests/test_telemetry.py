@@ -69,6 +69,7 @@ async def test_the_log_is_json_with_request_ids_and_holds_nothing_of_a_callers(t
         ),
     ],
 )
+@pytest.mark.slow
 def test_an_error_is_logged_by_its_place_and_never_by_its_text(fault, exception):
     script = (
         "import asyncio, logging, structlog, sys, threading, warnings\n"

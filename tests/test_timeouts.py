@@ -77,6 +77,7 @@ def is_running(pid):
 @pytest.mark.parametrize(
     "database", ["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)]
 )
+@pytest.mark.slow
 def test_a_test_that_hangs_in_uvloop_fails_once_and_leaves_nothing_running(
     tmp_path, isolation, database
 ):

@@ -1,4 +1,4 @@
-"""KeyedLock a request that fits its schema into a program, or says what is wrong with it."""
+"""Turns a request that fits its schema into a program, or says what is wrong with it."""
 
 import base64
 import string

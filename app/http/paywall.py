@@ -43,6 +43,14 @@ def payment_header(request: Incoming) -> str | None:
     return request.headers.get("payment-signature") or request.headers.get("x-payment")
 
 
+def checked_key(key: str | None) -> str | None:
+    """An idempotency key, or None for an empty one."""
+    if len(key or "") > MAX_KEY_LENGTH:
+        message = f"Idempotency-Key may have at most {MAX_KEY_LENGTH} characters."
+        raise InvalidError("invalid_request", message)
+    return key or None
+
+
 def is_unpaid(request: Incoming) -> bool:
     """Whether it has neither a payment nor an API key."""
     return not (payment_header(request) or bearer_key(request.headers.get("authorization")))
@@ -90,10 +98,7 @@ class Paywall:
         idempotency_key: str | None = None,
     ) -> Checkout[T]:
         """Starts the purchase. The key is the header's, unless it is given."""
-        key = idempotency_key or request.headers.get("idempotency-key") or None
-        if len(key or "") > MAX_KEY_LENGTH:
-            message = f"Idempotency-Key may have at most {MAX_KEY_LENGTH} characters."
-            raise InvalidError("invalid_request", message)
+        key = checked_key(idempotency_key or request.headers.get("idempotency-key"))
         attempt = self._purchases.attempt(self._source(request), key)
         attempt.is_connected = delivery.connection_check(request.scope)
         return Checkout(self._purchases, order, payment, attempt, present)

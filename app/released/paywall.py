@@ -12,7 +12,6 @@ from litestar.types import ASGIApp
 from app.agents import callers
 from app.agents import routes as agents_routes
 from app.agents.registry import Agent, Agents
-from app.errors import InvalidError
 from app.executions import routes as run_routes
 from app.executions.engine import Engine
 from app.executions.mcp import call
@@ -93,10 +92,7 @@ class Till:
         return self.paywall.sell(request, order, as_current(payment), offer, stream)
 
     def visit(self, request: Incoming, idempotency_key: str | None) -> Attempt:
-        if len(idempotency_key or "") > paywall.MAX_KEY_LENGTH:
-            message = f"Idempotency-Key may have at most {paywall.MAX_KEY_LENGTH} characters."
-            raise InvalidError("invalid_request", message)
-        return self.gate.visit(self.paywall._source(request), idempotency_key or None)
+        return self.gate.visit(self.paywall._source(request), paywall.checked_key(idempotency_key))
 
 
 class Offers:

@@ -116,6 +116,7 @@ async def test_past_the_daily_cap_it_is_listed_and_can_be_made_by_hand(start, ru
     assert service.chain.balance(second.address) == 0
 
 
+@pytest.mark.slow
 async def test_with_an_empty_float_it_waits_for_money(start, runs):
     empty = Account.create()
     service = await start(refund_key=empty.key.hex())
@@ -131,6 +132,7 @@ async def test_with_an_empty_float_it_waits_for_money(start, runs):
     await refunded(service, wallet)
 
 
+@pytest.mark.slow
 async def test_a_signed_refund_that_expires_unsent_can_be_made_by_hand(
     own_chain, isolation, facilitator, runs, refund_wallet, tmp_path, monkeypatch
 ):

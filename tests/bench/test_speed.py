@@ -1,13 +1,10 @@
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 from bench.speed import programs
 from bench.speed.client import Answer, check
 from bench.speed.load import percentile
 from bench.speed.rows import Row
+from tests.support.benchmark import quick_table
 
 
 @pytest.mark.parametrize(
@@ -39,11 +36,5 @@ def test_a_wrong_answer_is_never_timed(answer):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_the_benchmark_runs_without_a_docker_engine(tmp_path, monkeypatch):
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
-    monkeypatch.setenv("TOLLBOX_BACKEND", "native")
-    command = [sys.executable, "-m", "bench", "--quick", "--only", "x402"]
-
-    table = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
-
-    assert "container per call: no engine" in table
+def test_the_benchmark_runs_without_a_docker_engine(tmp_path):
+    assert "container per call: no engine" in quick_table("x402", tmp_path)

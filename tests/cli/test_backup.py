@@ -1,9 +1,12 @@
 import asyncio
 import subprocess
 
+import pytest
+
 from tests.support.services import program
 
 
+@pytest.mark.slow
 async def test_a_backup_taken_while_selling_restores_and_passes_the_audit(
     start_service, database_url, tmp_path, request
 ):

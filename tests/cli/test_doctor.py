@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from app.devnet.anvil import free_port
 from app.server.features import optional_features
 from tests.support.services import as_process, on_chain
@@ -62,6 +64,7 @@ async def test_a_wrong_chain_and_a_silent_facilitator_are_found(tollbox, chain, 
     assert "TOLLBOX_FACILITATOR_URL" in found["settlement"][1]
 
 
+@pytest.mark.slow
 async def test_it_finds_the_chain_of_a_dev_server_in_the_default_folder(tollbox, tmp_path):
     with as_process(
         ["dev"], {"port": free_port(), "data_dir": tmp_path / "data"}, tmp_path / "log", forked=True

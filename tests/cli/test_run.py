@@ -151,6 +151,7 @@ async def test_a_folder_that_holds_the_program_can_be_uploaded(run, tmp_path):
     assert "--timeout" in (await run("main.py", "--timeout", "nan")).stderr
 
 
+@pytest.mark.slow
 async def test_an_interrupted_command_is_not_charged_again(run, service, wallet, spent, tmp_path):
     (tmp_path / "slow.sh").write_text("sleep 3; echo done")
     environment = variables(wallet_key=wallet.account.key.hex())

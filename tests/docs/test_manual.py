@@ -29,6 +29,7 @@ def reader(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("language", "code"), SNIPPETS)
+@pytest.mark.slow
 async def test_a_snippet_runs(reader, tmp_path, language, code):
     url, settings = reader
     await run_snippet(language, code, url, tmp_path, **settings)

@@ -1,9 +1,12 @@
+import pytest
+
 from tests.support.ledger import balance
 from tests.support.manual import grading_recipe, run_snippet
 from tests.support.services import api_key
 from tests.support.wallets import PRICE
 
 
+@pytest.mark.slow
 async def test_the_manuals_recipe_grades_200_programs_and_pays_for_each_once(
     start_service, tmp_path
 ):

@@ -247,6 +247,7 @@ async def test_a_program_may_outlast_the_clients_read_timeout(service):
     assert result.structured_content["output"] == "done\n"
 
 
+@pytest.mark.slow
 def test_a_server_does_not_load_the_sdk_until_it_is_asked():
     code = "import sys, app.server.application; sys.exit('mcp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -143,6 +143,7 @@ async def test_a_program_that_prints_too_fast_has_its_skipped_lines_counted(serv
     assert (await running)["stdout"].count("\n") == 100_000
 
 
+@pytest.mark.slow
 async def test_a_stalled_watcher_holds_up_nothing_and_is_told_what_it_missed(service, author):
     narrow = socket.socket()
     narrow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)

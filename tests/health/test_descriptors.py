@@ -1,9 +1,12 @@
 import os
 import resource
 
+import pytest
+
 from tests.support.services import Service, as_process, on_chain
 
 
+@pytest.mark.slow
 async def test_health_and_doctor_say_when_descriptors_run_out(chain, isolation, tmp_path):
     service = Service(chain, on_chain(chain, tmp_path / "data", pool_mib=0))
     with as_process(["serve"], service.given, tmp_path / "log") as server:

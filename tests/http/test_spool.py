@@ -71,6 +71,7 @@ async def test_past_the_budget_the_oldest_reader_is_cut_off_and_is_still_owed(se
     )
 
 
+@pytest.mark.slow
 async def test_large_results_leave_their_sandboxes_two_at_a_time(
     start_service, each_backend, monkeypatch
 ):

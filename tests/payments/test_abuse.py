@@ -115,6 +115,7 @@ async def test_wallets_whose_payments_fail_after_verification_burn_little_gas(
     assert (await service.execute(unique_program(), customer.pay())).status_code == 200
 
 
+@pytest.mark.slow
 async def test_many_failing_payments_that_arrive_at_once_are_cut_off_too(
     start_service, own_chain, node, no_refill
 ):

@@ -26,6 +26,7 @@ async def test_unread_replays_of_a_large_result_share_a_budget(start_service, mo
     await eventually(is_replayed)
 
 
+@pytest.mark.slow
 async def test_fresh_payments_for_one_purchase_cannot_grow_the_ledger_without_end(service):
     wallet, key = service.wallet(PRICE), {"Idempotency-Key": "one"}
 

@@ -83,6 +83,7 @@ async def test_a_refused_account_stops_sales_with_the_reason_until_it_is_mended(
     assert service.chain.balance(first.address) == 10_000_000 - PRICE
 
 
+@pytest.mark.slow
 async def test_doctor_gives_the_reason_before_any_sale_has_failed(chain, tmp_path, isolation):
     async def answer(request):
         if request.path == "/supported":

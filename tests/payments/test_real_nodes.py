@@ -74,6 +74,7 @@ async def test_a_payment_that_became_valid_after_the_latest_block_pays(start_ser
     assert reply.status_code == 200
 
 
+@pytest.mark.slow
 async def test_a_stuck_node_turns_health_red_and_takes_no_payment(
     start_service, own_chain, node, monkeypatch
 ):

@@ -153,6 +153,7 @@ async def test_a_stuck_transaction_is_bumped_to_the_ceiling_and_no_further(manua
     assert manual.mined() == 1
 
 
+@pytest.mark.slow
 async def test_it_takes_no_payments_while_gas_costs_more_than_the_ceiling(manual):
     for base_fee, is_well in ((2 * CEILING, False), (CEILING // 100, True)):
         manual.anvil.ask("anvil_setNextBlockBaseFeePerGas", hex(base_fee))

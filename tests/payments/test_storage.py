@@ -131,6 +131,7 @@ async def test_an_operator_may_evict_delivered_results_but_never_owed_ones(start
     assert claims_of(service, absent.address)[0].pruned_at is None
 
 
+@pytest.mark.slow
 async def test_pruning_keeps_the_log_small_and_its_space_is_reused(start_service):
     service = await start_service()
     (_, key), file = await service.agent(), service.settings.data_dir / SQLITE_FILE

@@ -2,9 +2,12 @@
 
 import base64
 
+import pytest
+
 from tests.support.services import program
 
 
+@pytest.mark.slow
 async def test_a_large_csv_is_summarised_and_comes_back_as_a_chart(service):
     rows = "".join(f"{n:07},region-{n % 4},{n % 4 + 1}.50\n" for n in range(240_000))
     assert len(rows) > 5_000_000

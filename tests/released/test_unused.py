@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from app.released import aliases
 from tests.support.services import on_chain, variables
 
@@ -40,6 +42,7 @@ print(list(old("api.discovery.operations:by_topic")(read_settings())))
 """
 
 
+@pytest.mark.slow
 def test_the_service_loads_only_the_hook_and_the_core_names_need_no_feature(
     chain, isolation, tmp_path
 ):

@@ -60,6 +60,7 @@ async def test_a_disk_flood_fills_only_the_tiers_disk(guarded_runner, folder):
     assert int(outcome.stdout) <= BASIC.disk
 
 
+@pytest.mark.slow
 async def test_an_inode_flood_is_paid_for_from_the_tiers_memory(guarded_runner):
     outcome = await guarded_runner.run("""
         import itertools, os

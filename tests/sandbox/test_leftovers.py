@@ -56,5 +56,6 @@ async def test_nothing_is_left_after_two_thousand_mixed_runs(each_backend, chain
         await eventually(is_as_before, 90)
 
 
+@pytest.mark.slow
 async def test_nothing_is_left_after_kill_9_and_a_restart(each_backend, chain, tmp_path):
     await check_nothing_survives_kill_9(each_backend, chain, tmp_path, [in_a_run, in_a_run])

@@ -158,6 +158,7 @@ async def test_a_large_body_does_not_count_as_head(server):
     ids=["head", "trickled-head", "no-body", "trickled-body", "most-of-a-body"],
 )
 @pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.slow
 async def test_an_unfinished_request_is_ended(
     short_deadline, server, start, piece, expected, is_first
 ):
@@ -259,6 +260,7 @@ async def test_a_long_pipeline_is_answered_in_part_and_closed(server):
     assert (await reader.read()).count(b"200 OK") == 17
 
 
+@pytest.mark.slow
 async def test_3000_unfinished_requests_keep_out_no_caller_even_with_1024_descriptors(
     chain, isolation, tmp_path
 ):

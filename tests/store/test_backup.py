@@ -4,10 +4,13 @@ import asyncio
 import stat
 import subprocess
 
+import pytest
+
 from app.store.db import SQLITE_FILE
 from tests.support.ledger import differences, first_claim, unique_program
 
 
+@pytest.mark.slow
 async def test_a_backup_under_load_is_restored_audited_and_served_from(
     start_service, database_url, tmp_path, request
 ):

@@ -81,6 +81,7 @@ def cost(connection, statement, values):
     return len(steps)
 
 
+@pytest.mark.slow
 async def test_no_query_of_a_call_or_a_background_job_grows_with_the_ledger(
     start_service, database_url
 ):

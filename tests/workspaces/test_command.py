@@ -122,6 +122,7 @@ def peak_memory(server):
     )
 
 
+@pytest.mark.slow
 async def test_200_megabytes_go_in_and_out_without_growing_the_server(started):
     (workspace, server), block = started, random.Random(1).randbytes(10**6)
     sent, received = hashlib.sha256(), hashlib.sha256()

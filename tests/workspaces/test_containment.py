@@ -155,6 +155,7 @@ async def test_a_full_disk_refuses_a_write_and_can_be_cleared(workspace):
         "; kill -KILL $PPID",
     ],
 )
+@pytest.mark.slow
 async def test_it_is_restarted_when_its_guest_is_attacked(workspace, attack, monkeypatch):
     monkeypatch.setattr(workspace_module, "PATIENCE_SECONDS", 5)
     assert (await workspace.post(attack)).json()["code"] == "workspace_stopped"

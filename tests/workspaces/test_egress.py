@@ -114,6 +114,7 @@ async def test_a_listed_name_with_a_private_address_is_refused(connected, regist
     assert (said, registry.asked) == ("The host has a private address\n", [])
 
 
+@pytest.mark.slow
 async def test_pip_and_npm_install_and_it_lasts(connected, registry, loopback_is_public):
     npm = f"{THROUGH_PROXY}npm install --no-audit --no-update-notifier --registry {registry.url}"
     await connected.run(f"{THROUGH_PROXY}pip install --index-url {registry.url}/simple greeting")

@@ -163,6 +163,7 @@ async def test_it_stops_when_its_time_is_spent_and_wakes_once_more_is_bought(ser
     assert (await workspace.get("/fs/kept")).text == "kept\n"
 
 
+@pytest.mark.slow
 async def test_it_is_removed_after_its_retention_but_not_while_it_runs(start_service, monkeypatch):
     service = await start_service(workspace_days=0.5 / 86400)
     with monkeypatch.context() as patch:  # Else it could be gone before it is first used.
@@ -196,6 +197,7 @@ async def test_workspaces_leave_one_shot_calls_their_share(start_service):
     await second.run("true")
 
 
+@pytest.mark.slow
 async def test_it_outlasts_a_restart_of_the_service_whose_log_never_has_its_url(
     chain, isolation, tmp_path
 ):

@@ -4,6 +4,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.services import Service, as_process, on_chain, program
 
 ROOT = Path(__file__).parents[2]
@@ -15,6 +17,7 @@ AWK = """Language(
 """
 
 
+@pytest.mark.slow
 async def test_a_new_row_works_in_paid_calls_in_workspaces_and_in_the_documents(
     chain, isolation, tmp_path
 ):
