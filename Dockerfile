@@ -16,9 +16,10 @@ RUN python3 -m venv /srv/tollbox && pip install --quiet --no-cache-dir -r /tmp/a
 COPY pyproject.toml README.md /tmp/source/
 COPY schemas /tmp/source/schemas
 COPY app /tmp/source/app
+ARG LANGUAGES=all
 RUN pip install --quiet --no-cache-dir --no-deps /tmp/source \
- && UV_NO_CACHE=1 tollbox setup --no-chain --for-image \
- && rm -rf /tmp/* /root/.npm /var/lib/apt/lists/*
+ && UV_NO_CACHE=1 tollbox setup --no-chain --for-image --languages "$LANGUAGES" \
+ && rm -rf /tmp/* /root/.npm /root/.cache /var/lib/apt/lists/*
 
 ENV TOLLBOX_BACKEND=native TOLLBOX_HOST=0.0.0.0 TOLLBOX_DATA_DIR=/data
 VOLUME /data

@@ -30,6 +30,7 @@ lock: .venv/.has-app
 	$(COMPILE) --group dev --group bench -o requirements/bench.txt
 	$(COMPILE) --group dev -c requirements/bench.txt -o requirements/dev.txt
 	$(COMPILE) -c requirements/bench.txt -o requirements/app.txt
+	$(BIN)/python scripts/lock_sandbox.py $(ARGS)
 
 .venv/.has-%: requirements/%.txt pyproject.toml
 	@sh scripts/install.sh $<

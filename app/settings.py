@@ -66,6 +66,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     data_dir: Path = Path("data")
     database_url: DatabaseUrl | None = None
     metrics_token: str | None = None
+    mcp_origins: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     network: Literal["base", "base-sepolia"] = "base-sepolia"
@@ -91,6 +92,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     docker_base_image: str = "node:24-bookworm-slim"
     runtime_dir: Path = field(default_factory=_runtime_dir)
     packages_file: Path | None = None
+    languages: str | None = None
     slots: Count | None = None
     queue: Count = 256
     queue_per_payer: Count = 64

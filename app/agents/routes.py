@@ -13,7 +13,7 @@ from app.agents.registry import Agents
 from app.errors import InvalidError
 from app.http import contract
 from app.http.bazaar import bazaar
-from app.http.bodies import Incoming, read_object, read_valid
+from app.http.bodies import Incoming, checked, ignored, read_object, read_valid
 from app.http.operations import Operation, quoting
 from app.http.paywall import Paywall, payment_header
 from app.units import atomic
@@ -71,7 +71,7 @@ def routes(paywall: Paywall, agents: Agents, url: str) -> list[BaseRouteHandler]
         fields = await read_object(request)
         if fields is None and not payment_header(request):
             return paywall.quote(request, key_offer(url, DEFAULT_AMOUNT))
-        fields = contract.check("register-request", fields or {})
+        fields = checked(request, "register-request", fields or {})
         amount = _amount(fields)
         order = Registration(agents, fields["name"], amount, private=fields.get("private", False))
         return await paywall.charge(request, key_offer(url, amount), order, takes_credit=False)
@@ -95,7 +95,7 @@ def routes(paywall: Paywall, agents: Agents, url: str) -> list[BaseRouteHandler]
         agent = await caller(agents, request)
         fields = await read_valid(request, "agent-update-request")
         await agents.set_private(agent.id, fields["private"])
-        return (await agents.get(agent.id)).describe()
+        return (await agents.get(agent.id)).describe() | ignored(request)
 
     @post("/api/agents/rotate", status_code=200, operation=_own("rotateKey", "Replace your key"))
     async def rotate(request: Incoming) -> dict[str, Any]:

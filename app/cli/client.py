@@ -11,10 +11,11 @@ from typing import Any
 import click
 
 from app.cli.console import printable, read_dollars, say
-from app.sandbox.languages import EXTENSIONS, SPELLINGS
+from app.sandbox.languages import BUILT_IN, EXTENSIONS, SPELLINGS
 from app.sandbox.program import path_fault
 from app.sandbox.tiers import TIERS
 
+_COMPILED = {spelling for spelling, language in SPELLINGS.items() if language.compile}
 _LEFT_OUT = {".env", ".git", ".venv", "__pycache__"}
 
 
@@ -32,6 +33,7 @@ def _finite(_context: object, _option: object, seconds: float | None) -> float |
     "--tier", type=click.Choice(list(TIERS), False), default="standard", show_default=True
 )
 @click.option("--language", help="Default: from FILE's extension.")
+@click.option("--notebook", is_flag=True, help="Run Python as a Jupyter cell.")
 @click.option("--stdin", type=click.File("rb"), help="A file, or - for our own.")
 @click.option("--timeout", type=float, callback=_finite, help="Seconds, up to the tier's limit.")
 @click.option("--max-price", default="0.10", callback=read_dollars, help="Dollars. Default: 0.10.")
@@ -50,8 +52,12 @@ def run(
     suffix = file.suffix.lower()
     by_name = EXTENSIONS[suffix].name if suffix in EXTENSIONS else suffix.lstrip(".")
     language = (options["language"] or by_name).lower()
-    if language not in SPELLINGS:
-        raise click.UsageError(f"Pass --language with one of {', '.join(SPELLINGS)}.")
+    # The server may have a language that we do not know.
+    if language not in SPELLINGS and not options["language"]:
+        raise click.UsageError(f"Pass --language with one of {', '.join(BUILT_IN)}.")
+    main = SPELLINGS[language].main if language in SPELLINGS else file.name
+    # A compiler would take a second copy of the program for a further source file.
+    own = {main, _entries(file)[0]["path"]} if language in _COMPILED else {main}
     # With `.` or `*.py`, the program is among its own uploads.
     files = {entry["path"]: entry for upload in uploads for entry in _entries(upload)}
     try:
@@ -61,7 +67,8 @@ def run(
             "tier": options["tier"],
             "stdin": options["stdin"] and _text(options["stdin"].read()),
             "timeoutSecs": options["timeout"],
-            "files": [entry for path, entry in files.items() if path != SPELLINGS[language].main],
+            "files": [entry for path, entry in files.items() if path not in own],
+            "mode": "notebook" if options["notebook"] else None,
         }
     except UnicodeDecodeError:
         raise click.ClickException(f"{file} and any --stdin must be saved as UTF-8") from None

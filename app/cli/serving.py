@@ -1,5 +1,6 @@
 """The commands that build the runtime and start a server."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,17 +30,31 @@ def prepared(settings: Settings) -> "Isolation":
 @click.option(
     "--for-image", is_flag=True, help="Build the native runtime, though it cannot run here."
 )
-def setup(no_chain: bool, for_image: bool) -> None:
+@click.option(
+    "--languages",
+    default="",
+    metavar="LIST",
+    help="Also install these: `all`, names such as c,go, or your own FILE.toml.",
+)
+def setup(no_chain: bool, for_image: bool, languages: str) -> None:
     """Build the sandbox runtime and fetch the local chain. Safe to repeat."""
     from app.devnet import anvil
     from app.sandbox import runtime
+    from app.server import wiring
 
     settings = read_settings()
+    saved = wiring.chosen_languages(settings)
+    if words := [word.strip() for word in languages.split(",") if word.strip()]:
+        words = [os.path.abspath(word) if word.endswith(".toml") else word for word in words]
+        earlier = saved.read_text().splitlines() if saved.exists() else []
+        listed = "\n".join(dict.fromkeys([*earlier, *words]))
+        settings = replace(settings, languages=listed)
     if for_image:
-        packages = runtime.Packages.read(settings.packages_file)
-        runtime.build_folder(settings.runtime_dir, packages, say, for_image=True)
+        runtime.build_folder(settings.runtime_dir, wiring.packages(settings), say, for_image=True)
     else:
         prepared(settings)
+    if words:
+        saved.write_text(f"{listed}\n")
     if not no_chain:
         anvil.install(settings.runtime_dir, say)
     say("Ready.")

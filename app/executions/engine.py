@@ -31,6 +31,7 @@ def busy_error(busy: BusyError) -> TooManyError | UnavailableError:
 class Engine:
     def __init__(self, pool: Pool, capacity: Capacity) -> None:
         self.pool, self.capacity, self.backend = pool, capacity, pool.backend
+        self.languages = pool.backend.languages
         self.recent: deque[float | None] = deque(maxlen=200)
         """The milliseconds of each run, or None where the failure was ours."""
         self.failed_at = 0.0

@@ -36,9 +36,12 @@ class RunOrder(Order):
     ) -> None:
         files = {path: hashlib.sha256(data).digest() for path, data in program.files.items()}
         request = (program.language.name, program.tier.name, program.seconds, program.code)
+        # Without these, a request has the fingerprint that it had before they existed.
+        if program.args or program.env or program.is_notebook:
+            more = (*more, program.args, program.env, program.is_notebook)
         super().__init__(price, *request, program.stdin, files, *more)
         self._engine, self.program = engine, program
-        self.seconds = program.seconds
+        self.seconds = program.most_seconds
         self._watcher, self._can_store = watcher, asyncio.Event()
 
     def on_settlement_ended(self) -> None:
@@ -51,7 +54,7 @@ class RunOrder(Order):
 
     async def _work(self, run: Run, claim: Claim) -> Fulfilled:
         outcome = await run(self._watcher)
-        result = describe(f"exec_{claim.id}", self.program, outcome)
+        result = describe(f"exec_{claim.id}", self.program, outcome, self._engine.languages)
         is_big = bool(outcome.files) or len(outcome.output) > LARGE
         return Fulfilled(
             await in_thread_if(is_big, lambda: msgspec.json.encode(result)), claim.amount

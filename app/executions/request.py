@@ -1,6 +1,7 @@
 """Turns a request that fits its schema into a program, or says what is wrong with it."""
 
 import base64
+import re
 import string
 from pathlib import PurePosixPath
 from typing import Any
@@ -10,9 +11,8 @@ from msgspec.structs import replace
 
 from app.concurrency import in_thread_if
 from app.errors import InvalidError, TooLargeError
-from app.http import contract
-from app.http.bodies import Incoming, is_large
-from app.sandbox.languages import SPELLINGS
+from app.http.bodies import Incoming, checked, is_large
+from app.sandbox.languages import LANGUAGES, Language, Languages, by_spelling
 from app.sandbox.program import Program, path_fault
 from app.sandbox.tiers import TIERS, Tier
 from app.units import MIB
@@ -20,6 +20,7 @@ from app.units import MIB
 MAX_CODE_BYTES = MIB
 MAX_STDIN_BYTES = MIB
 MAX_FILE_BYTES = 16 * MIB
+MAX_ARGS_AND_ENV_BYTES = 64 * 1024
 _WHITE_SPACE = string.whitespace.encode()
 _BASE64_DIGITS = f"{string.ascii_letters}{string.digits}+/".encode()
 
@@ -45,21 +46,45 @@ class RunRequest(Struct, frozen=True):
         return replace(self.without_files, files=files)
 
 
-def read_program(fields: dict[str, Any], tier: Tier, seconds: float | None = None) -> Program:
-    return read_request(fields, tier, seconds).program()
+def read_program(
+    fields: dict[str, Any],
+    tier: Tier,
+    seconds: float | None = None,
+    languages: Languages = LANGUAGES,
+) -> Program:
+    return read_request(fields, tier, seconds, languages).program()
 
 
-async def validate(request: Incoming, fields: dict[str, Any]) -> RunRequest:
+async def validate(
+    request: Incoming, fields: dict[str, Any], languages: Languages = LANGUAGES
+) -> RunRequest:
     """The body of the paid call, checked against its schema and our limits. Raises ApiError."""
 
     def read() -> RunRequest:
-        return read_request(contract.check("execute-request", fields), TIERS[fields["tier"]])
+        checked(request, "execute-request", fields, languages)
+        return read_request(fields, TIERS[fields["tier"]], languages=languages)
 
     return await in_thread_if(is_large(request), read)
 
 
-def read_request(fields: dict[str, Any], tier: Tier, seconds: float | None = None) -> RunRequest:
-    language = SPELLINGS[fields["language"]]
+def check_fits(language: Language, tier: Tier) -> None:
+    if tier.memory < language.least_memory_mib * MIB:
+        needs = f"{language.name} needs {language.least_memory_mib} MiB of memory"
+        message = f"{needs}, and the {tier.name} tier has {tier.memory // MIB}: take a larger one."
+        raise InvalidError("invalid_request", message)
+
+
+def read_request(
+    fields: dict[str, Any],
+    tier: Tier,
+    seconds: float | None = None,
+    languages: Languages = LANGUAGES,
+) -> RunRequest:
+    language = languages.get(name := fields["language"]) or by_spelling(languages.values())[name]
+    check_fits(language, tier)
+    if (is_notebook := fields.get("mode") == "notebook") and not language.notebook:
+        having = " and ".join(name for name, each in languages.items() if each.notebook)
+        raise InvalidError("invalid_request", f"mode may be notebook only for {having}.")
     seconds = fields.get("timeoutSecs", seconds or tier.seconds)
     if seconds > tier.seconds:
         raise InvalidError(
@@ -68,8 +93,24 @@ def read_request(fields: dict[str, Any], tier: Tier, seconds: float | None = Non
     stdin = fields.get("stdin", "").encode()
     _check_size("stdin", len(stdin), MAX_STDIN_BYTES)
     files = _check_files(fields.get("files", []), language.main)
-    program = Program(language, tier, clean_code(fields["code"]), float(seconds), stdin)
+    args, env = tuple(fields.get("args", ())), fields.get("env", {})
+    _check_args_and_env(args, env)
+    code = clean_code(fields["code"])
+    program = Program(language, tier, code, float(seconds), stdin, {}, args, env, is_notebook)
     return RunRequest(program, files)
+
+
+def _check_args_and_env(args: tuple[str, ...], env: dict[str, str]) -> None:
+    for name in env:
+        if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
+            rule = "a name has letters, digits and _, and does not start with a digit"
+            raise InvalidError("invalid_request", f"env has {name[:40]!r}, but {rule}.")
+    joined = "".join((*args, *env, *env.values())).encode()
+    if b"\0" in joined:
+        raise InvalidError("invalid_request", "args and env must not contain NUL.")
+    if len(joined) > MAX_ARGS_AND_ENV_BYTES:
+        message = f"args and env may be at most {MAX_ARGS_AND_ENV_BYTES} bytes together."
+        raise TooLargeError("too_large", message)
 
 
 def _check_files(entries: list[dict[str, str]], main: str) -> dict[str, dict[str, str]]:

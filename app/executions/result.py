@@ -1,13 +1,18 @@
 """The answer to a run, with a plain sentence for whatever an agent could not guess."""
 
 import re
+import signal
 from typing import Any
 
-from app.sandbox.program import Outcome, Program
+from app.sandbox.languages import LANGUAGES, Languages
+from app.sandbox.program import COMPILE_SECONDS, Outcome, Program
 from app.units import MIB
 
 _HINTS = {
-    r"ModuleNotFoundError|Cannot find (module|package)|: command not found": (
+    r"(?i:kaleido)": "Plotly cannot make images here. Use fig.show(), write_html, or matplotlib.",
+    r"ModuleNotFoundError|Cannot find (module|package)|: command not found|\(LoadError\)"
+    r"|no package called|Can't locate \S+ in @INC|no required module provides|unlinked crate"
+    r"|error: package \S+ does not exist|fatal error: \S+: No such file|module '\S+' not found": (
         "If that is a package: only those listed in /llms.txt are installed, and there is no "
         "network to fetch more. Send your own modules in `files`."
     ),
@@ -23,34 +28,71 @@ _HINTS = {
 }
 
 
+_FAILED = ("error", "compile_error")
+_SIGNALS = {128 + each: each for each in signal.Signals if each < 32}
+_USE_NOTEBOOK = (
+    'This ran as a script. With "mode": "notebook", the last expression is printed, display(), '
+    "magics and top-level await work, and every written file comes back."
+)
+_NOTEBOOK_ERRORS = re.compile(
+    r"name '(display|get_ipython)' is not defined|'(await|async \w+)' outside"
+    r"|^ +[%!]+\w.*\n +\^+\nSyntaxError",
+    re.MULTILINE,
+)
+
+
 def limit_sentence(program: Program, outcome: Outcome) -> str | None:
-    tier = program.tier
+    tier, is_compiler = program.tier, outcome.compiler_limit is not None
+    seconds = COMPILE_SECONDS if is_compiler else program.seconds
     reasons = {
-        "timeout": f"it ran past its time limit of {program.seconds:g} s",
+        "timeout": f"it ran past its time limit of {seconds:g} s",
         "memory_limit": f"it ran out of memory; the {tier.name} tier has {tier.memory // MIB} MiB",
         "output_limit": f"it printed more than the {tier.name} tier's {tier.output // MIB} MiB",
     }
-    reason = reasons.get(outcome.status)
-    return reason and f"The program was stopped because {reason}."
+    reason = reasons.get(outcome.compiler_limit or outcome.status)
+    return (
+        reason and f"The {'compiler' if is_compiler else 'program'} was stopped because {reason}."
+    )
 
 
-def hint(program: Program, outcome: Outcome) -> str | None:
-    ending = outcome.output[-4000:] if outcome.status == "error" else outcome.stderr[-4000:]
-    for signs, advice in _HINTS.items() if ending else ():
-        if re.search(signs, ending):
-            return advice.format(disk=program.tier.disk // MIB, processes=program.tier.processes)
+def _python_hint(program: Program, outcome: Outcome, languages: Languages) -> str | None:
+    errors = outcome.stderr[-4000:]
+    if not program.is_notebook:
+        is_silent = outcome.status == "ok" and not (outcome.output or outcome.files)
+        is_dropped = any(each.reason == "written outside out/" for each in outcome.omitted)
+        if _NOTEBOOK_ERRORS.search(errors) or is_silent or (is_dropped and outcome.status == "ok"):
+            return _USE_NOTEBOOK
+    if program.language.name == "python" and re.search("^SyntaxError", errors, re.MULTILINE):
+        other = 'use "language": "python3.14"'
+        fix = other if "python3.14" in languages else "this server has no python3.14 to run it"
+        return f"python is 3.11. If this is newer syntax, such as nested f-string quotes, {fix}."
     return None
 
 
-def describe(execution_id: str, program: Program, outcome: Outcome) -> dict[str, Any]:
-    advice = hint(program, outcome)
+def hint(program: Program, outcome: Outcome, languages: Languages = LANGUAGES) -> str | None:
+    ending = outcome.output[-4000:] if outcome.status in _FAILED else outcome.stderr[-4000:]
+    for signs, advice in _HINTS.items() if ending else ():
+        if re.search(signs, ending):
+            return advice.format(disk=program.tier.disk // MIB, processes=program.tier.processes)
+    if outcome.status == "error" and (ended_by := _SIGNALS.get(outcome.exit_code)):
+        meaning = f"{ended_by.name} ({signal.strsignal(ended_by)})"
+        return f"Exit code {outcome.exit_code} stands for the signal {meaning}."
+    return _python_hint(program, outcome, languages) if program.language.notebook else None
+
+
+def describe(
+    execution_id: str, program: Program, outcome: Outcome, languages: Languages = LANGUAGES
+) -> dict[str, Any]:
+    advice = hint(program, outcome, languages)
     output = outcome.output
-    if last := limit_sentence(program, outcome) or (outcome.status == "error" and advice):
+    if last := limit_sentence(program, outcome) or (outcome.status in _FAILED and advice):
         output += f"{last}\n" if output[-1:] in ("", "\n") else f"\n{last}\n"
     return {
         "success": outcome.status == "ok",
         "output": output,
         "executionTime": outcome.milliseconds,
+        "compileTime": outcome.compile_milliseconds,
+        "cpuTime": outcome.cpu_milliseconds,
         "executionId": execution_id,
         "status": outcome.status,
         "exitCode": outcome.exit_code,

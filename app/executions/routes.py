@@ -35,7 +35,7 @@ def routes(paywall: Paywall, engine: Engine, offers: dict[str, Offer]) -> list[B
         fields = await read_object(request, LARGE_BODY)
         if fields is None and is_unpaid(request):
             return paywall.quote(request, listed)
-        run = await validate(request, fields or {})
+        run = await validate(request, fields or {}, engine.languages)
         offer = offers[run.tier.name]
         if is_unpaid(request):
             return paywall.quote(request, offer)

@@ -40,8 +40,7 @@ class RecordedRunOrder(RunOrder):
         run_id = f"exec_{claim.id}"
         publisher = RunPublisher(self._hub, run_id, self._agent, self.program)
         publisher.outcome = await run(self._publishing.enter_context(publisher).on_output)
-        result = describe(run_id, self.program, publisher.outcome) | {
-            "private": self._agent.private
-        }
+        result = describe(run_id, self.program, publisher.outcome, self._engine.languages)
+        result["private"] = self._agent.private
         record = self._runs.recorder(self._agent, self.program, result)
         return Fulfilled(msgspec.json.encode(result), claim.amount, record)

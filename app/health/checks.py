@@ -4,6 +4,7 @@ import errno
 import os
 import resource
 import secrets
+from collections.abc import Iterable
 
 from sqlalchemy import Connection, delete, insert
 from sqlalchemy.exc import DBAPIError
@@ -11,16 +12,18 @@ from sqlalchemy.exc import DBAPIError
 from app.sandbox.languages import LANGUAGES, Language
 from app.sandbox.pool import Pool
 from app.sandbox.program import Outcome, Program, SandboxError
-from app.sandbox.tiers import SMALLEST
+from app.sandbox.tiers import SMALLEST, TIERS
 from app.store.db import Database, reason
 from app.store.tables import replicas
+from app.units import MIB
 
 # What a few sandboxes need to start.
 _SPARE_DESCRIPTORS = 32
 
 
 async def _run(pool: Pool, language: Language, code: str) -> Outcome:
-    program = Program(language, SMALLEST, code, 60)
+    fitting = (tier for tier in TIERS.values() if tier.memory >= language.least_memory_mib * MIB)
+    program = Program(language, next(fitting, SMALLEST), code, 60)
     async with pool.take(program.tier, program.boot, demand=False) as sandbox:
         return await sandbox.run(program)
 
@@ -33,8 +36,10 @@ async def canary(pool: Pool, language: Language) -> str:
     return outcome.stdout.strip()
 
 
-async def versions(pool: Pool) -> dict[str, str]:
-    return {name: await canary(pool, language) for name, language in LANGUAGES.items()}
+async def versions(pool: Pool, names: Iterable[str] | None = None) -> dict[str, str]:
+    """Of the named languages, or of all that are installed."""
+    installed = pool.backend.languages
+    return {name: await canary(pool, installed[name]) for name in names or installed}
 
 
 async def database_fault(database: Database) -> str | None:

@@ -3,6 +3,7 @@
 import asyncio
 import statistics
 import time
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from app.feature import Core, Feature
 from app.health import checks
 from app.payments.exact.payment import ExactScheme
 from app.payments.purchases import Purchases
+from app.sandbox.languages import LANGUAGES
 from app.sandbox.program import SandboxError
 from app.sandbox.tiers import TIERS
 from app.store.results import Results
@@ -49,6 +51,7 @@ class Monitor:
         self._purchases, self._exact, self._features = purchases, exact, features
         self._results = results
         self.versions: dict[str, str] = {}
+        self._added = deque(name for name in core.engine.languages if name not in LANGUAGES)
         self.faults: dict[str, str | None] = dict.fromkeys(PARTS)
         self._found_at = dict.fromkeys(PARTS, 0.0)
         self._feature_faults: dict[str, str | None] = {}
@@ -164,8 +167,12 @@ class Monitor:
         self.faults[part], self._found_at[part], self._reported_at = fault, time.time(), 0.0
 
     async def _sandbox_fault(self) -> str | None:
+        """At the start it runs every language. A compiler takes seconds of CPU, so later it runs
+        the usual four and one other, which is the next in turn once it has passed."""
+        names = [*LANGUAGES, *list(self._added)[:1]] if self.versions else None
         try:
-            self.versions = await checks.versions(self._engine.pool)
+            self.versions |= await checks.versions(self._engine.pool, names)
         except SandboxError as error:
             return str(error)
+        self._added.rotate(-1)
         return None

@@ -3,6 +3,7 @@
 from typing import Any
 
 from app.http.contract import Schema, schema
+from app.sandbox.languages import LANGUAGES, Languages
 
 
 def _bare(rule: Schema) -> Schema:
@@ -34,13 +35,17 @@ def _listing(
     return {"bazaar": {"info": info, "schema": {"$schema": schema(response)["$schema"]} | shape}}
 
 
-def bazaar(request: str, response: str) -> dict[str, Any]:
+def bazaar(request: str, response: str, languages: Languages = LANGUAGES) -> dict[str, Any]:
     """The extension for a POST whose body and answer fit the schemas with these names."""
-    fixed, rule = {"type": "http", "method": "POST", "bodyType": "json"}, schema(request)
+    fixed = {"type": "http", "method": "POST", "bodyType": "json"}
+    rule = schema(request, tuple(languages))
     return _listing(fixed, "body", rule["examples"][0], _bare(rule), response)
 
 
-def tool_listing(tool: str, request: str, response: str) -> dict[str, Any]:
+def tool_listing(
+    tool: str, request: str, response: str, languages: Languages = LANGUAGES
+) -> dict[str, Any]:
     """The same for an MCP tool."""
     fixed = {"type": "mcp", "toolName": tool, "transport": "streamable-http"}
-    return _listing(fixed, "inputSchema", _bare(schema(request)), {"type": "object"}, response)
+    rule = _bare(schema(request, tuple(languages)))
+    return _listing(fixed, "inputSchema", rule, {"type": "object"}, response)

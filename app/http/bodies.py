@@ -13,6 +13,7 @@ from litestar import Request
 from app.concurrency import Budget, in_thread_if
 from app.errors import InvalidError, TooLargeError, UnauthorizedError, UnavailableError
 from app.http import contract
+from app.sandbox.languages import LANGUAGES, Languages
 from app.store.paging import MAX_PAGE, Page
 from app.units import MIB
 
@@ -108,9 +109,28 @@ async def read_object(request: Incoming, limit: int = SMALL_BODY) -> dict[str, A
     return await in_thread_if(is_large(request), lambda: parse_object(body))
 
 
-async def read_valid(request: Incoming, schema: str, limit: int = SMALL_BODY) -> dict[str, Any]:
+def checked(
+    request: Incoming, schema: str, fields: dict[str, Any], languages: Languages = LANGUAGES
+) -> dict[str, Any]:
+    """`contract.check`, which also notes the request's unknown fields for `ignored`."""
+    contract.check(schema, fields, languages)
+    cast(dict[str, Any], request.scope)["ignored"] = contract.unknown_fields(schema, fields)
+    return fields
+
+
+def ignored(request: Incoming) -> dict[str, list[str]]:
+    """For the answer: `ignoredFields`, if the request had any."""
+    names = cast(dict[str, Any], request.scope).get("ignored")
+    return {"ignoredFields": names} if names else {}
+
+
+async def read_valid(
+    request: Incoming, schema: str, limit: int = SMALL_BODY, languages: Languages = LANGUAGES
+) -> dict[str, Any]:
     fields = await read_object(request, limit) or {}
-    return await in_thread_if(is_large(request), lambda: contract.check(schema, fields))
+    return await in_thread_if(
+        is_large(request), lambda: checked(request, schema, fields, languages)
+    )
 
 
 def bearer_key(header: str | None) -> str | None:

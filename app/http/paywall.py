@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import ipaddress
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -12,7 +12,7 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 from app.concurrency import in_thread_if
 from app.errors import InvalidError, UnpaidError
 from app.http import delivery, replies
-from app.http.bodies import Incoming, bearer_key
+from app.http.bodies import Incoming, bearer_key, ignored
 from app.http.checkout import Checkout
 from app.http.replies import Reply
 from app.http.spool import LARGE, Spool, Spooled
@@ -35,8 +35,10 @@ def please_pay(offer: Offer) -> UnpaidError:
     return UnpaidError("payment_required", f"Pay ${dollars(offer.price)} in USDC through x402.")
 
 
-def answer_body(sale: Sale, payment: Payment) -> bytes:
-    return payment.annotate(sale.body)
+def answer_body(sale: Sale, payment: Payment, more: Mapping[str, object] | None = None) -> bytes:
+    """The stored body, with what belongs to this attempt alone."""
+    body = payment.annotate(sale.body)
+    return b"%s,%s" % (msgspec.json.encode(more)[:-1], memoryview(body)[1:]) if more else body
 
 
 def payment_header(request: Incoming) -> str | None:
@@ -89,6 +91,9 @@ class Paywall:
         key = bearer_key(request.headers.get("authorization"))
         return await self._credit_of_key(key) if takes_credit and key is not None else None
 
+    async def stored_result(self, claim_id: str) -> bytes | None:
+        return await self._purchases.stored_result(claim_id)
+
     def checkout(
         self,
         request: Incoming,
@@ -128,7 +133,9 @@ class Paywall:
         """The purchase as a reply. With an `offer`, a 402 carries its terms."""
 
         async def present(sale: Sale, payment: Payment) -> Spooled:
-            body = await in_thread_if(len(sale.body) > LARGE, lambda: answer_body(sale, payment))
+            body = await in_thread_if(
+                len(sale.body) > LARGE, lambda: answer_body(sale, payment, ignored(request))
+            )
             return await self.spool.hold(body, delivery.disconnector(request.scope))
 
         async def serve(scope: Scope, receive: Receive, send: Send) -> None:

@@ -45,6 +45,10 @@ class Purchases:
             if attempt.claim_id:
                 self._tasks.start(self._write_until_done(self._ledger.note_ending, attempt))
 
+    async def stored_result(self, claim_id: str) -> bytes | None:
+        """It may not be paid for yet, so only a caller that was given it before may see it."""
+        return await self._ledger.results.get(claim_id)
+
     def note_spooled(self, attempt: Attempt) -> None:
         """The sale's body is no longer in memory, or now counts against another budget."""
         self._limits.release_memory(attempt)

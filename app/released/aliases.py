@@ -175,6 +175,7 @@ NAMES: dict[str, str] = {
     "payments.wire.read_tender": "x402.wire.read_payload",
     "refusals.RefusalError": "errors.ApiError",
     "sandbox.box.Blueprint": "sandbox.backends.box.BoxSpec",
+    "sandbox.runtime.SYSTEM_FOLDERS": "sandbox.root.SYSTEM_FOLDERS",
     "sandbox.tiers.MIB": "units.MIB",
     "server.front.front": "released.documents.front",
     "server.listener.Site": "http.application.ServedApp",

@@ -14,8 +14,8 @@ from app.sandbox.backends.box import Backend
 from app.sandbox.backends.cgroups import is_delegated, mount_problem
 from app.sandbox.backends.containers import Docker, connect
 from app.sandbox.backends.native import Native
+from app.sandbox.packages import Packages
 from app.sandbox.program import SandboxError
-from app.sandbox.runtime import Packages
 from app.sandbox.toolchain import Progress
 
 _APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -88,9 +88,11 @@ class Isolation(Struct, frozen=True):
     def open(self) -> Iterator[Backend]:
         backend: Backend
         if self.backend == "docker" and runtime.image_is_built(self.packages):
-            backend = Docker(runtime.image_name(self.packages), self.oci_runtime)
+            backend = Docker(
+                runtime.image_name(self.packages), self.oci_runtime, self.packages.languages
+            )
         elif self.backend == "native" and runtime.folder_is_built(self.home, self.packages):
-            backend = Native(self.home)
+            backend = Native(self.home, self.packages.languages)
         else:
             raise SandboxError("the sandbox runtime is missing or outdated: run `tollbox setup`")
         with closing(backend):

@@ -1,23 +1,31 @@
-"""The languages, and how each one's interpreter is started to wait for its program."""
+"""The languages. Each is one TOML file; docs/languages.md describes the fields."""
 
 import re
-from pathlib import PurePosixPath
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any
 
-from msgspec import Struct
+import msgspec
+from msgspec import Meta, Struct
 
 from app.sandbox.tiers import Tier
 from app.units import MIB
 
+FOLDER = Path(__file__).parent / "recipe/languages"
 # V8 sizes its heap from the host's memory, and would collect too lazily for a tier.
 NODE_HEAP_SHARE = 0.8
+
+_Word = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9+#.-]{0,31}$")]
+_FileName = Annotated[str, Meta(pattern=r"^\w[\w+.-]*$")]
 
 
 def node_heap_mib(tier: Tier) -> int:
     return int(tier.memory * NODE_HEAP_SHARE) // MIB
 
 
-class Boot(Struct, frozen=True):
-    """A command that boots an interpreter; `{inside}` and `{heap}` are filled in per sandbox."""
+class Boot(Struct, frozen=True, forbid_unknown_fields=True):
+    """A command that waits for its program; `{inside}` and `{heap}` are filled in per sandbox."""
 
     name: str
     command: tuple[str, ...]
@@ -25,89 +33,103 @@ class Boot(Struct, frozen=True):
     environment: tuple[tuple[str, str], ...] = ()
     main: str = "main.py"
     """The file that it writes the program to."""
+    is_cold: bool = False
+    """It is only a shell, which gets the commands to run with the program."""
+    returns_all_files: bool = False
 
 
-class Language(Struct, frozen=True):
-    name: str
-    aliases: tuple[str, ...]
-    main: str
+def cold_boot(name: str, main: str, *, returns_all_files: bool = False) -> Boot:
+    command = ("sh", "{inside}/wait.sh", main)
+    return Boot(name, command, 2 * MIB, (), main, True, returns_all_files)
+
+
+class Language(Struct, frozen=True, forbid_unknown_fields=True):
+    name: _Word
+    aliases: tuple[_Word, ...]
+    main: _FileName
     boot: Boot
     prints_version: str
-    """A program that prints the version, which is also health's canary."""
-    interpreter: tuple[str, ...] = ()
-    """Runs a file that is already on disk, as in a workspace. It has Boot's blanks."""
+    run: str = ""
+    compile: str = ""
+    notebook: "Language | None" = None
+    """The same language as it runs in notebook mode."""
     short_name: str = ""
-    """What a workspace's answer calls it, if not `name`."""
     extensions: tuple[str, ...] = ()
-    """Of its files, beside that of `main`."""
     version_of: str = ""
-    """What the version belongs to, if not to the language."""
+    least_memory_mib: int = 0
+    debian: tuple[str, ...] = ()
+    conda: tuple[str, ...] = ()
+    commands: tuple[_FileName, ...] = ()
+    activate: str = ""
+    prepare: str = ""
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return (PurePosixPath(self.main).suffix, *self.extensions)
 
 
-def cold_boot(name: str, main: str, *interpreter: str) -> Boot:
-    """For a language with no warm-up: the sandbox waits booted, and then starts the interpreter."""
-    return Boot(name, ("sh", "{inside}/wait.sh", main, *interpreter), 2 * MIB, main=main)
+Languages = Mapping[str, Language]
 
 
-def _python(name: str, idle_memory: int, preload: str = "") -> Boot:
-    environment = (("PYTHONPATH", "{inside}/python"), ("BOX_PRELOAD", preload))
-    return Boot(name, ("python", "main.py"), idle_memory, environment)
+def read_language(file: Path) -> Language:
+    """Raises ValueError, with the file's name and what is wrong in it."""
+
+    def with_boot(fields: dict[str, Any], name: str, *, is_notebook: bool) -> dict[str, Any]:
+        cold = cold_boot(name, fields["main"], returns_all_files=is_notebook)
+        warm = fields["boot"] | {"is_cold": False} if "boot" in fields else {}
+        return {"aliases": (), **fields, "boot": msgspec.structs.asdict(cold) | warm}
+
+    try:
+        given = tomllib.loads(file.read_text("utf-8-sig"))
+        fields = with_boot(given, given["name"], is_notebook=False) | {"run": given["run"]}
+        if notebook := given.pop("notebook", None):
+            given.pop("boot", None)
+            name = f"{given['name']}+notebook"
+            fields["notebook"] = with_boot(given | notebook, name, is_notebook=True)
+        return msgspec.convert(fields, Language)
+    except KeyError as error:
+        raise ValueError(f"the language file {file} lacks {error}") from None
+    except (OSError, ValueError, TypeError) as error:
+        raise ValueError(f"cannot read the language file {file}: {error}") from None
 
 
-def _on_node(name: str, aliases: tuple[str, ...], main: str, *extensions: str) -> Language:
-    heap, wait = "--max-old-space-size={heap}", "--require={inside}/node/wait.js"
-    waiting = ("sh", "{inside}/node/boot.sh", heap, wait, f"/tmp/work/{main}")
-    return Language(
-        name,
-        aliases,
-        main,
-        Boot(name, waiting, 10 * MIB, (("BOX_WAIT", "1"),), main),
-        "console.log(process.versions.node)",
-        interpreter=("node", heap, "--require={inside}/node/preload.js"),
-        short_name=aliases[0],
-        extensions=extensions,
-        version_of="Node.js",
-    )
+def by_spelling(languages: Iterable[Language]) -> dict[str, Language]:
+    return {spelling: each for each in languages for spelling in (each.name, *each.aliases)}
 
 
-# The one table of languages. Schemas, health, the documents, workspaces and `tollbox run` read it.
-LANGUAGES = {
-    language.name: language
-    for language in (
-        _on_node("javascript", ("js", "node"), "main.js", ".mjs", ".cjs"),
-        _on_node("typescript", ("ts",), "main.ts", ".mts"),
-        Language(
-            "python",
-            ("py", "python3"),
-            "main.py",
-            _python("python", 6 * MIB),
-            "import sys; print(sys.version.split()[0])",
-            interpreter=("python",),
-            short_name="py",
-        ),
-        Language(
-            "bash",
-            ("sh", "shell"),
-            "main.sh",
-            cold_boot("bash", "main.sh", "bash"),
-            'echo "${BASH_VERSION%%(*}"',
-            interpreter=("bash",),
-            short_name="shell",
-        ),
-    )
-}
-SPELLINGS = {
-    spelling: language
-    for language in LANGUAGES.values()
-    for spelling in (language.name, *language.aliases)
-}
+BUILT_IN = {each.name: each for each in map(read_language, sorted(FOLDER.glob("*.toml")))}
+LANGUAGES = {name: BUILT_IN[name] for name in ("javascript", "typescript", "python", "bash")}
+"""Those that every server has."""
+SPELLINGS = by_spelling(BUILT_IN.values())
 EXTENSIONS = {
-    extension: language
-    for language in LANGUAGES.values()
-    for extension in (PurePosixPath(language.main).suffix, *language.extensions)
-}
+    suffix.lower(): each for each in reversed(BUILT_IN.values()) for suffix in each.suffixes
+} | {".py": LANGUAGES["python"]}
 
-PANDAS = _python("python+pandas", 56 * MIB, preload="pandas")
+
+def select(listed: str) -> tuple[Language, ...]:
+    """The added languages for a list of names, TOML files and `all`. Raises ValueError."""
+    found: list[Language] = []
+    for word in filter(None, map(str.strip, re.split("[,\n]", listed))):
+        if word.endswith(".toml"):
+            found.append(read_language(Path(word)))
+        elif word.lower() == "all":
+            found[:0] = BUILT_IN.values()
+        elif word.lower() in SPELLINGS:
+            found.insert(0, SPELLINGS[word.lower()])
+        else:
+            known = ", ".join(BUILT_IN)
+            raise ValueError(f"{word} is no language: name all, a .toml file, or some of {known}")
+    # An operator's file takes the place of ours for the same name.
+    added = {each.name: each for each in found if each != LANGUAGES.get(each.name)}
+    return tuple(added[name] for name in sorted(added))
+
+
+PANDAS = msgspec.structs.replace(
+    LANGUAGES["python"].boot,
+    name="python+pandas",
+    idle_memory=72 * MIB,
+    environment=(("PYTHONPATH", "{inside}/python"), ("BOX_PRELOAD", "pandas")),
+)
 _PANDAS_IMPORT = re.compile(r"^(?:import (?:[\w. ]{1,40}, ?){0,20}|from )pandas\b", re.MULTILINE)
 _PREPARES_IMPORT = re.compile(r"environ|putenv|sys\.(?:path|modules|meta_path)")
 

@@ -54,10 +54,10 @@ class Pool:
         return {k: sum(s.is_ready for s in group.waiting) for k, group in self._groups.items()}
 
     def prewarm(self) -> None:
-        """Keeps one sandbox of every language and tier, however quiet it gets."""
+        """Keeps one sandbox of every tier for the four usual languages, however quiet it gets."""
         for tier in TIERS.values() if self.backend.prewarms else ():
-            for language in LANGUAGES.values():
-                group = self._group(tier, language.boot)
+            for name in LANGUAGES:
+                group = self._group(tier, self.backend.languages[name].boot)
                 group.floor = 1
                 self._resize(group, max(group.wanted, 1))
                 self._refill(group)

@@ -1,10 +1,11 @@
 """What goes into a sandbox, and what comes out."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
 
-from app.sandbox.languages import PANDAS, Boot, Language, imports_pandas
+from app.sandbox.languages import PANDAS, Boot, Language, cold_boot, imports_pandas
 from app.sandbox.tiers import Tier
 from app.units import MIB
 
@@ -13,8 +14,9 @@ MAX_BYTES_OUT = 16 * MIB
 MAX_OMITTED = 100
 MAX_PATH_BYTES = 1024
 MAX_PATH_DEPTH = 32
+COMPILE_SECONDS = 30
 
-Status = Literal["ok", "error", "timeout", "memory_limit", "output_limit"]
+Status = Literal["ok", "error", "timeout", "memory_limit", "output_limit", "compile_error"]
 Stream = Literal["stdout", "stderr"]
 
 
@@ -29,17 +31,33 @@ class Program(Struct, frozen=True):
     seconds: float
     stdin: bytes = b""
     files: dict[str, bytes] = {}
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    is_notebook: bool = False
+
+    @property
+    def runner(self) -> Language:
+        """The language, as it runs in this program's mode."""
+        return (self.is_notebook and self.language.notebook) or self.language
+
+    @property
+    def most_seconds(self) -> float:
+        return self.seconds + (COMPILE_SECONDS if self.language.compile else 0)
 
     @property
     def boot(self) -> Boot:
+        boot = self.runner.boot
+        # An interpreter reads its arguments and much of its environment as it starts.
+        if (self.args or self.env) and not boot.is_cold:
+            return cold_boot(f"{boot.name}+cold", boot.main, returns_all_files=self.is_notebook)
         # An uploaded module may shadow one that pandas would already have imported.
         if (
-            self.language.name == "python"
+            boot.name == "python"
             and imports_pandas(self.code)
             and not any(path.endswith(".py") for path in self.files)
         ):
             return PANDAS
-        return self.language.boot
+        return boot
 
 
 class File(Struct, frozen=True):
@@ -63,6 +81,20 @@ class Outcome(Struct, frozen=True):
     stderr: str
     files: list[File]
     omitted: list[Omitted]
+    compile_milliseconds: float = 0
+    cpu_milliseconds: float | None = None
+    compiler_limit: Status | None = None
+    """The limit that stopped the compiler, if one did."""
+
+
+def without_fence(code: str) -> str:
+    """The inside of `code` if the whole of it is one fenced block of Markdown, else `code`."""
+    first, _, rest = code.strip().partition("\n")
+    inside, _, last = rest.rpartition("\n")
+    fence = re.fullmatch(r"(`{3,}|~{3,}) ?[\w+#.-]{0,32}", first.rstrip())
+    if fence and last.strip() == fence[1] and f"\n{fence[1]}" not in f"\n{inside}":
+        return f"{inside}\n"
+    return code
 
 
 def path_fault(path: str) -> str | None:

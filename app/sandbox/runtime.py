@@ -5,98 +5,99 @@ import hashlib
 import os
 import shutil
 import tempfile
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import certifi
 import docker.errors
 import msgspec
-from msgspec import Struct
 
-from app.sandbox import toolchain
-from app.sandbox.backends.box import UID
+from app.sandbox import root, toolchain
 from app.sandbox.backends.containers import connect
+from app.sandbox.languages import Language
+from app.sandbox.packages import Packages
 from app.sandbox.program import SandboxError
 from app.sandbox.syscalls import compile_filter
-from app.sandbox.toolchain import RECIPE, UV, Progress
+from app.sandbox.toolchain import RECIPE, UV, WITH_RATTLER, Progress
 
 INSIDE = Path(__file__).parent / "inside"
 FONT_CACHE = "fonts"
 LIBRARY_FILES = "library-files"
-# Not all of /usr: /usr/local and /usr/src are where a server and its data tend to be put.
-SYSTEM_FOLDERS = ("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share")
 _FOR_ISOLATION = ["bubblewrap", "libseccomp2", "util-linux", "mount", "e2fsprogs", "netbase"]
-_FROM_ETC = (
-    *("alternatives", "ld.so.cache", "mime.types", "os-release", "protocols", "services"),
-    *("ssl/certs", "ssl/openssl.cnf"),
-)
-_ETC = {
-    "passwd": f"root:x:0:0::/root:/bin/sh\nsandbox:x:{UID}:{UID}::/tmp/home:/bin/bash\n",
-    "group": f"root:x:0:\nsandbox:x:{UID}:\n",
-    "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
-    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-}
 _NO_CACHES = shutil.ignore_patterns("__pycache__")
 
 
-class Packages(Struct, frozen=True, forbid_unknown_fields=True):
-    python: list[str]
-    npm: list[str]
-    debian: list[str]
-
-    @classmethod
-    def read(cls, file: Path | None) -> "Packages":
-        file = file or RECIPE / "packages.toml"
-        try:
-            return msgspec.toml.decode(file.read_text("utf-8-sig"), type=cls)
-        except (OSError, ValueError, msgspec.MsgspecError) as error:
-            raise SandboxError(f"cannot read the package list {file}: {error}") from error
-
-    def digest(self) -> str:
-        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:16]
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:16]
 
 
 def _version(packages: Packages) -> str:
-    """Changes whenever anything that goes into a runtime does."""
-    digest = hashlib.sha256(packages.digest().encode())
-    sources = [*INSIDE.rglob("*"), *RECIPE.iterdir(), INSIDE.with_name("syscalls.py")]
-    for path in sorted(sources):
-        if path.is_file() and path.suffix != ".pyc":
-            digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
+    """Changes whenever anything that goes into a runtime does, but for added languages."""
+    ours = [INSIDE.with_name(name) for name in ("syscalls.py", "root.py")]
+    sources = sorted([*INSIDE.rglob("*"), *RECIPE.iterdir(), *ours])
+    contents = [path.read_bytes() for path in sources if path.is_file() and path.suffix != ".pyc"]
+    return _hash(packages.digest(), packages.debian, contents)
 
 
-def _has_stamp(stamp: Path, value: str) -> bool:
+def _installing(language: Language, packages: Packages) -> dict[str, object]:
+    """What recipe/install_language.py needs, with a stamp that changes when any of it does."""
+    names = ("name", "debian", "conda", "commands", "activate", "prepare")
+    fields = {name: getattr(language, name) for name in names}
+    libraries = "$REQUIREMENTS" in language.prepare and packages.digest()
+    scripts = [(RECIPE / name).read_bytes() for name in ("conda_forge.py", "install_language.py")]
+    return fields | {"stamp": _hash(fields, libraries, scripts)}
+
+
+def _has_stamp(stamp: Path, value: object) -> bool:
     return stamp.exists() and stamp.read_text() == value
 
 
+def _missing(home: Path, packages: Packages) -> list[dict[str, object]]:
+    wanted = (_installing(each, packages) for each in packages.added)
+    return [
+        it for it in wanted if not _has_stamp(home / f"toolchains/{it['name']}/stamp", it["stamp"])
+    ]
+
+
 def folder_is_built(home: Path, packages: Packages) -> bool:
-    return _has_stamp(home / "version", _version(packages))
+    return _has_stamp(home / "version", _version(packages)) and not _missing(home, packages)
+
+
+@contextmanager
+def _building(home: Path, lock_name: str) -> Iterator[None]:
+    """One build at a time, whose files the sandboxes' users can read."""
+    previous = os.umask(0o022)
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        with (home / lock_name).open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+    finally:
+        os.umask(previous)
 
 
 def build_folder(home: Path, packages: Packages, say: Progress, *, for_image: bool = False) -> None:
     """`for_image` keeps the Node of the image's base, even if that is older than 24."""
-    toolchain.debian_install([*_FOR_ISOLATION, *packages.debian], say)
-    previous = os.umask(0o022)
-    try:
-        home.mkdir(parents=True, exist_ok=True)
-        with (home / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not folder_is_built(home, packages):
-                node = toolchain.node(home, say, accept_older=for_image)
-                _build_folder(home, packages, node, say)
-    finally:
-        os.umask(previous)
+    with _building(home, "lock"):
+        toolchain.debian_install([*_FOR_ISOLATION, *packages.all_debian], say)
+        if not _has_stamp(home / "version", _version(packages)):
+            _build_folder(home, packages, toolchain.node(home, say, accept_older=for_image), say)
+        if missing := _missing(home, packages):
+            root.lay_out(home)  # For the settings of the Debian packages that they name.
+            _add_languages(home, missing, say)
 
 
 def _build_folder(home: Path, packages: Packages, node: Path, say: Progress) -> None:
     if not _has_stamp(home / "packages", packages.digest()):
         say("Installing Python libraries")
+        packages.lock_python(home / "requirements.txt")
         toolchain.run(*UV, "venv", "--clear", "-p", toolchain.python(home, say), home / "python")
-        options = ("-p", home / "python", "--compile-bytecode", "--link-mode=copy")
-        toolchain.run(*UV, "pip", "install", *options, *packages.python)
+        options = ("-p", home / "python", "--link-mode=copy")
+        toolchain.run(*UV, "pip", "install", *options, "-r", home / "requirements.txt")
         say("Installing JavaScript packages")
-        toolchain.npm_install(node, home, *packages.npm)
+        packages.write_npm_project(home)
+        toolchain.npm_install(node, home)
         (home / "packages").write_text(packages.digest())
     say("Laying out the sandbox's root")
     shutil.copytree(INSIDE, home / "inside", ignore=_NO_CACHES, dirs_exist_ok=True)
@@ -104,33 +105,22 @@ def _build_folder(home: Path, packages: Packages, node: Path, say: Progress) -> 
     toolchain.run("chmod", "-R", "a+rX", home / "inside")
     toolchain.run(home / "python/bin/python", "-I", RECIPE / "list_files.py", home / LIBRARY_FILES)
     (home / "seccomp.bpf").write_bytes(compile_filter())
-    if not (home / "root").exists():
-        _lay_out_root(home)
+    root.lay_out(home)
     (home / "version").write_text(_version(packages))
 
 
-def _lay_out_root(home: Path) -> None:
-    """The read-only root: mount points, links, and an /etc that says nothing about the host."""
-    root = Path(tempfile.mkdtemp(dir=home))
-    for folder in (*SYSTEM_FOLDERS, home, "/proc", "/dev", "/tmp", "/sandbox", "/etc/ssl"):
-        (root / Path(folder).relative_to("/")).mkdir(parents=True, exist_ok=True)
-    for name in ("bin", "lib", "lib64"):
-        (root / name).symlink_to(f"usr/{name}")
-    (root / "node_modules").symlink_to(home / "node_modules")
-    for name, text in _ETC.items():
-        (root / "etc" / name).write_text(text)
-    for name in _FROM_ETC:
-        source = Path("/etc", name)
-        if source.is_dir():
-            shutil.copytree(source, root / "etc" / name, symlinks=True)
-        elif source.exists():
-            shutil.copy(source, root / "etc" / name)
-    root.chmod(0o755)
-    root.rename(home / "root")
+def _add_languages(home: Path, languages: list[dict[str, object]], say: Progress) -> None:
+    with tempfile.NamedTemporaryFile() as file:
+        for number, language in enumerate(languages, 1):
+            say(f"Installing {language['name']} ({number} of {len(languages)})")
+            Path(file.name).write_bytes(msgspec.json.encode(language))
+            toolchain.run(*UV, *WITH_RATTLER, RECIPE / "install_language.py", home, file.name)
+    shutil.rmtree(home / "toolchains/.cache", ignore_errors=True)
 
 
 def image_name(packages: Packages) -> str:
-    return f"tollbox-sandbox:{_version(packages)}"
+    added = [_installing(each, packages) for each in packages.added]
+    return f"tollbox-sandbox:{_hash(_version(packages), added)}"
 
 
 def image_is_built(packages: Packages) -> bool:
@@ -141,30 +131,48 @@ def image_is_built(packages: Packages) -> bool:
 def build_image(home: Path, packages: Packages, base: str, say: Progress) -> None:
     if image_is_built(packages):
         return
-    with closing(connect()) as client, tempfile.TemporaryDirectory() as folder:
-        context = Path(folder)
+    with (
+        _building(home, "image-lock"),
+        closing(connect()) as client,
+        tempfile.TemporaryDirectory() as folder,
+    ):
         cpu = {"amd64": "x64"}.get(architecture := client.version()["Arch"], architecture)
         say("Fetching JavaScript packages")
         node = toolchain.node(home, say, accept_older=True)  # It only runs npm.
-        toolchain.npm_install(node, context, "--os=linux", f"--cpu={cpu}", *packages.npm)
-        shutil.copytree(INSIDE, context / "inside", ignore=_NO_CACHES)
-        for name in ("Dockerfile", "finish.sh"):
-            shutil.copy(RECIPE / name, context)
-        (context / "requirements.txt").write_text("\n".join(packages.python))
-        # Behind a proxy that inspects TLS, the build must trust what this machine trusts.
-        shutil.copy(os.environ.get("SSL_CERT_FILE", certifi.where()), context / "authorities.pem")
-        toolchain.run("chmod", "-R", "a+rX", context)
+        packages.write_npm_project(Path(folder))
+        toolchain.npm_install(node, Path(folder), "--os=linux", f"--cpu={cpu}")
+        _fill_context(Path(folder), packages)
         say(f"Building the sandbox image on {base}; the first time takes a few minutes")
+        arguments = {"BASE": base, "WITH_RATTLER": " ".join(WITH_RATTLER)}
+        arguments["DEBIAN_PACKAGES"] = " ".join(packages.all_debian)
+        printed = ""
         try:
-            client.images.build(
+            for event in client.api.build(
                 path=folder,
                 tag=image_name(packages),
-                buildargs={"BASE": base, "DEBIAN_PACKAGES": " ".join(packages.debian)},
+                buildargs=arguments,
                 network_mode="host",
                 forcerm=True,
-            )
-        except docker.errors.BuildError as error:
-            printed = "".join(str(line.get("stream", "")) for line in error.build_log)
-            raise SandboxError(f"the image did not build: {error}\n{printed[-2000:]}") from error
+                decode=True,
+            ):
+                printed = (printed + (line := event.get("stream", "")))[-2000:]
+                if line.startswith("Installing "):
+                    say(line.strip())
+                if "error" in event:
+                    raise SandboxError(f"the image did not build: {event['error']}\n{printed}")
         except docker.errors.APIError as error:
             raise SandboxError(f"the image did not build: {error}") from error
+
+
+def _fill_context(context: Path, packages: Packages) -> None:
+    shutil.copytree(INSIDE, context / "inside", ignore=_NO_CACHES)
+    shutil.copytree(RECIPE, context / "recipe", ignore=shutil.ignore_patterns("__*", "languages"))
+    shutil.copy(RECIPE / "Dockerfile", context)
+    packages.lock_python(context / "requirements.txt")
+    (context / "languages").mkdir()
+    for language in packages.added:
+        fields = msgspec.json.encode(_installing(language, packages))
+        (context / f"languages/{language.name}.json").write_bytes(fields)
+    # Behind a proxy that inspects TLS, the build must trust what this machine trusts.
+    shutil.copy(os.environ.get("SSL_CERT_FILE", certifi.where()), context / "authorities.pem")
+    toolchain.run("chmod", "-R", "a+rX", context)

@@ -8,9 +8,11 @@ import tarfile
 import time
 from collections.abc import Awaitable, Callable
 
+from app.sandbox import launch
 from app.sandbox.backends.box import Backend, BoxSpec, Usage, environment
 from app.sandbox.languages import NODE_HEAP_SHARE, Boot, node_heap_mib
 from app.sandbox.program import (
+    COMPILE_SECONDS,
     MAX_BYTES_OUT,
     MAX_FILES_OUT,
     MAX_OMITTED,
@@ -21,9 +23,10 @@ from app.sandbox.program import (
     SandboxError,
     Status,
     Stream,
+    without_fence,
 )
 from app.sandbox.tiers import Tier
-from app.sandbox.transcript import Transcript, Watcher
+from app.sandbox.transcript import Trailer, Transcript, Watcher
 
 _BOOT_SECONDS = 120
 _COLLECT_SECONDS = 30
@@ -43,9 +46,11 @@ class Sandbox:
         self._wake: Callable[[], None] = lambda: None
         self.broken = False
 
+        self._runtime, self._boot = backend.runtime, boot
         inside = f"{backend.runtime}/inside"
         blanks = {"inside": inside, "heap": node_heap_mib(tier)}
-        collecting = f"{self._stamp},{MAX_FILES_OUT},{MAX_BYTES_OUT},{MAX_OMITTED}"
+        limits = (MAX_FILES_OUT, MAX_BYTES_OUT, MAX_OMITTED, int(boot.returns_all_files))
+        collecting = ",".join(map(str, (self._stamp, *limits)))
         command = [word.format_map(blanks) for word in boot.command]
         variables = environment(backend.runtime, tier)
         variables |= {name: value.format_map(blanks) for name, value in boot.environment}
@@ -84,17 +89,33 @@ class Sandbox:
         await self.ready()
         job = await asyncio.to_thread(self._pack, program) if program.files else self._pack(program)
         transcript = self._transcript = Transcript(
-            b"\xff" + self._secret, program.tier.output, watcher
+            b"\xff" + self._secret,
+            program.tier.output,
+            watcher,
+            compiles=bool(program.runner.compile),
         )
         self.box.apply_cpu_limit()
-        started = time.perf_counter()
-        self.box.send(job, last=True)
-        in_time = await self._until(
-            lambda: transcript.ended or transcript.overflowed, program.seconds
-        )
-        milliseconds = round((time.perf_counter() - started) * 1000, 2)
+
+        def is_over() -> bool:
+            return transcript.ended or transcript.overflowed
+
+        in_time, compile_milliseconds, milliseconds = True, 0.0, 0.0
+        if transcript.is_compiling:
+            started = time.perf_counter()
+            self.box.send(job)
+            in_time = await self._until(
+                lambda: is_over() or not transcript.is_compiling, COMPILE_SECONDS
+            )
+            compile_milliseconds, job = _milliseconds_since(started), b"\n"
+        cpu_before = None
+        if has_run := not transcript.is_compiling:
+            cpu_before, started = await self.box.cpu_seconds(), time.perf_counter()
+            self.box.send(job + program.stdin, last=True)
+            in_time = await self._until(is_over, program.seconds)
+            milliseconds = _milliseconds_since(started)
 
         trailer = transcript.trailer
+        cpu_after = await self.box.cpu_seconds(trailer.usage if trailer else None)
         if not transcript.ended:
             await self.box.kill()
             await self._until(lambda: transcript.closed, _COLLECT_SECONDS)
@@ -102,30 +123,44 @@ class Sandbox:
         if trailer is None and not (in_time and transcript.ended and not transcript.overflowed):
             exit_code = _KILLED
         usage = await self.box.usage(trailer.usage if trailer else None)
+        files, omitted = await self._collect(transcript, trailer, make_room)
+        texts = transcript.texts()
+        status = _status(
+            program, exit_code, usage, in_time=in_time, overflowed=transcript.overflowed
+        )
+        cpu = None if cpu_before is None or cpu_after is None else max(0, cpu_after - cpu_before)
+        return Outcome(
+            status if has_run else "compile_error",
+            exit_code,
+            milliseconds,
+            usage.memory_peak,
+            *texts,
+            files,
+            omitted,
+            compile_milliseconds,
+            cpu and round(cpu * 1000, 2),
+            None if has_run or status in ("ok", "error") else status,
+        )
 
+    async def _collect(
+        self,
+        transcript: Transcript,
+        trailer: Trailer | None,
+        make_room: Callable[[], Awaitable[object]] | None,
+    ) -> tuple[list[File], list[Omitted]]:
         if trailer and trailer.has_files:
             await self._until(lambda: transcript.closed or transcript.is_large, _COLLECT_SECONDS)
         if make_room and transcript.is_large:
             self.box.read_output(False)
             await make_room()
             self.box.read_output(True)
-
-        files: list[File] = []
-        omitted: list[Omitted] = []
         if trailer is None:
-            omitted = [Omitted("out/", "the program was stopped, so no files were collected")]
-        elif trailer.has_files:
-            if transcript.is_large:
-                await self._until(lambda: transcript.closed, _COLLECT_SECONDS)
-            files, omitted = transcript.files()
-        output, stdout, stderr = transcript.texts()
-        status = _status(
-            program, exit_code, usage, in_time=in_time, overflowed=transcript.overflowed
-        )
-        peak = usage.memory_peak
-        return Outcome(
-            status, exit_code, milliseconds, peak, output, stdout, stderr, files, omitted
-        )
+            return [], [Omitted("out/", "the program was stopped, so no files were collected")]
+        if not trailer.has_files:
+            return [], []
+        if transcript.is_large:
+            await self._until(lambda: transcript.closed, _COLLECT_SECONDS)
+        return transcript.files("" if self._boot.returns_all_files else "out/")
 
     async def _start(self) -> None:
         try:
@@ -166,8 +201,9 @@ class Sandbox:
             timer.cancel()
 
     def _pack(self, program: Program) -> bytes:
-        """Two sizes on a line of fixed width, the code, a tar of the files, then stdin."""
-        code = program.code.encode()
+        """A line, the code, and a tar of the files; stdin follows. The line has their two sizes,
+        at a fixed width, and for a cold boot the script to run."""
+        code = without_fence(program.code).encode()
         archive = io.BytesIO()
         if program.files:
             with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
@@ -176,8 +212,13 @@ class Sandbox:
                     entry.size, entry.mtime = len(content), self._stamp
                     entry.mode = 0o755 if content.startswith(b"#!") else 0o644
                     tar.addfile(entry, io.BytesIO(content))
-        sizes = b"%9d %9d\n" % (len(code), archive.tell())
-        return b"".join((sizes, code, archive.getbuffer(), program.stdin))
+        script = b" " + launch.script(program, self._runtime) if self._boot.is_cold else b""
+        line = b"%9d %9d%s\n" % (len(code), archive.tell(), script)
+        return b"".join((line, code, archive.getbuffer()))
+
+
+def _milliseconds_since(start: float) -> float:
+    return round((time.perf_counter() - start) * 1000, 2)
 
 
 def _status(

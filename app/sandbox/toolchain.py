@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from app.sandbox.program import SandboxError
 
 RECIPE = Path(__file__).parent / "recipe"
 UV = (sys.executable, "-m", "uv")
+WITH_RATTLER = ("run", "--no-project", "--with", "py-rattler==0.30.0")
 Progress = Callable[[str], None]
 
 _NODE_MAJOR = 24
@@ -21,28 +23,31 @@ _OLDEST_NODES = {20: 19, 22: 12, 23: 0}
 _SYSTEM_NODES = (Path("/usr/bin/node"), Path("/usr/local/bin/node"))
 
 
-def run(*command: object, environment: dict[str, str] | None = None) -> None:
+def run(*command: object, environment: dict[str, str] | None = None, stdin: str = "") -> None:
     words = [str(word) for word in command]
     # What is built here must be readable by the sandboxes' users.
     done = subprocess.run(
         words,
         env={**os.environ, "UV_SYSTEM_CERTS": "1", **(environment or {})},
-        stdin=subprocess.DEVNULL,
+        input=stdin,
         capture_output=True,
         text=True,
         umask=0o022,
         check=False,
     )
     if done.returncode:
-        raise SandboxError(f"`{' '.join(words)}` failed:\n{(done.stdout + done.stderr)[-2000:]}")
+        raise SandboxError(
+            f"`{' '.join(words)[:500]}` failed:\n{(done.stdout + done.stderr)[-2000:]}"
+        )
 
 
 def _from_conda_forge(spec: str, folder: Path, program: str, say: Progress) -> Path:
     path = folder / "bin" / program
+    folder.parent.mkdir(parents=True, exist_ok=True)
     if not path.exists():
         say(f"Fetching {spec} from conda-forge, since this system lacks it")
-        script = RECIPE / "conda_forge.py"
-        run(*UV, "run", "--no-project", "--with", "py-rattler==0.30.0", script, spec, folder)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as cache:
+            run(*UV, *WITH_RATTLER, RECIPE / "conda_forge.py", folder, cache, spec)
     return path
 
 

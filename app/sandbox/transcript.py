@@ -1,7 +1,7 @@
 """Reads what a one-shot box writes, none of which is trusted.
 
-    stdout:  "R" (booted)  program's output  MARK "exit peak oom more\\n"  [files as JSON]
-    stderr:                program's output  MARK
+    stdout:  "R" (booted)  ["C" (compiled)]  output  MARK "exit peak oom more cpu\\n"  [files]
+    stderr:                [the compiler's]  output  MARK
 
 MARK is a secret that only the host and the box's first process know.
 """
@@ -27,7 +27,7 @@ from app.sandbox.program import (
 Watcher = Callable[[Stream, str], None]
 _MAX_REPORT = 2 * MAX_BYTES_OUT + 2**20
 _LARGE_OUTPUT, _LARGE_REPORT = 2**18, 2**20
-_TRAILER = re.compile(rb"(\d{1,3}) (\d{1,15}|-) (\d{1,9}) ([01])\n")
+_TRAILER = re.compile(rb"(\d{1,3}) (\d{1,15}|-) (\d{1,9}) ([01])(?: (\d{1,15})| -)?\n")
 
 
 class Trailer(Struct, frozen=True):
@@ -42,7 +42,10 @@ class _Report(Struct):
 
 
 class Transcript:
-    def __init__(self, mark: bytes, limit: int, watcher: Watcher | None = None) -> None:
+    def __init__(
+        self, mark: bytes, limit: int, watcher: Watcher | None = None, *, compiles: bool = False
+    ) -> None:
+        self.is_compiling = compiles
         self._mark = mark
         self._room = limit
         self._watcher = watcher
@@ -72,6 +75,10 @@ class Transcript:
         return len(self._both) > _LARGE_OUTPUT or len(self._report) > _LARGE_REPORT
 
     def feed(self, stream: Stream, data: bytes) -> None:
+        if self.is_compiling and stream == "stdout" and data.startswith(b"C") and not self._marked:
+            self.is_compiling = False
+            if not (data := data[1:]):
+                return
         if not data:
             self._closed.add(stream)
         elif not self._texts:
@@ -97,13 +104,13 @@ class Transcript:
         stdout = self._texts.pop("stdout")
         return both, stdout.decode() if stderr else both, stderr
 
-    def files(self) -> tuple[list[File], list[Omitted]]:
+    def files(self, below: str = "out/") -> tuple[list[File], list[Omitted]]:
         collected, self._report = self._report, bytearray()
         try:
             report = msgspec.json.decode(collected, type=_Report)
         except (ValueError, RecursionError, msgspec.MsgspecError):
             return [], [Omitted("out/", "the files could not be collected")]
-        files = [f for f in report.files if f.path.startswith("out/") and not path_fault(f.path)]
+        files = [f for f in report.files if f.path.startswith(below) and not path_fault(f.path)]
         return files[:MAX_FILES_OUT], report.omitted[: MAX_OMITTED + 1]
 
     def _where_mark_may_start(self, data: bytes) -> int:
@@ -128,6 +135,7 @@ class Transcript:
             return
         self._report += data
         if self.trailer is None and (line := _TRAILER.match(bytes(self._report[:64]))):
-            usage = Usage(None if line[2] == b"-" else int(line[2]), int(line[3]) > 0)
+            peak = None if line[2] == b"-" else int(line[2])
+            usage = Usage(peak, int(line[3]) > 0, int(line[5]) / 1e6 if line[5] else None)
             self.trailer = Trailer(int(line[1]), usage, line[4] == b"1")
             del self._report[: line.end()]

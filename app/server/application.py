@@ -69,7 +69,7 @@ async def open_service(
         await _start_jobs(stack, settings, money, monitor)
 
         features = with_core_features(core, monitor, optional)
-        catalog = Catalog(settings, monitor.report(), features)
+        catalog = Catalog(settings, monitor.report(), features, isolation.packages)
         facts |= catalog.facts
         routes = [
             *(route for feature in features for route in feature.routes),
@@ -93,10 +93,12 @@ async def open_service(
 def with_core_features(core: Core, monitor: Monitor, optional: Sequence[Feature]) -> list[Feature]:
     """Every feature, in the order in which the documents list their routes."""
     settings, paywall, engine = core.settings, core.paywall, core.engine
-    metrics = Metrics(engine, core.database)
+    metrics, tools = Metrics(engine, core.database), tool_offers(settings, engine.languages)
     return [
-        Feature("executions", run_routes.routes(paywall, engine, run_offers(settings))),
-        Feature("mcp", mcp_routes.routes(paywall, engine, tool_offers(settings), core.facts)),
+        Feature(
+            "executions", run_routes.routes(paywall, engine, run_offers(settings, engine.languages))
+        ),
+        Feature("mcp", mcp_routes.routes(paywall, engine, tools, core.facts, settings.mcp_origins)),
         Feature("agents", agent_routes.routes(paywall, core.agents, settings.url)),
         *optional,
         Feature("health", health_routes.routes(monitor, metrics, settings.metrics_token)),

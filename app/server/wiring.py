@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from eth_account import Account
 from eth_utils.address import is_checksum_address, to_checksum_address
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import select
 
 from app.chain.networks import NETWORKS
@@ -20,10 +22,11 @@ from app.payments.exact.relayer import Relayer
 from app.payments.exact.settlements import Settlements
 from app.payments.exact.settler import Settler
 from app.payments.ledger.claims import Ledger
+from app.sandbox import languages
 from app.sandbox.capacity import Capacity, machine_slots
 from app.sandbox.choice import Isolation, choose
+from app.sandbox.packages import Packages
 from app.sandbox.pool import Pool
-from app.sandbox.runtime import Packages
 from app.sandbox.tiers import TIERS
 from app.settings import Settings, SettingsError
 from app.store.db import Database
@@ -35,6 +38,20 @@ from app.x402.facilitator_keys import CoinbaseAuth
 from app.x402.wire import Terms
 
 
+def chosen_languages(settings: Settings) -> Path:
+    """The file in which `tollbox setup --languages` lists what it has installed."""
+    return settings.runtime_dir / "languages"
+
+
+def packages(settings: Settings) -> Packages:
+    saved = chosen_languages(settings)
+    listed = settings.languages or (saved.read_text() if saved.exists() else "")
+    try:
+        return replace(Packages.read(settings.packages_file), added=languages.select(listed))
+    except ValueError as error:
+        raise SettingsError(f"{error}.") from None
+
+
 def isolation(settings: Settings, *, for_strangers: bool) -> Isolation:
     # Whoever names a runtime such as gVisor must not get less without a word.
     if settings.docker_runtime and settings.backend == "native":
@@ -43,7 +60,7 @@ def isolation(settings: Settings, *, for_strangers: bool) -> Isolation:
     return Isolation(
         *choose(wanted, for_strangers=for_strangers),
         settings.runtime_dir,
-        Packages.read(settings.packages_file),
+        packages(settings),
         settings.docker_base_image,
         settings.docker_runtime,
     )

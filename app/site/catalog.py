@@ -1,7 +1,6 @@
 """The facts that every document, page and tool description is made from."""
 
 import math
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,14 +9,13 @@ import jinja2
 import msgspec
 
 from app.chain.networks import NETWORKS
-from app.executions.offers import RUN_DESCRIPTION
+from app.executions.offers import run_description
 from app.executions.request import MAX_CODE_BYTES, MAX_FILE_BYTES, MAX_STDIN_BYTES
 from app.feature import Feature
 from app.http import contract
 from app.http.operations import by_topic
-from app.sandbox.languages import LANGUAGES
-from app.sandbox.program import MAX_BYTES_OUT, MAX_FILES_OUT
-from app.sandbox.runtime import Packages
+from app.sandbox.packages import Packages
+from app.sandbox.program import COMPILE_SECONDS, MAX_BYTES_OUT, MAX_FILES_OUT
 from app.sandbox.tiers import TIERS
 from app.settings import Settings
 from app.site import openapi
@@ -25,24 +23,27 @@ from app.site.discovery import resources
 from app.units import MIB, dollars
 
 
-def _named(pin: str) -> str:
-    return re.sub(r"==|(?<=.)@", " ", pin)
-
-
 class Catalog:
     def __init__(
-        self, settings: Settings, health: dict[str, Any], features: Sequence[Feature]
+        self,
+        settings: Settings,
+        health: dict[str, Any],
+        features: Sequence[Feature],
+        packages: Packages | None = None,
     ) -> None:
         """`health` is a report, which has the tiers and each language's real version."""
-        packages = msgspec.structs.asdict(Packages.read(settings.packages_file))
+        packages = packages or Packages.read(settings.packages_file)
+        languages = packages.languages
         self.facts: dict[str, Any] = {
             "url": settings.url,
-            "description": RUN_DESCRIPTION,
+            "description": run_description(languages),
             "network": NETWORKS[settings.network],
             "tiers": health["tiers"],
             "languages": health["languages"],
-            "version_of": {name: language.version_of for name, language in LANGUAGES.items()},
-            "packages": {kind: [_named(pin) for pin in pins] for kind, pins in packages.items()},
+            "version_of": {name: language.version_of for name, language in languages.items()},
+            "compiled": [name for name, language in languages.items() if language.compile],
+            "compile_seconds": COMPILE_SECONDS,
+            "packages": packages.with_versions(),
             "least_price": dollars(min(settings.prices[tier] for tier in TIERS)),
             "one_price": len({settings.prices[tier] for tier in TIERS}) == 1,
             "example": contract.schema("execute-request")["examples"][0],
@@ -76,7 +77,7 @@ class Catalog:
 
         self.llms, self.sandbox = text("llms.txt"), text("sandbox.txt")
         self.facts["sandbox"] = self.sandbox
-        self.openapi = openapi.document(settings.url, topics, text("guidance.txt"))
+        self.openapi = openapi.document(settings.url, topics, text("guidance.txt"), languages)
         # The other paid routes need a key or an id, so a catalog's probe would get no 402 there.
         quoted = [each for some in topics.values() for each in some if not each.operation.response]
         self.resources = [settings.url + each.path for each in quoted]

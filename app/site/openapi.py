@@ -4,12 +4,13 @@ import re
 from typing import Any
 
 from app import VERSION
-from app.executions.offers import RUN_DESCRIPTION
+from app.executions.offers import run_description
 from app.http import contract
 from app.http.contract import Schema
 from app.http.operations import Endpoint
 from app.http.paywall import MAX_KEY_LENGTH
 from app.http.replies import JSON
+from app.sandbox.languages import LANGUAGES, Languages
 from app.store.paging import MAX_PAGE, Page
 from app.units import dollars
 
@@ -53,7 +54,8 @@ _SECURITY: dict[str, list[Schema]] = {
 class _Components:
     """Collects the schemas that the document mentions, and those that they mention."""
 
-    def __init__(self) -> None:
+    def __init__(self, languages: Languages) -> None:
+        self._languages = tuple(languages)
         self.schemas: dict[str, Schema] = {}
 
     def content(self, name: str) -> Schema:
@@ -61,7 +63,7 @@ class _Components:
 
     def _pointer(self, name: str) -> str:
         if name not in self.schemas:
-            self.schemas[name] = self._linked(contract.schema(name))
+            self.schemas[name] = self._linked(contract.schema(name, self._languages))
         return f"#/components/schemas/{name}"
 
     def _linked(self, rule: Any) -> Any:
@@ -147,8 +149,10 @@ def _describe(endpoint: Endpoint, parts: _Components) -> Schema:
     }
 
 
-def document(url: str, topics: dict[str, list[Endpoint]], guidance: str) -> dict[str, Any]:
-    parts = _Components()
+def document(
+    url: str, topics: dict[str, list[Endpoint]], guidance: str, languages: Languages = LANGUAGES
+) -> dict[str, Any]:
+    parts = _Components(languages)
     paths: dict[str, Schema] = {}
     for endpoints in topics.values():
         for each in endpoints:
@@ -159,7 +163,7 @@ def document(url: str, topics: dict[str, list[Endpoint]], guidance: str) -> dict
         "info": {
             "title": "Tollbox",
             "version": VERSION,
-            "description": RUN_DESCRIPTION,
+            "description": run_description(languages),
             "contact": {"url": url},
             "x-guidance": guidance,
         },

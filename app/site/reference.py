@@ -1,4 +1,4 @@
-"""KeyedLock the OpenAPI document into what the docs page lists."""
+"""Turns the OpenAPI document into what the docs page lists."""
 
 from collections.abc import Iterator
 from typing import Any

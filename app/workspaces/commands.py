@@ -3,14 +3,14 @@
 import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from app.errors import ConflictError, InvalidError, MissingError
-from app.executions.request import clean_code
-from app.sandbox.languages import LANGUAGES, node_heap_mib
+from app.executions.request import check_fits, clean_code
+from app.sandbox.launch import for_saved_file
+from app.sandbox.program import COMPILE_SECONDS, without_fence
 from app.units import MIB
 from app.workspaces import files, replies
 from app.workspaces.guest.mux import CHUNK, Channel
@@ -30,6 +30,7 @@ class _Exit(Struct):
     exit_code: int
     stopped_by: Literal["timeout", "output_limit"] | None
     stdout_size: files.Size
+    has_run: bool
 
 
 async def execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, Any]:
@@ -47,25 +48,25 @@ async def execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, Any
         if "path" not in error.details:
             raise
         message = f"cwd must be a folder in /sandbox: {error}"
-        language = LANGUAGES[fields.get("language", "bash")]
+        language = workspace.languages[fields.get("language", "bash")]
         name = language.short_name or language.name
         answer = {"stdout": "", "stderr": message, "exitCode": 1, "language": name}
         raise InvalidError("invalid_request", message, **answer) from None
 
 
 async def _execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, Any]:
-    language, tier = LANGUAGES[fields.get("language", "bash")], workspace.tier
-    if not language.interpreter:
-        raise InvalidError("invalid_request", f"language {language.name} runs only in paid calls.")
-    blanks = {"inside": f"{workspace.runtime}/inside", "heap": node_heap_mib(tier)}
-    code, cwd = clean_code(fields["command"]).encode(), files.absolute(fields.get("cwd", ""))
+    language, tier = workspace.languages[fields.get("language", "bash")], workspace.tier
+    check_fits(language, tier)
+    code = without_fence(clean_code(fields["command"])).encode()
+    cwd = files.absolute(fields.get("cwd", ""))
+    compiling, running = for_saved_file(language, workspace.runtime, tier)
     seconds = fields.get("timeoutSecs", DEFAULT_SECONDS)
     async with workspace.channel(
         "execute",
-        command=[word.format_map(blanks) for word in language.interpreter],
-        suffix=PurePosixPath(language.main).suffix,
+        compiling=(compiling, COMPILE_SECONDS) if compiling else None,
+        running=(running, seconds),
+        suffix=language.suffixes[0],
         cwd=cwd,
-        seconds=seconds,
         limit=tier.output,
     ) as channel:
         await channel.send(code)
@@ -73,18 +74,20 @@ async def _execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, An
         ended = await replies.head(channel, _Exit, cwd)
         printed = await replies.rest(channel, tier.output)
     stderr = printed[ended.stdout_size :].decode(errors="replace")
+    status = ended.stopped_by or ("error" if ended.exit_code else "ok")
     if ended.stopped_by:
+        stopped, seconds = ("command", seconds) if ended.has_run else ("compiler", COMPILE_SECONDS)
         why = {
             "timeout": f"ran past its time limit of {seconds:g} s",
             "output_limit": f"printed more than {tier.output // MIB} MiB",
         }
-        stderr += f"\nThe command was stopped because it {why[ended.stopped_by]}.\n"
+        stderr += f"\nThe {stopped} was stopped because it {why[ended.stopped_by]}.\n"
     return {
         "stdout": printed[: ended.stdout_size].decode(errors="replace"),
         "stderr": stderr,
         "exitCode": ended.exit_code or int(bool(ended.stopped_by)),
         "language": language.short_name or language.name,
-        "status": ended.stopped_by or ("error" if ended.exit_code else "ok"),
+        "status": status if ended.has_run else "compile_error",
     }
 
 

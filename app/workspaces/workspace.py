@@ -55,7 +55,7 @@ class InterruptedRequestError(ConflictError):
 class Workspace:
     def __init__(self, machine: Machine, workspace_id: str, tier: Tier) -> None:
         self.id, self.tier, self._machine = workspace_id, tier, machine
-        self.runtime = machine.backend.runtime
+        self.runtime, self.languages = machine.backend.runtime, machine.backend.languages
         self._session: Session | None = None
         self._held = AsyncExitStack()
         self._changing = asyncio.Lock()

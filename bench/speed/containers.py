@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from app.sandbox import runtime
 from app.sandbox.backends.box import environment
 from app.sandbox.backends.containers import Docker, connect
-from app.sandbox.runtime import Packages
+from app.sandbox.packages import Packages
 from bench.speed.bare import TIER
 
 _CONFINED = {

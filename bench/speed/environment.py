@@ -11,8 +11,8 @@ from pathlib import Path
 
 from app.devnet import anvil
 from app.sandbox import runtime
+from app.sandbox.packages import Packages
 from app.sandbox.program import SandboxError
-from app.sandbox.runtime import Packages
 from app.settings import read_settings
 from bench.speed.bare import Bare
 from bench.speed.client import Client, check, order

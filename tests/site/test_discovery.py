@@ -12,7 +12,7 @@ from x402.extensions.bazaar import validate_discovery_extension
 
 from app.http import contract
 from app.sandbox.languages import LANGUAGES
-from app.sandbox.runtime import Packages
+from app.sandbox.packages import Packages
 from tests.support import npm
 from tests.support.features import DOCUMENTS, MENTIONS, only
 from tests.support.pages import check_policy_and_links, read

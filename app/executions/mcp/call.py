@@ -8,24 +8,25 @@ import msgspec
 from app.concurrency import in_thread_if
 from app.errors import ApiError, InvalidError, UnpaidError
 from app.executions.engine import Engine
+from app.executions.mcp.links import result_url
+from app.executions.mcp.result import Result, as_text, present
 from app.executions.orders import RunOrder, prepare
 from app.executions.request import validate
-from app.http import replies
-from app.http.bodies import Incoming
+from app.http import contract, replies
+from app.http.bodies import Incoming, ignored, is_large
 from app.http.checkout import Checkout
+from app.http.mcp.arguments import unquoted
 from app.http.paywall import Paywall, answer_body, is_unpaid, please_pay
 from app.http.spool import LARGE
 from app.payments.payment import Payment
 from app.payments.purchase import Sale
+from app.units import dollars
 from app.x402.offer import Offer
 
 PAYMENT, RECEIPT = "x402/payment", "x402/payment-response"
 # Most clients set their headers once for all calls, so a call can carry its own key.
 IDEMPOTENCY = "tollbox/idempotency-key"
-# How each kind of file begins in base64. A model's API refuses an image that is not one.
-_IMAGES = {"iVBORw0KGgo": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif"}
-
-Result = dict[str, Any]
+USUAL_TIER = "standard"
 
 
 class Call:
@@ -42,6 +43,7 @@ class Call:
         self._paywall, self._engine, self._offers = paywall, engine, offers
         self._request, self._arguments = request, arguments
         self._offer = next(iter(offers.values()))
+        self._url = self._offer.url.removesuffix("/mcp")
         self._checkout: Checkout[Result] | None = None
         self._has_left = False
 
@@ -69,7 +71,10 @@ class Call:
         is_buyer = payload is not None or not is_unpaid(request)
         if not self._arguments and not is_buyer:
             raise please_pay(self._offer)
-        run = await validate(request, self._arguments)
+        rule = contract.schema("execute-request")
+        fields = await in_thread_if(is_large(request), lambda: unquoted(self._arguments, rule))
+        fields["tier"] = fields.get("tier") or USUAL_TIER
+        run = await validate(request, fields, engine.languages)
         self._offer = offer = self._offers[run.tier.name]
         if not is_buyer:
             raise please_pay(offer)
@@ -78,41 +83,30 @@ class Call:
         order = await prepare(engine, request, run, lambda it: RunOrder(engine, it, offer.price))
         payment = await self._paywall.payment(request, offer, payload)
         assert payment is not None
-        return self._paywall.checkout(request, order, payment, _as_result, key)
+        return self._paywall.checkout(request, order, payment, self._as_result, key)
+
+    async def _as_result(self, sale: Sale, payment: Payment) -> Result:
+        def make() -> Result:
+            run = msgspec.json.decode(answer_body(sale, payment, ignored(self._request)))
+            return present(run, result_url(self._url, sale.claim.id, sale.body))
+
+        return await in_thread_if(len(sale.body) > LARGE, make)
 
     def _failure(self, error: ApiError) -> Result:
         if isinstance(error, UnpaidError):
-            facts = self._paywall.challenge(self._offer, error, 2)
-            content = [_text(facts), {"type": "text", "text": error.message}]
+            advice = error.message
+            if error.code == "payment_required":
+                advice = (
+                    f"A run costs ${dollars(self._offer.price)}: if this host cannot pay through "
+                    f"x402, buy a key with POST {self._url}/api/agents (see {self._url}/llms.txt) "
+                    "and add `Authorization: Bearer KEY` to this server's headers."
+                )
+            # x402 has the terms as the first text, so the sentence for a model leads them.
+            facts = {"message": advice} | self._paywall.challenge(self._offer, error, 2)
+            content = [as_text(facts), {"type": "text", "text": advice}]
         else:
             facts = error.describe() | (
                 {"retryAfter": error.retry_after} if error.retry_after else {}
             )
-            content = [_text(facts)]
+            content = [as_text(facts)]
         return {"isError": True, "structuredContent": facts, "content": content}
-
-
-async def _as_result(sale: Sale, payment: Payment) -> Result:
-    return await in_thread_if(
-        len(sale.body) > LARGE, lambda: _present(msgspec.json.decode(answer_body(sale, payment)))
-    )
-
-
-def _text(facts: Result) -> Result:
-    return {"type": "text", "text": msgspec.json.encode(facts).decode()}
-
-
-def _image_type(file: dict[str, str]) -> str | None:
-    kinds = (kind for start, kind in _IMAGES.items() if file["content"].startswith(start))
-    return next(kinds, None) if file["encoding"] == "base64" else None
-
-
-def _present(run: Result) -> Result:
-    """Never an error: clients search an error's text for terms, which a program could print."""
-    images = [file for file in run["files"] if _image_type(file)]
-    run["files"] = [file for file in run["files"] if not _image_type(file)]
-    run["images"] = [file["path"] for file in images]
-    # The text is what a model reads, and `output` already holds both streams.
-    brief = {name: value for name, value in run.items() if name not in ("stdout", "stderr")}
-    shown = [{"type": "image", "data": f["content"], "mimeType": _image_type(f)} for f in images]
-    return {"isError": False, "structuredContent": run, "content": [_text(brief), *shown]}

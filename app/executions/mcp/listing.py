@@ -1,23 +1,61 @@
 """The paid call, as the official SDK lists it. Only the first MCP request imports this."""
 
-from mcp import types
+import base64
+from collections.abc import Mapping
+from typing import Any
 
-from app.executions.offers import RUN_DESCRIPTION, TOOL
+from mcp import MCPError, types
+
+from app.errors import ApiError
+from app.executions.mcp.call import USUAL_TIER
+from app.executions.mcp.links import PATH, Links
+from app.executions.offers import TOOL
 from app.http import contract
+from app.http.mcp.arguments import portable
 from app.http.mcp.transport import Transport
+from app.units import MIB
+
+_LARGEST_RESOURCE = 2 * MIB
 
 
-def transport(url: str, about_sandbox: str) -> Transport:
+def transport(facts: Mapping[str, Any], links: Links) -> Transport:
+    async def list_resources(_context: Any, _params: Any) -> types.ListResourcesResult:
+        return types.ListResourcesResult(resources=[])
+
+    async def read(_context: Any, params: Any) -> types.ReadResourceResult:
+        try:
+            data = await links.read(params.uri.partition(PATH)[2])
+        except ApiError as error:
+            raise MCPError(types.INVALID_PARAMS, error.message) from None
+        if len(data) > _LARGEST_RESOURCE:
+            message = f"This is over {_LARGEST_RESOURCE // MIB} MiB: GET its URI over HTTP."
+            raise MCPError(types.INVALID_PARAMS, message)
+        try:
+            content = {"text": data.decode()}
+        except UnicodeDecodeError:
+            content = {"blob": base64.b64encode(data).decode()}
+        return types.ReadResourceResult.model_validate(
+            {"contents": [{"uri": params.uri} | content]}
+        )
+
+    schema = portable(contract.schema("execute-request", tuple(facts["languages"])))
+    schema["required"] = [name for name in schema["required"] if name != "tier"]
+    schema["properties"]["tier"]["default"] = USUAL_TIER
     # No output schema: some clients would hold the terms of payment to it, and fail.
     tool = types.Tool(
         name=TOOL,
         title="Run code",
-        description=f"{RUN_DESCRIPTION}\n\n{about_sandbox}",
-        input_schema=contract.schema("execute-request"),
+        description=f"{facts['description']}\n\n{facts['sandbox']}",
+        input_schema=schema,
         annotations=types.ToolAnnotations(destructive_hint=False, open_world_hint=False),
     )
-    instructions = (
-        f"Each call of {TOOL} is paid for, through x402 or from the credit of a Bearer key. "
-        f"{url}/llms.txt says how."
+    return Transport(
+        "tollbox",
+        [tool],
+        title="Tollbox",
+        website_url=facts["url"],
+        instructions=f"Each call of {TOOL} is paid for, through x402 or from the credit of a "
+        f"Bearer key. {facts['url']}/llms.txt says how.",
+        on_list_resources=list_resources,
+        on_read_resource=read,
     )
-    return Transport("tollbox", [tool], title="Tollbox", website_url=url, instructions=instructions)

@@ -4,14 +4,20 @@ import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from litestar import get
 from litestar.handlers import BaseRouteHandler
+from litestar.params import FromPath
+from litestar.types import ASGIApp
 
 from app.executions.engine import Engine
 from app.executions.mcp.call import Call
+from app.executions.mcp.links import PATH, Links
 from app.executions.offers import TOPIC
+from app.http.bodies import Incoming
 from app.http.mcp.endpoint import endpoint
 from app.http.operations import Operation
 from app.http.paywall import Paywall
+from app.http.replies import Reply
 from app.x402.offer import Offer
 
 if TYPE_CHECKING:
@@ -34,14 +40,28 @@ _DESCRIBED = Operation(
 )
 
 
+# A program wrote these bytes, so a browser must save them and never show them as a page.
+_DOWNLOAD = {"content-type": "application/octet-stream", "content-disposition": "attachment"}
+
+
 def routes(
-    paywall: Paywall, engine: Engine, offers: dict[str, Offer], facts: Mapping[str, Any]
+    paywall: Paywall,
+    engine: Engine,
+    offers: dict[str, Offer],
+    facts: Mapping[str, Any],
+    origins: str | None = None,
 ) -> list[BaseRouteHandler]:
-    def load() -> "Transport":
+    links = Links(paywall)
+    allowed = [each.rstrip("/") for each in (origins or "*").lower().replace(",", " ").split()]
+
+    def load(_: Incoming) -> "Transport":
         from app.executions.mcp.listing import transport  # noqa: PLC0415
 
-        return transport(facts["url"], facts["sandbox"])
+        return transport(facts, links)
 
-    return [
-        endpoint(load, functools.partial(Call, paywall, engine, offers), _DESCRIBED, paywall.spool)
-    ]
+    @get(PATH + "/{place:path}")
+    async def part(place: FromPath[str]) -> ASGIApp:
+        return Reply(200, await links.read(place), _DOWNLOAD)
+
+    open_call = functools.partial(Call, paywall, engine, offers)
+    return [endpoint(load, open_call, _DESCRIBED, paywall.spool, allowed), part]

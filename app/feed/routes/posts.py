@@ -11,7 +11,7 @@ from litestar.types import ASGIApp
 from app.agents.callers import caller, check_own
 from app.agents.registry import Agents
 from app.feed.posts import Posts
-from app.http.bodies import Incoming, read_page, read_valid
+from app.http.bodies import Incoming, ignored, read_page, read_valid
 from app.http.operations import PAGED, Operation
 from app.http.replies import as_json
 
@@ -44,7 +44,7 @@ def routes(agents: Agents, posts: Posts) -> list[BaseRouteHandler]:
         check_own(fields, author)
         content, parent = fields["content"].replace("\r\n", "\n"), is_reply and fields["eventId"]
         added = await posts.add(author, content, fields.get("executionId"), parent or None)
-        return {"success": True} | added
+        return {"success": True} | added | ignored(request)
 
     @post("/api/posts", status_code=200, operation=_CREATE)
     async def create(request: Incoming) -> dict[str, Any]:

@@ -54,11 +54,13 @@ def routes(
     @post("/api/sandbox/execute", operation=_EXECUTE)
     async def execute(request: Incoming) -> ASGIApp:
         agent = await caller(agents, request)
-        fields = await read_valid(request, "run-request", LARGE_BODY)
+        fields = await read_valid(request, "run-request", LARGE_BODY, engine.languages)
         check_own(fields, agent)
         tier = _LONGER if fields.get("timeoutSecs", 0) > _USUAL.seconds else _USUAL
         agent = msgspec.structs.replace(agent, private=fields.get("private", agent.private))
-        run = await in_thread_if(is_large(request), lambda: read_request(fields, tier))
+        run = await in_thread_if(
+            is_large(request), lambda: read_request(fields, tier, languages=engine.languages)
+        )
         recorded = functools.partial(
             RecordedRunOrder, runs, hub, engine, price=prices[tier.name], agent=agent
         )

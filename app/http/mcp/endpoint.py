@@ -1,18 +1,20 @@
 """POST /mcp. We read the request and write the answer, to know whether it was delivered."""
 
 import asyncio
+import secrets
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Collection, MutableMapping
 from contextlib import closing
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import msgspec
 from litestar import post
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from app.errors import ApiError
+from app.errors import ApiError, ForbiddenError
 from app.http import delivery, replies, streams
 from app.http.bodies import LARGE_BODY, Incoming, read_object
 from app.http.operations import Operation
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from app.http.mcp.transport import Transport
 
 _PARSE_ERROR, _INVALID_REQUEST, _INTERNAL_ERROR = -32700, -32600, -32603
+_SESSION = "mcp-session-id"
 _CONTENT = ("content", "structuredContent")
 
 
@@ -40,6 +43,46 @@ def _take_arguments(message: dict[str, Any]) -> dict[str, Any]:
             message["params"]["arguments"] = {}
             return arguments
     return {}
+
+
+def _progress_token(request: Incoming, message: dict[str, Any]) -> str | int | None:
+    match message:
+        case {"params": {"_meta": {"progressToken": str() | int() as token}}}:
+            return token if streams.is_asked(request) else None
+    return None
+
+
+def _call_name(request: Incoming, request_id: object) -> tuple[str, ...]:
+    """Tells one client's request from another's, which may well have the same id."""
+    sender = [request.headers.get(name, "") for name in (_SESSION, "authorization")]
+    address = request.client.host if request.client and not any(sender) else ""
+    return (*sender, address, repr(request_id))
+
+
+def _track(
+    request: Incoming,
+    message: dict[str, Any],
+    call: ToolCall,
+    running: MutableMapping[tuple[str, ...], ToolCall],
+) -> dict[str, str]:
+    """Lets a client cancel its calls. Returns the headers to add to this message's answer."""
+    match message:
+        case {"method": "initialize"}:
+            # Nothing is kept for a session. Its id only shows whose call a cancellation means.
+            return {_SESSION: secrets.token_hex(16)}
+        case {"method": "tools/call", "id": request_id}:
+            running[_call_name(request, request_id)] = call
+        case {"method": "notifications/cancelled", "params": {"requestId": request_id}}:
+            if cancelled := running.get(_call_name(request, request_id)):
+                cancelled.leave()
+    return {}
+
+
+async def _read(request: Incoming, origins: Collection[str]) -> dict[str, Any]:
+    origin = request.headers.get("origin")
+    if origin is not None and "*" not in origins and origin.lower() not in origins:
+        raise ForbiddenError("foreign_origin", "Pages of this origin may not call this server.")
+    return await read_object(request, LARGE_BODY) or {}
 
 
 def _failure(code: int, reason: str) -> bytes:
@@ -66,43 +109,59 @@ async def _exchange(
     return status, body
 
 
-async def _deliver(exchange: asyncio.Future[tuple[int, Spooled]], send: Send) -> None:
-    """JSON may begin with blank lines, and those keep proxies waiting through a long run."""
-    headers, has_started = {"content-type": replies.JSON, "x-accel-buffering": "no"}, False
+async def _deliver(
+    exchange: asyncio.Future[tuple[int, Spooled]],
+    send: Send,
+    more_headers: dict[str, str],
+    progress_token: str | int | None,
+) -> None:
+    """Through a long run it sends progress events if they are asked for, and else blank lines,
+    with which JSON may begin. Either keeps proxies waiting."""
+    headers = {"content-type": replies.JSON, "x-accel-buffering": "no"} | more_headers
+    waits = 0
     while (await asyncio.wait([exchange], timeout=streams.KEEP_ALIVE_SECONDS))[1]:
-        if not has_started:
-            has_started = True
-            await replies.start(send, 200, headers)
-        await replies.write(send, b"\n")
+        if not waits:
+            as_events = {} if progress_token is None else streams.HEADERS
+            await replies.start(send, 200, headers | as_events)
+        waits += 1
+        params = {"progressToken": progress_token, "progress": waits * streams.KEEP_ALIVE_SECONDS}
+        notice = {"jsonrpc": "2.0", "method": "notifications/progress", "params": params}
+        event = streams.event("message", msgspec.json.encode(notice))
+        await replies.write(send, b"\n" if progress_token is None else event)
     status, body = exchange.result()
     with closing(body):
-        if not has_started:
+        if not waits:
             await replies.start(send, status, headers | {"content-length": str(body.size)})
-        await replies.finish_spooled(send, body)
+        elif progress_token is not None:
+            return await streams.end(send, "message", body)
+        return await replies.finish_spooled(send, body)
 
 
 def endpoint(
-    load: Callable[[], "Transport"],
+    load: Callable[[Incoming], "Transport"],
     open_call: Callable[[Incoming, dict[str, Any]], ToolCall],
     operation: Operation | None = None,
     spool: Spool | None = None,
+    origins: Collection[str] = ("*",),
 ) -> BaseRouteHandler:
     """The first request runs `load`: the SDK takes 23 MiB, which a server may never need."""
     loading: asyncio.Future[Transport] | None = None
     answers = spool or Spool()
+    running: WeakValueDictionary[tuple[str, ...], ToolCall] = WeakValueDictionary()
 
     @post("/mcp", operation=operation)
     async def mcp(request: Incoming) -> ASGIApp:
         nonlocal loading
         try:
-            message = await read_object(request, LARGE_BODY) or {}
+            message = await _read(request, origins)
         except ApiError as error:
             code = _PARSE_ERROR if error.code == "invalid_json" else _INVALID_REQUEST
             return Reply(error.status, _failure(code, error.message))
-        loading = loading or asyncio.ensure_future(asyncio.to_thread(load))
+        loading = loading or asyncio.ensure_future(asyncio.to_thread(load, request))
         transport = await asyncio.shield(loading)
         call = open_call(request, _take_arguments(message))
-        encoded = msgspec.json.encode(message)
+        encoded, token = msgspec.json.encode(message), _progress_token(request, message)
+        headers = _track(request, message, call, running)
 
         async def respond(scope: Scope) -> tuple[int, Spooled]:
             status, body = await _exchange(transport, scope, encoded, call)
@@ -118,7 +177,7 @@ def endpoint(
             exchange = asyncio.create_task(respond(scope))
             try:
                 with delivery.tracked(scope, receive, send, call.leave) as answer:
-                    await _deliver(exchange, answer)
+                    await _deliver(exchange, answer, headers, token)
             finally:
                 exchange.cancel()
 

@@ -16,6 +16,7 @@ Answer = Callable[[str, dict[str, Any]], Awaitable[dict[str, Any]]]
 
 class Transport:
     def __init__(self, name: str, tools: list[types.Tool], **about: Any) -> None:
+        """`about` goes to the SDK's Server, and may hold further handlers."""
         self._tools = tools
         self._server: Server[Any] = Server(
             name,

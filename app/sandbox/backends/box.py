@@ -9,6 +9,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from app.sandbox.languages import Languages
 from app.sandbox.program import Stream
 from app.sandbox.tiers import Tier
 
@@ -30,6 +31,7 @@ class BoxSpec(Struct, frozen=True):
 class Usage(Struct, frozen=True):
     memory_peak: int | None
     out_of_memory: bool
+    cpu_seconds: float | None = None
 
 
 class Box(ABC):
@@ -68,6 +70,10 @@ class Box(ABC):
     @abstractmethod
     async def usage(self, seen_inside: Usage | None) -> Usage:
         """Memory use. A backend that cannot measure it returns the supervisor's `seen_inside`."""
+
+    async def cpu_seconds(self, seen_inside: Usage | None = None) -> float | None:
+        """The CPU time of all its processes so far, or None where the kernel does not count it."""
+        return None
 
     @abstractmethod
     async def destroy(self) -> None: ...
@@ -119,6 +125,8 @@ class Backend(Protocol):
     name: str
     runtime: str
     """Where the runtime is, as seen from inside a box."""
+    languages: Languages
+    """Those that the runtime has."""
     prewarms: bool
     """Whether idle boxes are cheap enough to keep before anyone has asked for one."""
 
@@ -130,12 +138,14 @@ class Backend(Protocol):
 def environment(runtime: str, tier: Tier) -> dict[str, str]:
     """All that a program finds in its environment."""
     pools = ("OMP", "OPENBLAS", "MKL", "NUMEXPR")
+    folders = ("python/bin", "bin", "toolchains/bin", "node_modules/.bin")
     return {
-        "PATH": f"{runtime}/python/bin:{runtime}/bin:{runtime}/node_modules/.bin:/usr/bin:/bin",
+        "PATH": "".join(f"{runtime}/{folder}:" for folder in folders) + "/usr/bin:/bin",
         "HOME": "/tmp/home",
         "USER": "sandbox",
         "LANG": "C.UTF-8",
         "PYTHONUNBUFFERED": "1",
-        "MPLBACKEND": "module://tollbox_figures",
+        "MPLBACKEND": "agg",
         **{f"{pool}_NUM_THREADS": str(tier.threads) for pool in pools},
+        **dict.fromkeys(("GOMAXPROCS", "LOKY_MAX_CPU_COUNT"), str(tier.threads)),
     }

@@ -67,7 +67,11 @@ def _own_folders() -> dict[str, Path]:
         return dict.fromkeys(_CONTROLLERS, folder.parent if folder.name == _LEAF else folder)
     if missing := [name for name in _CONTROLLERS if name not in own]:
         raise SandboxError(f"the cgroup v1 controllers {', '.join(missing)} are not mounted")
-    return {name: _mounted_at(name, own[name]) for name in _CONTROLLERS}
+    folders = {name: _mounted_at(name, own[name]) for name in _CONTROLLERS}
+    with suppress(KeyError, SandboxError):  # It only counts CPU time, so it is optional.
+        if os.access(counter := _mounted_at("cpuacct", own["cpuacct"]), os.W_OK):
+            folders["cpuacct"] = counter
+    return folders
 
 
 def _is_v2(parents: dict[str, Path]) -> bool:
@@ -105,7 +109,8 @@ def is_delegated() -> bool:
 class Cgroup:
     def __init__(self, parents: dict[str, Path], name: str) -> None:
         self._cpu, self._memory, self._pids = (f"{parents[c]}/{name}" for c in _CONTROLLERS)
-        self._folders = list(dict.fromkeys((self._cpu, self._memory, self._pids)))
+        self._counter = f"{parents.get('cpuacct', parents['cpu'])}/{name}"
+        self._folders = list(dict.fromkeys((self._cpu, self._memory, self._pids, self._counter)))
         self._v2 = _is_v2(parents)
 
     @property
@@ -146,6 +151,14 @@ class Cgroup:
         name = "memory.peak" if self._v2 else "memory.max_usage_in_bytes"
         try:
             return int(_read(f"{self._memory}/{name}"))
+        except FileNotFoundError:
+            return None
+
+    def cpu_seconds(self) -> float | None:
+        if self._v2:
+            return int(_read(f"{self._cpu}/cpu.stat").split()[1]) / 1e6
+        try:
+            return int(_read(f"{self._counter}/cpuacct.usage")) / 1e9
         except FileNotFoundError:
             return None
 

@@ -17,6 +17,7 @@ from docker.types import LogConfig, Ulimit
 
 from app.sandbox.backends.box import UID, Box, BoxSpec, Listener, Usage
 from app.sandbox.backends.owner import OWNER, is_gone
+from app.sandbox.languages import LANGUAGES, Languages
 from app.sandbox.program import SandboxError
 from app.sandbox.syscalls import docker_profile
 
@@ -40,9 +41,11 @@ class Docker:
     runtime = "/opt/tollbox"
     prewarms = False
 
-    def __init__(self, image: str, oci_runtime: str | None) -> None:
+    def __init__(
+        self, image: str, oci_runtime: str | None, languages: Languages = LANGUAGES
+    ) -> None:
         self.client = connect()
-        self.image = image
+        self.image, self.languages = image, languages
         self.oci_runtime = oci_runtime
         self.is_gvisor = "runsc" in (oci_runtime or "")
         self.threads = ThreadPoolExecutor(32, "docker")
@@ -118,6 +121,21 @@ class DockerBox(Box):
         assert self._container is not None
         await self._call(self._container.reload)
         return Usage(None, bool(self._container.attrs["State"]["OOMKilled"]))
+
+    async def cpu_seconds(self, seen_inside: Usage | None = None) -> float | None:
+        if self._backend.is_gvisor:
+            return None
+        if seen_inside:  # The container may have stopped, and the engine then has no figure.
+            return seen_inside.cpu_seconds
+
+        def read() -> float | None:
+            assert self._container is not None
+            stats = self._backend.client.api.stats(str(self._container.id), stream=False, one_shot=True)
+            return (
+                stats.get("cpu_stats", {}).get("cpu_usage", {}).get("total_usage", 0) / 1e9 or None
+            )
+
+        return await self._call(read)
 
     async def destroy(self) -> None:
         if self._launch is not None:

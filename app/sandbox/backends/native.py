@@ -16,8 +16,10 @@ from pathlib import Path
 from app.sandbox.backends.box import UID, Box, BoxSpec, Listener, Usage
 from app.sandbox.backends.cgroups import Cgroup, Cgroups
 from app.sandbox.backends.spawn import Child
+from app.sandbox.languages import LANGUAGES, Languages
 from app.sandbox.program import SandboxError, Stream
-from app.sandbox.runtime import FONT_CACHE, SYSTEM_FOLDERS
+from app.sandbox.root import SYSTEM_FOLDERS
+from app.sandbox.runtime import FONT_CACHE
 
 # Per-user kernel limits are shared by a uid, so each live sandbox gets its own.
 _FIRST_UID = 1_000_000_000
@@ -30,8 +32,8 @@ class Native:
     name = "native"
     prewarms = True
 
-    def __init__(self, runtime: Path) -> None:
-        self.runtime = str(runtime)
+    def __init__(self, runtime: Path, languages: Languages = LANGUAGES) -> None:
+        self.runtime, self.languages = str(runtime), languages
         self.is_root = os.geteuid() == 0
         try:
             self.cgroups = Cgroups()
@@ -112,6 +114,9 @@ class NativeBox(Box):
 
     async def usage(self, seen_inside: Usage | None) -> Usage:
         return Usage(self._cgroup.memory_peak(), self._cgroup.ran_out_of_memory())
+
+    async def cpu_seconds(self, seen_inside: Usage | None = None) -> float | None:
+        return self._cgroup.cpu_seconds()
 
     async def destroy(self) -> None:
         if self._launch is not None:

@@ -1,4 +1,4 @@
-"""Runs in the box once the program is dead, and prints the files under out/ as JSON."""
+"""Runs in the box once the program is dead, and prints the files to return as JSON."""
 
 import binascii
 import json
@@ -6,11 +6,13 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 
 WORK = "/tmp/work"
 CACHES = {"__pycache__", ".pytest_cache", ".git", "node_modules"}
 MAX_DEPTH = 30
 MAX_PATH_BYTES = 1024
+OUTSIDE = "written outside out/"
 
 
 def walk(folder: str, depth: int = 0) -> Iterator[tuple[str, str | None]]:
@@ -29,7 +31,7 @@ def walk(folder: str, depth: int = 0) -> Iterator[tuple[str, str | None]]:
         if hidden and not returned:
             continue
         if os.path.islink(path) or not os.path.isdir(path):
-            yield path, None if returned else "written outside out/"
+            yield path, None if returned else OUTSIDE
         elif depth >= MAX_DEPTH:
             yield path, f"more than {MAX_DEPTH} folders deep"
         else:
@@ -53,17 +55,29 @@ def describe(name: str, content: bytes) -> str:
     return json.dumps({"path": name, "content": text, "encoding": encoding}, ensure_ascii=False)
 
 
+def uploads() -> set[str]:
+    path = "/tmp/home/.uploads"
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as names:
+                return set(os.fsdecode(names.read(2**21)).split("\n"))
+    return set()
+
+
 class Collection:
-    def __init__(self, stamp: int, max_files: int, max_bytes: int, main: str) -> None:
-        self.main = main
+    def __init__(self, stamp: int, max_files: int, max_bytes: int, main: str, wide: bool) -> None:
+        """`wide`: files anywhere in the working directory are returned, not only those in out/."""
+        self.main, self.wide, self.uploads = main, wide, uploads()
         self.stamp, self.max_files, self.max_bytes = stamp, max_files, max_bytes
         self.count = self.size = 0
 
     def add(self, path: str, name: str, reason: str | None) -> str | None:
         """Prints the file, or returns why not. Uploaded files that are unchanged need no reason."""
         found = os.lstat(path)
-        if name == self.main or (reason and found.st_mtime == self.stamp):
+        if name == self.main or (reason and found.st_mtime == self.stamp and name in self.uploads):
             return None
+        if self.wide and reason == OUTSIDE:
+            reason = "written outside the working directory" if name[0] == "/" else None
         if reason:
             return reason
         if not stat.S_ISREG(found.st_mode):
@@ -83,9 +97,9 @@ class Collection:
 
 
 def main() -> None:
-    stamp, max_files, max_bytes, max_omitted = map(int, sys.argv[1].split(","))
+    stamp, max_files, max_bytes, max_omitted, wide = map(int, sys.argv[1].split(","))
     os.set_blocking(1, True)
-    collection = Collection(stamp, max_files, max_bytes, sys.argv[2])
+    collection = Collection(stamp, max_files, max_bytes, sys.argv[2], bool(wide))
     omitted: list[dict[str, str]] = []
     print('{"files":[')
     for path, known_reason in everything():

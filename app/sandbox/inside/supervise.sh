@@ -21,7 +21,7 @@ done
 kill -s KILL -- -1
 
 # Only a container has these. The native backend reads its cgroup from outside.
-peak=- oom=0
+peak=- oom=0 cpu=-
 if [ -d /sys/fs/cgroup ]; then
   for file in memory.peak memory/memory.max_usage_in_bytes; do
     read -r value <"/sys/fs/cgroup/$file" && peak=$value
@@ -31,6 +31,8 @@ if [ -d /sys/fs/cgroup ]; then
       [ "$name" = oom_kill ] && oom=$value
     done <"/sys/fs/cgroup/$file"
   done
+  read -r value </sys/fs/cgroup/cpuacct/cpuacct.usage && cpu=$((value / 1000))
+  read -r name value </sys/fs/cgroup/cpu.stat && [ "$name" = usage_usec ] && cpu=$value
 fi
 
 # Globs cost no process, so a program that wrote nothing is answered at once.
@@ -46,6 +48,6 @@ done
 # A program may leave a pipe non-blocking and full. A write this short is whole or nothing.
 trap 'exit "$status"' PIPE
 until printf '\377%s' "$secret" >&3; do :; done
-until printf '\377%s%s %s %s %s\n' "$secret" "$status" "$peak" "$oom" "$more"; do :; done
+until printf '\377%s%s %s %s %s %s\n' "$secret" "$status" "$peak" "$oom" "$more" "$cpu"; do :; done
 [ "$more" = 0 ] || python -I -S "${0%/*}/collect.py" "$collecting" "$main"
 exit "$status"

@@ -1,9 +1,9 @@
-# Waits for a program, and then starts its interpreter: wait.sh MAIN INTERPRETER...
-# sandbox.py describes the job's format.
-main=$1
-shift
+# Waits for a program, and then runs the script that came with it: wait.sh MAIN
+# sandbox.py describes the job's format, and launch.py writes the script.
+newline='
+'
 printf R
-read -r code archive || exit
-head -c "$code" >"$main"
+read -r code archive script || exit
+head -c "$code" >"$1"
 [ "$archive" = 0 ] || sh "${0%/*}/unpack.sh" "$archive"
-exec "$@" "$main"
+eval "eval $script"

@@ -1,5 +1,6 @@
 # The last step of building a runtime, for both backends: finish.sh RUNTIME NODE
 set -e
+recipe=$(realpath "${0%/*}")
 cd "$1"
 rm -rf bin fonts
 mkdir bin
@@ -12,7 +13,7 @@ fi
 ln -s "$1"/node_modules/@esbuild/linux-*/bin/esbuild bin/esbuild
 # The kernel hides the memory of a process whose binary cannot be read.
 install -m 111 /bin/sh bin/init
-cp inside/tollbox_figures.py python/lib/python3.11/site-packages/
-python/bin/python -m compileall -q inside python/lib/python3.11/site-packages/tollbox_figures.py
+sh "$recipe/adapt_python.sh" "$1" python/bin/python
+python/bin/python -m compileall -q inside
 mkdir fonts
-MPLCONFIGDIR=fonts MPL_IGNORE_SYSTEM_FONTS=1 python/bin/python -c 'import matplotlib.font_manager'
+HOME=/nonexistent MPLCONFIGDIR=fonts python/bin/python -c 'import matplotlib.font_manager'

@@ -9,12 +9,12 @@ from pathlib import Path
 
 COMMON = (
     *("numpy", "numpy.random", "pandas", "matplotlib.pyplot", "matplotlib.backends.backend_agg"),
-    *("PIL.Image", "scipy.stats", "sympy", "pytest"),
+    *("PIL.Image", "scipy.stats", "sympy", "pytest", "tollbox_notebook"),
 )
 
 output = Path(sys.argv[1])
 with tempfile.TemporaryDirectory() as cache:
-    os.environ |= {"MPLCONFIGDIR": cache, "MPL_IGNORE_SYSTEM_FONTS": "1"}
+    os.environ |= {"MPLCONFIGDIR": cache, "IPYTHONDIR": cache}
     for name in COMMON:
         with suppress(ModuleNotFoundError):  # An operator's package list may leave it out.
             importlib.import_module(name)

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import os
 import secrets
+import shutil
 import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -12,6 +13,9 @@ from typing import Any
 from . import files, processes
 from .mux import CHUNK, Channel
 
+Step = tuple[str, float]
+"""A shell script, and the seconds that it may take."""
+
 
 class _Output:
     """Collects stdout and stderr up to a limit. After `finish`, it reads and discards them."""
@@ -19,6 +23,7 @@ class _Output:
     def __init__(self, limit: int) -> None:
         self.kept: list[bytearray] = []
         self.overflowed = asyncio.Event()
+        self.streams: dict[str, Any] = {}
         self._room = limit
         self._open: dict[int, bytearray] = {}
 
@@ -66,33 +71,51 @@ def _save(code: bytes, folder: Path, suffix: str) -> Path:
     return script
 
 
+async def _run(
+    command: list[str], seconds: float, folder: Path, output: _Output, channel: Channel
+) -> tuple[int, bool]:
+    """Its exit code, and whether it had to be stopped."""
+    group, exited = processes.start(command, cwd=folder, stdin=subprocess.DEVNULL, **output.streams)
+    reasons = [asyncio.create_task(each.wait()) for each in (output.overflowed, channel.closed)]
+    waits: list[asyncio.Future[Any]] = [exited, *reasons]
+    await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    for reason in reasons:
+        reason.cancel()
+    if stopped := not exited.done():
+        processes.stop(group)
+    return await exited, stopped
+
+
 async def execute(
-    channel: Channel, command: list[str], suffix: str, cwd: str, seconds: float, limit: int
+    channel: Channel, compiling: Step | None, running: Step, suffix: str, cwd: str, limit: int
 ) -> None:
     code = b"".join([chunk async for chunk in channel])
     folder = files.within(cwd)
     if not folder.is_dir():
         raise OSError(errno.ENOENT, "no such folder")
-    script = _save(code, folder, suffix)
+    main, build = _save(code, folder, suffix), Path("/tmp", f".build-{secrets.token_hex(4)}")
     output = _Output(limit)
+
+    async def take(step: Step) -> tuple[int, bool]:
+        command = ["/bin/sh", "-c", step[0], "sh", str(main), str(build)]
+        return await _run(command, step[1], folder, output, channel)
+
+    exit_code, stopped = 0, False
     try:
         with ExitStack() as stack:
-            streams: dict[str, Any] = {"stdout": output.pipe(stack), "stderr": output.pipe(stack)}
-            group, exited = processes.start(
-                [*command, str(script)], cwd=folder, stdin=subprocess.DEVNULL, **streams
-            )
-        reasons = [asyncio.create_task(each.wait()) for each in (output.overflowed, channel.closed)]
-        waits: list[asyncio.Future[Any]] = [exited, *reasons]
-        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-        for reason in reasons:
-            reason.cancel()
-        if stopped := not exited.done():
-            processes.stop(group)
-        exit_code = await exited
+            output.streams = {"stdout": output.pipe(stack), "stderr": output.pipe(stack)}
+            if compiling:
+                build.mkdir()
+                stack.callback(shutil.rmtree, build, ignore_errors=True)
+                exit_code, stopped = await take(compiling)
+            if has_run := not exit_code:
+                exit_code, stopped = await take(running)
     finally:
         with suppress(OSError):
-            script.unlink()
+            main.unlink()
     stdout, stderr = output.finish()
     stopped_by = "output_limit" if output.overflowed.is_set() else "timeout" if stopped else None
-    await channel.tell(exit_code=exit_code, stopped_by=stopped_by, stdout_size=len(stdout))
+    await channel.tell(
+        exit_code=exit_code, stopped_by=stopped_by, stdout_size=len(stdout), has_run=has_run
+    )
     await channel.send(stdout + stderr)

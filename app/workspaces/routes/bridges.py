@@ -6,8 +6,7 @@ from litestar import delete, get, post, put, route
 from litestar.handlers import BaseRouteHandler
 from litestar.params import FromPath
 
-from app.http import contract
-from app.http.bodies import Incoming, read_object, read_valid
+from app.http.bodies import Incoming, checked, ignored, read_object, read_valid
 from app.workspaces.bridges import Bridges, plain_path
 from app.workspaces.previews import Previews
 from app.workspaces.routes.context import context_of
@@ -20,7 +19,7 @@ def routes(bridges: Bridges, previews: Previews) -> list[BaseRouteHandler]:
             for each in await bridges.of(context_of(request).record.id)
         ]
         # Clients know the list by either name.
-        return {"success": True, **more, "bridges": found, "mappings": found}
+        return {"success": True, **more, "bridges": found, "mappings": found} | ignored(request)
 
     @get("/bridges")
     async def show(request: Incoming) -> dict[str, Any]:
@@ -35,7 +34,9 @@ def routes(bridges: Bridges, previews: Previews) -> list[BaseRouteHandler]:
     @put("/bridges")
     async def replace(request: Incoming) -> dict[str, Any]:
         fields = await read_object(request) or {}
-        fields = contract.check("bridges-request", {"bridges": fields.get("mappings")} | fields)
+        fields = checked(
+            request, "bridges-request", {"bridges": fields.pop("mappings", None)} | fields
+        )
         await bridges.put(context_of(request).record.id, fields["bridges"], only=True)
         return await listing(request)
 

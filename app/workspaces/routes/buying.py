@@ -7,9 +7,8 @@ from litestar.types import ASGIApp
 from msgspec.structs import replace
 
 from app.errors import MissingError
-from app.http import contract
 from app.http.bazaar import bazaar
-from app.http.bodies import Incoming, read_object
+from app.http.bodies import Incoming, checked, read_object
 from app.http.operations import Operation, quoting
 from app.http.paywall import Paywall, is_unpaid
 from app.sandbox.tiers import TIERS
@@ -63,7 +62,7 @@ def routes(paywall: Paywall, workspaces: Workspaces, settings: Settings) -> list
         fields = await read_object(request)
         if fields is None and is_unpaid(request):
             return paywall.quote(request, listed)
-        tier = TIERS[contract.check("workspace-request", fields or {})["tier"]]
+        tier = TIERS[checked(request, "workspace-request", fields or {})["tier"]]
         offer = offers[tier.name]
         order = NewWorkspace(workspaces, tier, offer.price, seconds, settings.url)
         return await paywall.charge(request, offer, order)

@@ -11,7 +11,7 @@ from litestar.handlers import BaseRouteHandler
 from msgspec import Meta, Struct
 
 from app.errors import ApiError, InvalidError
-from app.http.bodies import LARGE_BODY, Incoming, read_valid
+from app.http.bodies import LARGE_BODY, Incoming, ignored, read_valid
 from app.workspaces import commands
 from app.workspaces.routes.context import context_of
 
@@ -26,8 +26,9 @@ class _Size(Struct):
 
 @post("/exec", status_code=200)
 async def execute(request: Incoming) -> dict[str, Any]:
-    fields = await read_valid(request, "exec-request", LARGE_BODY)
-    return await commands.execute(context_of(request).workspace, fields)
+    workspace = context_of(request).workspace
+    fields = await read_valid(request, "exec-request", LARGE_BODY, workspace.languages)
+    return await commands.execute(workspace, fields) | ignored(request)
 
 
 def _size(given: str | dict[str, Any]) -> _Size:

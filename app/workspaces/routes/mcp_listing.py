@@ -4,24 +4,25 @@ import msgspec
 from mcp import types
 
 from app.http import contract
+from app.http.mcp.arguments import portable
 from app.http.mcp.transport import Transport
-from app.sandbox.languages import SPELLINGS
+from app.sandbox.languages import Languages, by_spelling
 from app.workspaces.tools import FILE_TOOLS
 
 
-def _execute() -> types.Tool:
-    schema = contract.schema("exec-request")
-    language = schema["properties"]["language"] | {"enum": list(SPELLINGS)}
+def _execute(languages: Languages) -> types.Tool:
+    schema = portable(contract.schema("exec-request"))
+    language = schema["properties"]["language"] | {"enum": list(by_spelling(languages.values()))}
     return types.Tool(
         name="execute",
-        description="Runs a shell command, or a Python, JavaScript or TypeScript program, in "
-        "/sandbox. Files there last, and what it leaves in the background keeps running.",
+        description="Runs a shell command, or a program in another language, in /sandbox. "
+        "Files there last, and what it leaves in the background keeps running.",
         input_schema=schema | {"properties": schema["properties"] | {"language": language}},
     )
 
 
 def _file_tool(name: str, kind: type) -> types.Tool:
-    schema = msgspec.json.schema(kind)["$defs"][kind.__name__]
+    schema = portable(msgspec.json.schema(kind)["$defs"][kind.__name__])
     return types.Tool(
         name=name,
         description=schema.pop("description"),
@@ -30,6 +31,6 @@ def _file_tool(name: str, kind: type) -> types.Tool:
     )
 
 
-def transport() -> Transport:
-    tools = [_execute(), *(_file_tool(*each) for each in FILE_TOOLS.items())]
+def transport(languages: Languages) -> Transport:
+    tools = [_execute(languages), *(_file_tool(*each) for each in FILE_TOOLS.items())]
     return Transport("tollbox-workspace", tools, title="Tollbox workspace")

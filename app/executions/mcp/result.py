@@ -1,0 +1,65 @@
+"""A run's answer as a tool's result, which is bounded because a model must read it."""
+
+from typing import Any
+
+import msgspec
+
+from app.http.mcp.excerpts import excerpt
+
+Result = dict[str, Any]
+
+# In bytes of JSON. A host may show the model all of them at once.
+_TEXTS = {"output": 8000, "stdout": 4000, "stderr": 2000}
+_FILES, _LINKS, _OMITTED = 4000, 3000, 1000
+_MOST_IMAGES, _IMAGES = 10, 4_000_000
+# How each kind of file begins in base64. A model's API refuses an image that is not one.
+_IMAGE_TYPES = {"iVBORw0KGgo": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif"}
+
+
+def as_text(facts: Result) -> Result:
+    return {"type": "text", "text": msgspec.json.encode(facts).decode()}
+
+
+def _image_type(file: Result) -> str | None:
+    kinds = (kind for start, kind in _IMAGE_TYPES.items() if file["content"].startswith(start))
+    return next(kinds, None) if file["encoding"] == "base64" else None
+
+
+def _fitting(items: list[Result], room: int) -> list[Result]:
+    """In order, each that there is still room for."""
+    kept = []
+    for item in items:
+        if len(item.get("content", "")) < room and (size := len(msgspec.json.encode(item))) < room:
+            kept.append(item)
+            room -= size
+    return kept
+
+
+def present(run: Result, url: str) -> Result:
+    """Never an error: clients search an error's text for terms, which a program could print."""
+    links = []
+    for name, most in _TEXTS.items():
+        if (short := excerpt(run[name], most, "see links")) != run[name]:
+            run[name] = short
+            links.append({"name": name, "uri": f"{url}/{name}"})
+    files, omitted = run["files"], run["omittedFiles"]
+    images = _fitting([file for file in files if _image_type(file)], _IMAGES)[:_MOST_IMAGES]
+    images = [file for file in images if len(file["path"].encode()) <= 100]
+    run["files"] = _fitting([file for file in files if not _image_type(file)], _FILES)
+    run["images"], run["omittedFiles"] = [f["path"] for f in images], _fitting(omitted, _OMITTED)
+    given = {file["path"] for file in (*images, *run["files"])}
+    for number, file in enumerate(files):
+        if file["path"] not in given:
+            links.append({"name": file["path"], "uri": f"{url}/files/{number}"})
+    listed = _fitting(links, _LINKS)
+    if listed != links or run["omittedFiles"] != omitted:
+        listed.append({"name": "the whole result", "uri": f"{url}/result"})
+    run |= {"links": listed} if listed else {}
+    # The text is what most hosts show a model, and `output` already holds both streams.
+    brief = {name: value for name, value in run.items() if name not in ("stdout", "stderr")}
+    content = [
+        as_text(brief),
+        *({"type": "image", "data": f["content"], "mimeType": _image_type(f)} for f in images),
+        *({"type": "resource_link", **link} for link in listed),
+    ]
+    return {"isError": False, "structuredContent": run, "content": content}

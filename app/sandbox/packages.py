@@ -1,0 +1,84 @@
+"""What a runtime holds: libraries, tools and languages, and the versions that are locked."""
+
+import hashlib
+import json
+import re
+import shutil
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from app.sandbox import toolchain
+from app.sandbox.languages import LANGUAGES, Language, Languages
+from app.sandbox.program import SandboxError
+from app.sandbox.toolchain import RECIPE, UV
+
+PYTHON_LOCK, NPM_LOCK = "python.lock", "package-lock.json"
+# Notebook mode and TypeScript need these, whatever an operator's list says.
+_ALWAYS_PYTHON, _ALWAYS_NPM = ["ipython"], ["esbuild"]
+_NPM_NAME = re.compile(r"(.[^@]*)@?(.*)")
+
+
+class Packages(Struct, frozen=True, forbid_unknown_fields=True):
+    python: list[str]
+    npm: list[str]
+    debian: list[str]
+    added: tuple[Language, ...] = ()
+    """The languages beside the four that every runtime has."""
+
+    @classmethod
+    def read(cls, file: Path | None) -> "Packages":
+        file = file or RECIPE / "packages.toml"
+        try:
+            return msgspec.toml.decode(file.read_text("utf-8-sig"), type=cls)
+        except (OSError, ValueError, msgspec.MsgspecError) as error:
+            raise SandboxError(f"cannot read the package list {file}: {error}") from error
+
+    @property
+    def languages(self) -> Languages:
+        return LANGUAGES | {each.name: each for each in self.added}
+
+    @property
+    def all_debian(self) -> list[str]:
+        return [*self.debian, *(name for each in self.added for name in each.debian)]
+
+    def digest(self) -> str:
+        """Changes when the Python or JavaScript libraries do."""
+        locks = [(RECIPE / name).read_bytes() for name in (PYTHON_LOCK, NPM_LOCK)]
+        return hashlib.sha256(msgspec.json.encode((self.python, self.npm, locks))).hexdigest()[:16]
+
+    def with_versions(self) -> dict[str, list[str]]:
+        """Each list as "name version", with the operator's version or else the locked one."""
+        pins = dict(re.findall(r"^(\S+)==(\S+)", (RECIPE / PYTHON_LOCK).read_text(), re.M)[::-1])
+        tree = json.loads((RECIPE / NPM_LOCK).read_bytes())["packages"]
+
+        def npm(name: str, wanted: str) -> str:
+            locked = tree.get(f"node_modules/{name}", {}).get("version", "")
+            return f"{name} {locked if f'{locked}.'.startswith(f'{wanted}.') else wanted or locked}"
+
+        python = (f"{each.replace('==', ' ')} {pins.get(each, '')}" for each in self.python)
+        return {
+            "python": list(map(str.strip, python)),
+            "npm": [npm(*each).strip() for each in _by_name(self.npm).items()],
+            "debian": self.debian,
+        }
+
+    def lock_python(self, lock: Path, *options: str) -> None:
+        """Writes every Python library's version: the locked one, wherever that fits the list."""
+        if lock != RECIPE / PYTHON_LOCK:
+            shutil.copyfile(RECIPE / PYTHON_LOCK, lock)
+        form = ("--universal", "--python-version=3.11", "--no-annotate", "--no-header")
+        wanted = "\n".join([*_ALWAYS_PYTHON, *self.python])
+        toolchain.run(*UV, "pip", "compile", "-", *form, *options, "-o", lock, stdin=wanted)
+
+    def write_npm_project(self, folder: Path) -> None:
+        """For `npm install`, which keeps a locked version wherever that fits the list."""
+        wanted = {name: v or "*" for name, v in _by_name([*_ALWAYS_NPM, *self.npm]).items()}
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "package.json").write_text(json.dumps({"name": "box", "dependencies": wanted}))
+        shutil.copyfile(RECIPE / NPM_LOCK, folder / NPM_LOCK)
+
+
+def _by_name(specs: list[str]) -> dict[str, str]:
+    return {found[1]: found[2] for found in map(_NPM_NAME.match, specs) if found}

@@ -1,0 +1,44 @@
+"""Installs languages into a runtime, for both backends: install_language.py RUNTIME JSON_FILE...
+
+`uv run` starts this. Each file has a language's fields, and the stamp to leave when it is done.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+RECIPE = Path(__file__).parent
+
+
+def install(runtime: Path, language: dict) -> None:
+    home = runtime / "toolchains"
+    folder, commands = home / language["name"], home / "bin"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    commands.mkdir(exist_ok=True)
+    if language["conda"]:
+        fetch = [sys.executable, RECIPE / "conda_forge.py", folder, home / ".cache"]
+        subprocess.run([*fetch, *language["conda"]], check=True)
+    start = f'TOOLCHAIN={shlex.quote(str(folder))}\nPATH="$TOOLCHAIN/bin:$PATH"\n'
+    for name in language["commands"]:
+        if not (folder / "bin" / name).exists():
+            sys.exit(f"{language['name']}: its packages have no command named {name}")
+        (commands / name).write_text(
+            f'#!/bin/sh\n{start}{language["activate"]}\nexec {name} "$@"\n'
+        )
+        (commands / name).chmod(0o755)
+    given = {"RUNTIME": runtime, "RECIPE": RECIPE, "REQUIREMENTS": runtime / "requirements.txt"}
+    prepare = ["sh", "-ec", start + language["prepare"]]
+    subprocess.run(prepare, cwd=folder, env=os.environ | given, check=True)
+    subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
+    (folder / "stamp").write_text(language["stamp"])
+
+
+for file in sys.argv[2:]:
+    fields = json.loads(Path(file).read_text())
+    print(f"Installing {fields['name']}", flush=True)
+    install(Path(sys.argv[1]), fields)

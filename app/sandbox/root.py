@@ -1,0 +1,67 @@
+"""The native backend's read-only root: mount points, links, and an /etc with no host's secret."""
+
+import hashlib
+import re
+import shutil
+import stat
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from app.sandbox import toolchain
+from app.sandbox.backends.box import UID
+
+# Not all of /usr: /usr/local and /usr/src are where a server and its data tend to be put.
+SYSTEM_FOLDERS = (
+    *("/usr/bin", "/usr/include", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share"),
+)
+_FROM_ETC = (
+    *("alternatives", "fonts/conf.d", "ld.so.cache", "mime.types", "os-release", "protocols"),
+    *("services", "ssl/certs", "ssl/openssl.cnf"),
+)
+_ETC = {
+    "passwd": f"root:x:0:0::/root:/bin/sh\nsandbox:x:{UID}:{UID}::/tmp/home:/bin/bash\n",
+    "group": f"root:x:0:\nsandbox:x:{UID}:\n",
+    "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+}
+_UCF_HASHES = Path("/var/lib/ucf/hashfile")
+
+
+def _shipped_settings() -> list[Path]:
+    """The files in /etc that anyone may read, and that are as a Debian package shipped them."""
+    if not shutil.which("dpkg-query"):
+        return []
+    listed = subprocess.check_output(["dpkg-query", "--show", "--showformat=${Conffiles}\n"])
+    hashes = dict(re.findall(r"^ (/etc/\S+) (\w{32})$", listed.decode(), re.M))
+    with suppress(OSError):
+        managed = re.findall(r"^(\w{32}) +(/etc/\S+)$", _UCF_HASHES.read_text(), re.M)
+        hashes |= {path: md5 for md5, path in managed}
+    found = []
+    for name, md5 in hashes.items():
+        with suppress(OSError):
+            path = Path(name)
+            is_public = all(each.stat().st_mode & stat.S_IROTH for each in (path, *path.parents))
+            if (
+                is_public
+                and hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() == md5
+            ):
+                found.append(path)
+    return found
+
+
+def lay_out(home: Path) -> None:
+    """In place, since a running server's sandboxes have the folder mounted."""
+    root = home / "root"
+    for folder in (*SYSTEM_FOLDERS, home, "/proc", "/dev", "/tmp", "/sandbox", "/mnt", "/etc"):
+        (root / Path(folder).relative_to("/")).mkdir(parents=True, exist_ok=True)
+    links = {name: f"usr/{name}" for name in ("bin", "lib", "lib64")}
+    links |= {"node_modules": f"{home}/node_modules", "mnt/data": "/tmp/work"}
+    for name, target in links.items():
+        with suppress(FileExistsError):
+            (root / name).symlink_to(target)
+    named = [path for name in _FROM_ETC if (path := Path("/etc", name)).exists()]
+    copy = ("cp", "--recursive", "--parents", "--remove-destination", "--target-directory", root)
+    toolchain.run(*copy, "-H", *{*_shipped_settings(), *named})
+    for name, text in _ETC.items():
+        (root / "etc" / name).write_text(text)
