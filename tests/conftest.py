@@ -44,6 +44,8 @@ pytest.register_assert_rewrite(
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 
+# The four that every runtime has, whatever else is installed on this machine.
+os.environ["TOLLBOX_LANGUAGES"] = "python"
 BACKENDS = {
     "default": {},
     "docker": {"backend": "docker"},
@@ -137,8 +139,9 @@ def pytest_collection_modifyitems(items):
 
 
 @functools.cache
-def build_isolation(name):
-    isolation = wiring.isolation(read_settings(variables(**BACKENDS[name])), for_strangers=False)
+def build_isolation(name, **settings):
+    given = read_settings(variables(**BACKENDS[name], **settings))
+    isolation = wiring.isolation(given, for_strangers=False)
     isolation.build(print)
     return isolation
 
@@ -154,6 +157,19 @@ def isolation():
 )
 def each_backend(request):
     return build_isolation(request.param)
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param("default", marks=pytest.mark.slow),
+        pytest.param("docker", marks=pytest.mark.docker),
+    ],
+)
+def all_languages(request):
+    """Each backend with every language. The first use downloads a gigabyte."""
+    build_isolation("default", languages="all")  # For the plain toolchains.
+    return build_isolation(request.param, languages="all")
 
 
 @pytest.fixture(scope="session")

@@ -115,7 +115,12 @@ class Offers:
 
 class Call(call.Call):
     def __init__(
-        self, till: Till, engine: Engine, offers: Offers, request: Incoming, arguments: dict[str, Any]
+        self,
+        till: Till,
+        engine: Engine,
+        offers: Offers,
+        request: Incoming,
+        arguments: dict[str, Any],
     ) -> None:
         super().__init__(till.paywall, engine, offers.tool, request, arguments)
 

@@ -1,24 +1,43 @@
-"""Runs a program as its author would at home: from a file, on the bare interpreter."""
+"""Runs a program as its author would at home: from a file, on the bare toolchain."""
 
 import subprocess
 import tempfile
 from pathlib import Path
 
-from app.sandbox.languages import LANGUAGES
+from app.sandbox.languages import BUILT_IN
 from app.sandbox.runtime import Packages, build_folder
 from app.settings import read_settings
 
-COMMANDS = {"python": "python", "javascript": "node", "bash": "bash"}
+# Written apart from the languages' files, as a person would type them.
+COMPILERS = {
+    "c": "gcc -O2 main.c $(find */ -name '*.c') -o ../a.out -lm",
+    "cpp": "g++ -std=gnu++23 -O2 *.cpp -o ../a.out",
+    "go": "go build -o ../a.out *.go",
+    "rust": "rustc --edition 2024 -O main.rs -o ../a.out",
+    "java": "javac -d .. Main.java",
+}
+COMMANDS = dict.fromkeys(COMPILERS, "../a.out") | {
+    "javascript": "node main.js",
+    "java": "java -cp .. Main",
+    "perl": "perl -I. main.pl",
+    "r": "Rscript main.R",
+    "sql": "sqlite3 -bail :memory: '.read main.sql'",
+}
 
 
-def run_plainly(code, language, stdin="", files=(), command=None, first_on_path=None):
+def run_plainly(
+    code, language, stdin="", files=(), command=None, first_on_path=None, args=(), env=None
+):
     """The exit code, stdout and stderr, with the working directory named as in a sandbox."""
     settings = read_settings()
     runtime = settings.runtime_dir
     if not (runtime / "version").exists():  # The Docker backend does not build it.
         build_folder(runtime, Packages.read(settings.packages_file), print)
-    main = LANGUAGES[language].main
-    path = (first_on_path, runtime / "python/bin", runtime / "bin", "/usr/bin:/bin")
+    main = BUILT_IN[language].main
+    ours = (runtime / folder for folder in ("python/bin", "bin", "toolchains/bin"))
+    path = (first_on_path, *ours, "/usr/bin:/bin")
+    typed = f"{command} {main}" if command else COMMANDS.get(language, f"{language} {main}")
+    script = f'{COMPILERS.get(language, ":")} </dev/null && exec {typed} "$@"'
     with tempfile.TemporaryDirectory() as home:
         work = Path(home).resolve() / "work"
         (work / "out").mkdir(parents=True)
@@ -34,10 +53,10 @@ def run_plainly(code, language, stdin="", files=(), command=None, first_on_path=
         }
         done = subprocess.run(
             # Tests that run in the background inherit an ignored SIGINT.
-            ["env", "--default-signal", command or COMMANDS[language], main],
+            ["env", "--default-signal", "sh", "-c", script, "sh", *args],
             input=stdin.encode(),
             cwd=work,
-            env=environment,
+            env=environment | (env or {}),
             capture_output=True,
             start_new_session=True,
             timeout=120,

@@ -1,23 +1,10 @@
 import base64
 import socket
 
-import msgspec
 import pytest
 
 from app.sandbox.program import MAX_BYTES_OUT, MAX_FILES_OUT
-
-PNG = b"\x89PNG\r\n\x1a\n"
-
-
-def returned(result):
-    return {
-        file.path: base64.b64decode(file.content) if file.encoding == "base64" else file.content
-        for file in result["files"]
-    }
-
-
-def omitted(result):
-    return dict(map(msgspec.structs.astuple, result["omittedFiles"]))
+from tests.support.runs import PNG, omitted, returned
 
 
 @pytest.mark.parametrize(
@@ -101,18 +88,14 @@ p.plot([3]); p.savefig("out/saved.svg")
     assert len(set(files.values())) == 3
 
 
-async def test_every_promised_library_works(run):
-    code = """
-import numpy, pandas, pytest, scipy.optimize, sympy, tzdata
-from PIL import Image
-print(numpy.arange(4).sum(), pandas.Timestamp("2024-07-01", tz="Asia/Tokyo").utcoffset())
-print(round(scipy.optimize.brentq(lambda x: x * x - 4, 0, 9), 6), sympy.diff("x**2"))
-Image.new("RGB", (2, 2)).save("out/a.png")
+async def test_bash_has_a_developers_tools(run):
+    code = r"""set -e
+echo one >a; zip -q a.zip a; unzip -p a.zip; file -b --mime-type a.zip
+vi -es -c s/one/two/ -c wq a; printf 'all:\n\t@cat a' | make -f -
+xz <a | xz -d | bzip2 | bzip2 -d | rg -o tw; echo 2^10 | bc; sqlite3 :memory: 'select 7'
+LC_ALL=de_DE.UTF-8 date -d 2024-03-01 +%B; type nano less patch diff tree xxd wget >/dev/null
 """
-    result = await run(code)
-
-    assert result["output"] == "6 9:00:00\n2.0 2*x\n"
-    assert returned(result)["out/a.png"].startswith(PNG)
+    assert (await run(code, "bash"))["output"] == "one\napplication/zip\ntwo\ntw\n1024\n7\nMärz\n"
 
 
 async def test_every_promised_tool_works(run):
@@ -129,10 +112,10 @@ find . -name a.tgz; ps -o comm= -p $$; curl -s file://$PWD/a
 @pytest.mark.parametrize(
     ("language", "code", "advice"),
     [
-        ("python", "import requests", "only those listed"),
-        ("python", "import pandas; pandas.DataFrame().to_markdown()", "only those listed"),
-        ("javascript", "require('lodash')", "only those listed"),
-        ("typescript", "import _ from 'lodash'; await _", "only those listed"),
+        ("python", "import torch", "only those listed"),
+        ("python", "import pandas; pandas.DataFrame().to_xarray()", "only those listed"),
+        ("javascript", "require('express')", "only those listed"),
+        ("typescript", "import _ from 'express'; await _", "only those listed"),
         ("bash", "cowsay hello", "only those listed"),
         ("python", "import urllib.request as u; u.urlopen('URL')", "no network"),
         ("javascript", "await fetch('URL')", "no network"),

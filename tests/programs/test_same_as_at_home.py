@@ -3,27 +3,16 @@
 import asyncio
 import re
 import subprocess
-import tomllib
-from pathlib import Path
 
 import pytest
 
 from app.sandbox.runtime import image_name
+from tests.programs.differential import cases
 from tests.programs.plain import run_plainly
 from tests.support.npm import node_modules
 
 # tsx wraps a file in a function, loads it by code of its own, and puts the caret elsewhere.
 LOADERS_OWN = re.compile(r"^ +(at (?!\w+ \(/tmp/work/).*|\^)\n", re.MULTILINE)
-
-
-def cases(*languages):
-    for language in languages:
-        text = (Path(__file__).parent / "cases" / f"{language}.toml").read_text()
-        for name, case in tomllib.loads(text).items():
-            files = [{"path": path, "content": v} for path, v in case.get("files", {}).items()]
-            request = {"code": case["code"], "stdin": case.get("stdin", ""), "files": files}
-            request["language"] = language
-            yield pytest.param(request, case.get("exit", 0), id=f"{language}-{name}")
 
 
 @pytest.fixture(scope="module")

@@ -29,7 +29,7 @@ async def test_the_list_has_what_imports_use_and_not_the_whole_runtime(isolation
         used = await runner.saw(FILES_THAT_IMPORTS_USE)
 
     assert len(used) > 500
-    assert [path for path in used if path not in listed and "tollbox_figures" not in path] == []
+    assert [path for path in used if path not in listed and "tollbox_show" not in path] == []
     assert len(listed) < len(list((isolation.home / "python").rglob("*.pyc"))) / 2
 
 

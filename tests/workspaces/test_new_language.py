@@ -1,44 +1,64 @@
-"""One row in the table of languages is all that a language takes."""
+"""Added languages in a workspace, and an operator's own language, added as the manual says."""
 
-import shutil
-import sys
+import re
 from pathlib import Path
 
 import pytest
 
-from tests.support.services import Service, as_process, on_chain, program
+from app.sandbox.languages import BUILT_IN
+from tests.support.commands import run_command
+from tests.support.services import Service, as_process, on_chain, program, variables
+from tests.workspaces import clients
 
-ROOT = Path(__file__).parents[2]
-FIRST_ROW = '        _on_node("javascript"'
-AWK = """Language(
-    "awk", ("gawk",), "main.awk", cold_boot("awk", "main.awk", "gawk", "-f"),
-    'BEGIN { print PROCINFO["version"] }', interpreter=("gawk", "-f"),
-),
-"""
+pytestmark = pytest.mark.timeout(1800)
+MANUAL = Path(__file__).parents[2] / "docs/languages.md"
+
+
+async def test_every_language_runs_and_leaves_nothing_behind(all_languages, tmp_path):
+    async with clients.local(all_languages, tmp_path) as workspace:
+        for name, language in BUILT_IN.items():
+            assert (await workspace.run(language.prints_version, language=name))[0].isdigit(), name
+        failed = (await workspace.exec("int main() { absent; }", language="C++")).json()
+        left = await workspace.run(
+            "cd /mnt/data; pwd -P; find . /tmp -name .build-* -o -name '.exec-*' ! -name '*.sh'"
+        )
+
+    assert (failed["status"], failed["exitCode"], left) == ("compile_error", 1, "/sandbox\n")
+    assert "absent" in failed["stderr"]
+
+
+@pytest.fixture
+def chosen(isolation):
+    """The list that `tollbox setup --languages` writes, put back afterwards."""
+    path = isolation.home / "languages"
+    before = path.read_text() if path.exists() else ""
+    path.write_text("")
+    yield
+    path.write_text(before)
 
 
 @pytest.mark.slow
-async def test_a_new_row_works_in_paid_calls_in_workspaces_and_in_the_documents(
-    chain, isolation, tmp_path
+@pytest.mark.usefixtures("chosen")
+async def test_the_manuals_language_works_in_paid_calls_in_workspaces_and_in_the_documents(
+    chain, tmp_path
 ):
-    for folder in ("app", "schemas"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    table = tmp_path / "app/sandbox/languages.py"
-    table.write_text(table.read_text().replace(FIRST_ROW, AWK + FIRST_ROW))
-    launch = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); from app.cli import main; main()"
-    service = Service(chain, on_chain(chain, tmp_path / "data", pool_mib=0))
-    (_, key), code = await service.agent(), "BEGIN { print 6 * 7 }"
+    steps = r"## Add a language.*?```toml\n(.*?)```.*?\$ tollbox (.*?)\n"
+    file, words = re.search(steps, MANUAL.read_text(), re.DOTALL).groups()
+    (tmp_path / "tcl.toml").write_text(file)
+    service = Service(chain, on_chain(chain, tmp_path / "data", pool_mib=0, languages=""))
+    (_, key), code = await service.agent(), "puts [expr {6 * 7}]"
 
-    with as_process(
-        ["serve"], service.given, tmp_path / "log", command=[sys.executable, "-c", launch]
-    ):
+    installed = run_command(words.split(), variables(languages=""), tmp_path, timeout=900)
+
+    assert installed.returncode == 0, installed.stderr
+    with as_process(["serve"], service.given, tmp_path / "log", forked=True):
         async with service.http as http:
-            ran = (await service.execute(program(code, "GAWK"), key)).json()
+            ran = (await service.execute(program(code, "TCLSH"), key)).json()
             bought = await http.post("/api/workspaces", json={"tier": "basic"}, headers=key)
-            command = {"command": code, "language": "awk"}
+            command = {"command": code, "language": "tcl"}
             inside = (await http.post(f"{bought.json()['url']}/exec", json=command)).json()
             health, llms = await http.get("/health.json"), await http.get("/llms.txt")
 
     assert (ran["output"], ran["omittedFiles"]) == ("42\n", [])
-    assert (inside["stdout"], inside["language"]) == ("42\n", "awk")
-    assert f"awk ({health.json()['languages']['awk']})" in llms.text
+    assert (inside["stdout"], inside["language"]) == ("42\n", "tcl")
+    assert f"tcl ({health.json()['languages']['tcl']})" in llms.text

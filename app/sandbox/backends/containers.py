@@ -130,7 +130,9 @@ class DockerBox(Box):
 
         def read() -> float | None:
             assert self._container is not None
-            stats = self._backend.client.api.stats(str(self._container.id), stream=False, one_shot=True)
+            stats = self._backend.client.api.stats(
+                str(self._container.id), stream=False, one_shot=True
+            )
             return (
                 stats.get("cpu_stats", {}).get("cpu_usage", {}).get("total_usage", 0) / 1e9 or None
             )

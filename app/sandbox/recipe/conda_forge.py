@@ -1,6 +1,7 @@
 """Installs programs from conda-forge: conda_forge.py FOLDER CACHE SPEC..."""
 
 import asyncio
+import os
 import sys
 from datetime import UTC, datetime
 
@@ -22,3 +23,4 @@ async def main(folder: str, cache: str, *specs: str) -> None:
 
 
 asyncio.run(main(*sys.argv[1:]))
+os._exit(0)  # The threads of rattler can crash an interpreter that shuts down in order.

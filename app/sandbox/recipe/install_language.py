@@ -14,6 +14,11 @@ from pathlib import Path
 RECIPE = Path(__file__).parent
 
 
+def step(name: str, command: list, **options: object) -> None:
+    if code := subprocess.call(command, **options):
+        sys.exit(f"{name} ended with exit code {code}")
+
+
 def install(runtime: Path, language: dict) -> None:
     home = runtime / "toolchains"
     folder, commands = home / language["name"], home / "bin"
@@ -22,7 +27,7 @@ def install(runtime: Path, language: dict) -> None:
     commands.mkdir(exist_ok=True)
     if language["conda"]:
         fetch = [sys.executable, RECIPE / "conda_forge.py", folder, home / ".cache"]
-        subprocess.run([*fetch, *language["conda"]], check=True)
+        step("fetching its packages", [*fetch, *language["conda"]])
     start = f'TOOLCHAIN={shlex.quote(str(folder))}\nPATH="$TOOLCHAIN/bin:$PATH"\n'
     for name in language["commands"]:
         if not (folder / "bin" / name).exists():
@@ -33,7 +38,7 @@ def install(runtime: Path, language: dict) -> None:
         (commands / name).chmod(0o755)
     given = {"RUNTIME": runtime, "RECIPE": RECIPE, "REQUIREMENTS": runtime / "requirements.txt"}
     prepare = ["sh", "-ec", start + language["prepare"]]
-    subprocess.run(prepare, cwd=folder, env=os.environ | given, check=True)
+    step("its `prepare`", prepare, cwd=folder, env=os.environ | given)
     subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
     (folder / "stamp").write_text(language["stamp"])
 
