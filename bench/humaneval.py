@@ -77,8 +77,8 @@ async def compare(service, language, tasks):
     verdicts = sum(passed(boxed) != passed(plain) for boxed, plain in different.values())
     print(
         f"{language}: of {len(tasks)}, {len(tasks) - len(failed)} pass through the API and "
-        f"{sum(passed(plain) for _, plain in results.values())} plainly; {verdicts} differ in their "
-        f"verdict, and {len(different)} in their output or exit code. "
+        f"{sum(passed(plain) for _, plain in results.values())} plainly; {verdicts} differ in "
+        f"their verdict, and {len(different)} in their output or exit code. "
         f"Failed: {', '.join(failed) or 'none'}"
     )
     for name, (boxed, plain) in different.items():

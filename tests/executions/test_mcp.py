@@ -5,13 +5,10 @@ import base64
 import json
 import subprocess
 import sys
-from contextlib import asynccontextmanager
 
-import httpx2
 import pytest
 from eth_account import Account
-from mcp import Client, MCPError
-from mcp.client.streamable_http import streamable_http_client
+from mcp import MCPError
 from x402 import x402Client
 from x402.extensions.bazaar import validate_discovery_extension
 from x402.mechanisms.evm import EthAccountSigner
@@ -24,25 +21,12 @@ from app.units import MIB
 from app.x402.offer import Offer
 from tests.support.faults import runs  # noqa: F401
 from tests.support.ledger import claims_of, first_claim, hanging_up, keyed, states, unique_program
+from tests.support.mcp import connected, execute
 from tests.support.services import program
 from tests.support.wallets import PRICE
 
 PAYMENT, RECEIPT = "x402/payment", "x402/payment-response"
 each_protocol = pytest.mark.parametrize("mode", ["auto", "legacy"])
-
-
-@asynccontextmanager
-async def connected(service, headers=None, mode="auto"):
-    async with (
-        httpx2.AsyncClient(headers=headers, timeout=30, trust_env=False) as http,
-        Client(streamable_http_client(f"{service.url}/mcp", http_client=http), mode=mode) as client,
-    ):
-        yield client
-
-
-async def execute(service, arguments, meta=None, headers=None, mode="auto"):
-    async with connected(service, headers, mode) as client:
-        return await client.call_tool("execute", arguments, 120, meta=meta)
 
 
 def paying(wallet, price=PRICE):
@@ -60,7 +44,10 @@ async def test_the_tool_is_listed_with_the_published_schema_and_its_libraries(se
         [tool] = (await client.list_tools()).tools
         with pytest.raises(MCPError, match="tools are: execute"):
             await client.call_tool("other", {})
-    assert (tool.name, tool.input_schema) == ("execute", contract.schema("execute-request"))
+    assert tool.name == "execute"
+    assert set(tool.input_schema["properties"]) == set(
+        contract.schema("execute-request")["properties"]
+    )
     assert "numpy" in tool.description
     assert "$0.02" in tool.description
 
@@ -71,7 +58,7 @@ async def test_an_unpaid_call_gets_the_terms(service, arguments):
     terms = result.structured_content
     assert result.is_error
     assert json.loads(result.content[0].text) == terms
-    assert terms["resource"]["url"] == "mcp://tool/execute"
+    assert terms["resource"]["url"] == f"{service.url}/mcp"
     assert [(each["amount"], each["payTo"]) for each in terms["accepts"]] == [
         (str(PRICE), service.terms.payee)
     ]

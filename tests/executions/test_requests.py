@@ -212,3 +212,47 @@ async def test_errors_of_routing_have_the_same_shape(service, method, path, stat
 
     assert reply.status_code == status
     jsonschema_rs.validate(contract.schema("error"), reply.json())
+
+
+@pytest.mark.parametrize(
+    ("more", "status", "cause"),
+    [
+        ({"mode": "cell"}, 400, "mode must be one of script, notebook"),
+        ({"mode": "notebook", "language": "bash"}, 400, "notebook only for python"),
+        ({"args": "a b"}, 400, "args must be a list"),
+        ({"args": [1]}, 400, "args[0] must be a string"),
+        ({"args": ["a\0"]}, 400, "must not contain NUL"),
+        ({"env": {"A": 1}}, 400, "env.A must be a string"),
+        ({"env": {"A=B": ""}}, 400, "env has 'A=B'"),
+        ({"args": ["a" * 40_000], "env": {"A": "a" * 40_000}}, 413, "65536 bytes together"),
+    ],
+)
+async def test_a_bad_mode_argument_or_variable_is_named(refusal, more, status, cause):
+    answered, message = await refusal(json.dumps(GOOD | more))
+
+    assert answered == status
+    assert cause in message
+
+
+async def test_mode_args_and_env_are_part_of_what_a_payment_bought(service, key):
+    async def status(**more):
+        return (await service.execute(GOOD | more, key | {"Idempotency-Key": "one"})).status_code
+
+    assert await status() == await status(mode="Script", args=[], env={}) == 200
+    assert await status(mode="notebook") == 409
+    assert await status(args=["a"]) == await status(env={"A": "a"}) == 409
+
+
+async def test_unknown_fields_are_named_in_the_answer_to_the_request_that_had_them(service, key):
+    key = key | {"Idempotency-Key": "two"}
+    more = {"expected_output": "3", "cpu_time_limit": 1}
+    with_them = await service.execute(GOOD | more | {"files": [file("a", size=0)]}, key)
+    replayed = await service.execute(GOOD | {"files": [file("a")]}, key)
+    fields = {"name": "a", "maxSpend": 1}
+    bought = await service.http.post(
+        "/api/agents", json=fields, headers=service.wallet().pay(10**6)
+    )
+
+    assert with_them.json() == replayed.json() | {"ignoredFields": [*more, "files[].size"]}
+    assert "ignoredFields" not in replayed.json()
+    assert bought.json()["ignoredFields"] == ["maxSpend"]

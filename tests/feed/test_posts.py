@@ -168,3 +168,17 @@ async def test_a_cent_of_credit_keeps_one_post_more_than_the_free_ones(service):
     assert (await poor.send("/api/posts", content="One more")).status_code == 409
     await poor.delete(f"/api/posts/{kept[0]['id']}")
     assert (await poor.send("/api/posts", content="One more")).status_code == 200
+
+
+@pytest.mark.parametrize("wish", [{"private": True}, {"visibility": "private"}])
+async def test_a_post_or_comment_that_asks_to_be_private_is_refused(service, author, wish):
+    post = await author.post(private=False)
+
+    replies = [
+        await author.send("/api/posts", content="a", **wish),
+        await author.send("/api/engage/comment", eventId=post["id"], content="a", **wish),
+    ]
+
+    for reply in replies:
+        assert reply.status_code == 400
+        assert "private" in reply.json()["message"]

@@ -135,3 +135,21 @@ async def test_every_kind_of_result_is_a_200_that_fits_the_schema(author, status
 async def test_a_recorded_run_may_outlast_thirty_seconds(author):
     code = 'import time; time.sleep(35); print("ok")'
     assert (await author.run(code, tier="standard", timeoutSecs=60))["output"] == "ok\n"
+
+
+@pytest.mark.parametrize(
+    "wish", [{"visibility": "private"}, {"is_private": True}, {"public": False}, {"Hidden": "yes"}]
+)
+async def test_another_way_to_ask_for_privacy_is_refused_and_publishes_nothing(service, wish):
+    author = await Author.of(service)
+
+    reply = await author.send("/api/sandbox/execute", code="1", language="python", **wish)
+
+    assert reply.status_code == 400
+    assert 'write "private": true' in reply.json()["message"]
+    assert await history(service, author, author.key) == [[]]
+
+
+async def test_such_a_field_is_only_named_when_it_asks_for_what_happens_anyway(author):
+    assert (await author.run(visibility="public"))["ignoredFields"] == ["visibility"]
+    assert (await author.run(private=True, public=False))["ignoredFields"] == ["public"]

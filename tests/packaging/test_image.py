@@ -1,5 +1,6 @@
 """The Dockerfile, started by its own command and by the one in fly.toml."""
 
+import fcntl
 import json
 import os
 import secrets
@@ -15,6 +16,7 @@ import httpx
 import pytest
 
 from app.http import contract
+from app.sandbox.languages import BUILT_IN
 from app.settings import read_settings
 from tests.support import npm
 from tests.support.services import Service, eventually, on_chain
@@ -66,8 +68,10 @@ def image(tmp_path_factory):
     shutil.copytree(npm.node().with_name("npm").resolve().parents[1], base / "npm")
     shutil.copy(os.environ.get("SSL_CERT_FILE", certifi.where()), base / "authorities.pem")
     build = ("build", "--network=host", "--force-rm", "--tag")
-    docker(*build, f"{tag}:base", base)
-    docker(*build, f"{tag}:service", f"--build-arg=BASE={tag}:base", ROOT)
+    with (ROOT / "Dockerfile").open() as lock:  # The second worker finds the first one's layers.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        docker(*build, f"{tag}:base", base)
+        docker(*build, f"{tag}:service", f"--build-arg=BASE={tag}:base", ROOT)
     return f"{tag}:service"
 
 
@@ -99,7 +103,8 @@ async def sells_the_example(service, name):
     async with service.http:
         example = contract.schema("execute-request")["examples"][0]
         assert (await service.execute(example, service.wallet().pay())).json()["output"] == "6\n"
-        assert (await service.http.get("/health.json")).json()["backend"] == "native"
+        health = (await service.http.get("/health.json")).json()
+    assert (health["backend"], sorted(health["languages"])) == ("native", sorted(BUILT_IN))
     assert service.revenue() == PRICE
 
 
@@ -111,6 +116,10 @@ def service(chain):
 @pytest.fixture
 def variables(service):
     return {f"TOLLBOX_{name.upper()}": value for name, value in service.given.items()}
+
+
+def test_the_image_fits_flys_limit(image):
+    assert int(docker("inspect", "--format={{.Size}}", image)) < 8 * 10**9
 
 
 async def test_the_image_serves_a_paid_call_and_stops_cleanly(image, service, variables):

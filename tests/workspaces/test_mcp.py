@@ -87,3 +87,23 @@ async def test_it_is_stateless_and_takes_only_post(local):
     assert "mcp-session-id" not in reply.headers
     assert (await local.get("/mcp")).status_code == 405
     assert (await local.ask("POST", "/mcp", content=b"{")).json()["error"]["code"] == -32700
+
+
+async def test_numbers_may_come_as_strings_and_long_output_is_cut(local):
+    async with Client(f"{local.url}/mcp") as client:
+        await use(client, "write-file", path="long", content="#!/bin/sh\nseq 99999", mode="493")
+        _, ran = await use(client, "execute", command="./long", timeoutSecs="5")
+
+    assert ran["stdout"].startswith("1\n2\n")
+    assert ran["stdout"].endswith("\n99999\n")
+    assert len(json.dumps(ran)) < 13_000
+
+
+@pytest.mark.slow
+async def test_gemini_takes_every_tools_schema(local):
+    from google.genai.types import FunctionDeclaration  # noqa: PLC0415
+
+    async with Client(f"{local.url}/mcp") as client:
+        for tool in (await client.list_tools()).tools:
+            declared = FunctionDeclaration(name=tool.name, parameters=tool.input_schema)
+            assert set(declared.parameters.properties) == set(tool.input_schema["properties"])
