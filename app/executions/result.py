@@ -85,7 +85,9 @@ def describe(
 ) -> dict[str, Any]:
     advice = hint(program, outcome, languages)
     output = outcome.output
-    if last := limit_sentence(program, outcome) or (outcome.status in _FAILED and advice):
+    # Short of a limit, only the program itself can have sent SIGKILL, so that is no news.
+    is_unexplained = outcome.status in _FAILED and outcome.exit_code != 128 + signal.SIGKILL
+    if last := limit_sentence(program, outcome) or (is_unexplained and advice):
         output += f"{last}\n" if output[-1:] in ("", "\n") else f"\n{last}\n"
     return {
         "success": outcome.status == "ok",

@@ -15,7 +15,7 @@ ESCAPE = """
 exec 2>/dev/null
 curl -s -m 5 telnet://127.0.0.1:{port} </dev/null; [ $? = 7 ] || echo network
 cat {secret} /proc/1/environ
-toolchains=$(dirname "$(command -v lua)")/..
+toolchains=$(echo "$PATH" | grep -o '[^:]*/toolchains/bin')/..
 find "$toolchains/{language}" "$toolchains/bin" -maxdepth 2 -writable ! -type l || echo absent
 unshare --user true && echo namespace
 echo contained

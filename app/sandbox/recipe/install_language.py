@@ -28,6 +28,9 @@ def install(runtime: Path, language: dict) -> None:
     if language["conda"]:
         fetch = [sys.executable, RECIPE / "conda_forge.py", folder, home / ".cache"]
         step("fetching its packages", [*fetch, *language["conda"]])
+    # GCC's packages bring 450 MB of locales, and programs use the system's.
+    for unused in folder.glob("*/sysroot/usr/lib64/locale/locale-archive*"):
+        unused.unlink()
     start = f'TOOLCHAIN={shlex.quote(str(folder))}\nPATH="$TOOLCHAIN/bin:$PATH"\n'
     for name in language["commands"]:
         if not (folder / "bin" / name).exists():
@@ -40,6 +43,9 @@ def install(runtime: Path, language: dict) -> None:
     prepare = ["sh", "-ec", start + language["prepare"]]
     step("its `prepare`", prepare, cwd=folder, env=os.environ | given)
     subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
+    # Large files that are alike are kept once. Bytecode depends on its source's time.
+    share = ["hardlink", "--quiet", "--ignore-time", "--minimum-size=1M", r"--exclude=\.py$"]
+    subprocess.run([*share, folder, runtime / "python"], check=True)
     (folder / "stamp").write_text(language["stamp"])
 
 
