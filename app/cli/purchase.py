@@ -55,7 +55,8 @@ def buy(url: str, request: dict[str, Any], max_price: int) -> dict[str, Any]:
         if quote.is_success:
             raise click.ClickException(f"{url} asks for no payment: check --url")
         if quote.status_code != 402:
-            raise click.ClickException(_reason(quote))
+            reason = _reason(quote).replace("400: language must be", "Pass --language with")
+            raise click.ClickException(reason)
         _payment(quote, settings, max_price)
         with _idempotency_key(url, payer, request) as key:
             failure = ""

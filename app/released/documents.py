@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import jinja2
@@ -16,6 +17,7 @@ from app.health.monitor import Monitor
 from app.http import operations, pages
 from app.http.paywall import Paywall
 from app.released.paywall import Offers, Till
+from app.sandbox.languages import LANGUAGES
 from app.sandbox.tiers import TIERS
 from app.server.application import with_core_features
 from app.server.features import optional_features
@@ -31,7 +33,8 @@ def _features(settings: Settings) -> list[Feature]:
     """What each feature declares. Their routes have no parts behind them, and are never served."""
     absent: Any = None
     paywall = Paywall(absent, absent, absent, behind_fly=False)
-    core = Core(settings, absent, absent, absent, paywall, absent, {})
+    engine: Any = SimpleNamespace(languages=LANGUAGES)
+    core = Core(settings, absent, absent, absent, paywall, engine, {})
     present, optional = optional_features(), []
     if settings.feed and "feed" in present:
         optional.append(present["feed"].declare(core, absent, absent, absent))

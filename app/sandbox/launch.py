@@ -18,10 +18,13 @@ def _variables(language: Language, runtime: str, tier: Tier) -> str:
     return " ".join(f"{name}={shlex.quote(value)}" for name, value in values.items())
 
 
-def for_saved_file(language: Language, runtime: str, tier: Tier) -> tuple[str, str]:
-    """The scripts that compile ("" if none does) and run. Their arguments are MAIN and BUILD."""
-    start = f'MAIN=$1 BUILD=$2 {_variables(language, runtime, tier)}\nset -e -- "$MAIN"\n'
-    return language.compile and start + language.compile, f"{start}exec {language.run}"
+def for_saved_file(
+    language: Language, runtime: str, tier: Tier, build: str
+) -> tuple[list[str], list[str]]:
+    """The commands that compile and run the file whose path is appended to them."""
+    start = f"MAIN=$1 BUILD={build} {_variables(language, runtime, tier)}\nset -e\n"
+    shell = ("/bin/sh", "-c")
+    return [*shell, start + language.compile, "sh"], [*shell, f"{start}exec {language.run}", "sh"]
 
 
 def script(program: Program, runtime: str) -> bytes:

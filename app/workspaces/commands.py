@@ -1,5 +1,6 @@
 """Commands and shells in a workspace."""
 
+import secrets
 import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -59,12 +60,14 @@ async def _execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, An
     check_fits(language, tier)
     code = without_fence(clean_code(fields["command"])).encode()
     cwd = files.absolute(fields.get("cwd", ""))
-    compiling, running = for_saved_file(language, workspace.runtime, tier)
+    build = f"/tmp/.build-{secrets.token_hex(4)}"
+    compiler, command = for_saved_file(language, workspace.runtime, tier, build)
     seconds = fields.get("timeoutSecs", DEFAULT_SECONDS)
     async with workspace.channel(
         "execute",
-        compiling=(compiling, COMPILE_SECONDS) if compiling else None,
-        running=(running, seconds),
+        compiling=(compiler, COMPILE_SECONDS, build) if language.compile else None,
+        command=command,
+        seconds=seconds,
         suffix=language.suffixes[0],
         cwd=cwd,
         limit=tier.output,

@@ -58,7 +58,7 @@ async def test_an_unpaid_call_gets_the_terms(service, arguments):
     terms = result.structured_content
     assert result.is_error
     assert json.loads(result.content[0].text) == terms
-    assert terms["resource"]["url"] == f"{service.url}/mcp"
+    assert terms["resource"]["url"] == f"{service.settings.url}/mcp"
     assert [(each["amount"], each["payTo"]) for each in terms["accepts"]] == [
         (str(PRICE), service.terms.payee)
     ]

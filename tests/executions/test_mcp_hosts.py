@@ -95,7 +95,7 @@ async def test_gemini_takes_the_tools_schema(service):
 async def test_long_output_and_large_files_come_as_head_and_tail_with_links(service, key):
     code = (
         "print('a' + 'x' * 500_000 + 'z')\n"
-        "open('out/b.bin', 'wb').write(bytes(200_000)); open('out/c.txt', 'w').write('c')"
+        "open('out/b.bin', 'wb').write(bytes([255]) * 200_000); open('out/c.txt', 'w').write('c')"
     )
     async with connected(service, key) as client:
         result = await client.call_tool("execute", program(code))
@@ -112,8 +112,8 @@ async def test_long_output_and_large_files_come_as_head_and_tail_with_links(serv
     assert [each["path"] for each in facts["files"]] == ["out/c.txt"]
     assert {each["name"]: each["uri"] for each in facts["links"]} == links
     assert text.text == f"a{'x' * 500_000}z\n"
-    assert base64.b64decode(blob.blob) == bytes(200_000)
-    assert (await service.http.get(links["out/b.bin"])).content == bytes(200_000)
+    assert base64.b64decode(blob.blob) == b"\xff" * 200_000
+    assert (await service.http.get(links["out/b.bin"])).content == b"\xff" * 200_000
     by_id_alone = f"/api/results/{facts['executionId']}/{'0' * 32}/stdout"
     assert (await service.http.get(by_id_alone)).status_code == 404
 
@@ -137,7 +137,7 @@ for number in range(250):
 async def test_a_host_that_cannot_sign_first_reads_how_to_get_a_key(service):
     terms, sentence = (await execute(service, program("1"))).content
 
-    assert f"buy a key with POST {service.url}/api/agents" in sentence.text
+    assert f"buy a key with POST {service.settings.url}/api/agents" in sentence.text
     assert terms.text.startswith(f'{{"message":"{sentence.text}"')
 
 

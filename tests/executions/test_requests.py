@@ -250,7 +250,7 @@ async def test_unknown_fields_are_named_in_the_answer_to_the_request_that_had_th
     replayed = await service.execute(GOOD | {"files": [file("a")]}, key)
     fields = {"name": "a", "maxSpend": 1}
     bought = await service.http.post(
-        "/api/agents", json=fields, headers=service.wallet().pay(10**6)
+        "/api/agents", json=fields, headers=service.wallet().pay(100_000)
     )
 
     assert with_them.json() == replayed.json() | {"ignoredFields": [*more, "files[].size"]}

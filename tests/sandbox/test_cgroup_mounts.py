@@ -36,7 +36,8 @@ def find(tmp_path, monkeypatch):
         for folder in existing:
             (tmp_path / folder / "cgroup.procs").touch()
         monkeypatch.setattr(cgroups, "_PROC", tmp_path)
-        return [str(folder.relative_to(tmp_path)) for folder in cgroups._own_folders().values()]
+        found = cgroups._own_folders()
+        return [str(found[name].relative_to(tmp_path)) for name in ("cpu", "memory", "pids")]
 
     return find
 
@@ -118,8 +119,8 @@ asyncio.run(main())
 def test_limits_hold_with_flys_mounts_and_an_empty_cpu_folder(isolation, tmp_path):
     names = {"cpu": "cpu,cpuacct", "memory": "the memory", "pids": "pids"}
     script = [f"mount -t tmpfs none {tmp_path}", f"cd {tmp_path}", "mkdir cpu"]
-    for controller, folder in cgroups._own_folders().items():
-        name = names[controller]
+    for controller, name in names.items():
+        folder = cgroups._own_folders()[controller]
         script += [shlex.join(["mkdir", name]), shlex.join(["mount", "--bind", str(folder), name])]
     script += [f"mount --rbind {tmp_path} /sys/fs/cgroup", "cd - >/dev/null", 'exec "$@"']
     command = ["unshare", "--mount", "sh", "-ec", "\n".join(script), "sh"]

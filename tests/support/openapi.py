@@ -10,7 +10,7 @@ from app.server import application
 from tests.support.services import program
 from tests.support.wallets import PRICE
 
-_NOT_JSON = r"/(|docs|static/.*|llms\.txt|metrics|openapi\.json)"
+_NOT_JSON = r"/(|api/results/.*|docs|static/.*|llms\.txt|metrics|openapi\.json)"
 
 
 def operations(document):

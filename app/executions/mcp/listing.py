@@ -1,7 +1,6 @@
 """The paid call, as the official SDK lists it. Only the first MCP request imports this."""
 
 import base64
-from collections.abc import Mapping
 from typing import Any
 
 from mcp import MCPError, types
@@ -9,20 +8,24 @@ from mcp import MCPError, types
 from app.errors import ApiError
 from app.executions.mcp.call import USUAL_TIER
 from app.executions.mcp.links import PATH, Links
-from app.executions.offers import TOOL
+from app.executions.offers import TOOL, run_description
 from app.http import contract
 from app.http.mcp.arguments import portable
 from app.http.mcp.transport import Transport
+from app.sandbox.languages import LANGUAGES, Languages
 from app.units import MIB
 
 _LARGEST_RESOURCE = 2 * MIB
 
 
-def transport(facts: Mapping[str, Any], links: Links) -> Transport:
+def transport(
+    url: str, about_sandbox: str, languages: Languages = LANGUAGES, links: Links | None = None
+) -> Transport:
     async def list_resources(_context: Any, _params: Any) -> types.ListResourcesResult:
         return types.ListResourcesResult(resources=[])
 
     async def read(_context: Any, params: Any) -> types.ReadResourceResult:
+        assert links is not None
         try:
             data = await links.read(params.uri.partition(PATH)[2])
         except ApiError as error:
@@ -38,14 +41,14 @@ def transport(facts: Mapping[str, Any], links: Links) -> Transport:
             {"contents": [{"uri": params.uri} | content]}
         )
 
-    schema = portable(contract.schema("execute-request", tuple(facts["languages"])))
+    schema = portable(contract.schema("execute-request", tuple(languages)))
     schema["required"] = [name for name in schema["required"] if name != "tier"]
     schema["properties"]["tier"]["default"] = USUAL_TIER
     # No output schema: some clients would hold the terms of payment to it, and fail.
     tool = types.Tool(
         name=TOOL,
         title="Run code",
-        description=f"{facts['description']}\n\n{facts['sandbox']}",
+        description=f"{run_description(languages)}\n\n{about_sandbox}",
         input_schema=schema,
         annotations=types.ToolAnnotations(destructive_hint=False, open_world_hint=False),
     )
@@ -53,9 +56,9 @@ def transport(facts: Mapping[str, Any], links: Links) -> Transport:
         "tollbox",
         [tool],
         title="Tollbox",
-        website_url=facts["url"],
+        website_url=url,
         instructions=f"Each call of {TOOL} is paid for, through x402 or from the credit of a "
-        f"Bearer key. {facts['url']}/llms.txt says how.",
+        f"Bearer key. {url}/llms.txt says how.",
         on_list_resources=list_resources,
-        on_read_resource=read,
+        on_read_resource=links and read,
     )

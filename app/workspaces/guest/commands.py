@@ -13,9 +13,6 @@ from typing import Any
 from . import files, processes
 from .mux import CHUNK, Channel
 
-Step = tuple[str, float]
-"""A shell script, and the seconds that it may take."""
-
 
 class _Output:
     """Collects stdout and stderr up to a limit. After `finish`, it reads and discards them."""
@@ -87,32 +84,36 @@ async def _run(
 
 
 async def execute(
-    channel: Channel, compiling: Step | None, running: Step, suffix: str, cwd: str, limit: int
+    channel: Channel,
+    command: list[str],
+    suffix: str,
+    cwd: str,
+    seconds: float,
+    limit: int,
+    compiling: tuple[list[str], float, str] | None = None,
 ) -> None:
+    """`compiling` is a command to run first, its seconds, and the folder that it builds in."""
     code = b"".join([chunk async for chunk in channel])
     folder = files.within(cwd)
     if not folder.is_dir():
         raise OSError(errno.ENOENT, "no such folder")
-    main, build = _save(code, folder, suffix), Path("/tmp", f".build-{secrets.token_hex(4)}")
-    output = _Output(limit)
-
-    async def take(step: Step) -> tuple[int, bool]:
-        command = ["/bin/sh", "-c", step[0], "sh", str(main), str(build)]
-        return await _run(command, step[1], folder, output, channel)
-
+    main, output = str(_save(code, folder, suffix)), _Output(limit)
     exit_code, stopped = 0, False
     try:
         with ExitStack() as stack:
             output.streams = {"stdout": output.pipe(stack), "stderr": output.pipe(stack)}
             if compiling:
-                build.mkdir()
+                compiler, its_seconds, build = compiling
+                os.mkdir(build)
                 stack.callback(shutil.rmtree, build, ignore_errors=True)
-                exit_code, stopped = await take(compiling)
+                exit_code, stopped = await _run(
+                    [*compiler, main], its_seconds, folder, output, channel
+                )
             if has_run := not exit_code:
-                exit_code, stopped = await take(running)
+                exit_code, stopped = await _run([*command, main], seconds, folder, output, channel)
     finally:
         with suppress(OSError):
-            main.unlink()
+            os.unlink(main)
     stdout, stderr = output.finish()
     stopped_by = "output_limit" if output.overflowed.is_set() else "timeout" if stopped else None
     await channel.tell(

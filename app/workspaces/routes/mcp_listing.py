@@ -6,7 +6,7 @@ from mcp import types
 from app.http import contract
 from app.http.mcp.arguments import portable
 from app.http.mcp.transport import Transport
-from app.sandbox.languages import Languages, by_spelling
+from app.sandbox.languages import LANGUAGES, Languages, by_spelling
 from app.workspaces.tools import FILE_TOOLS
 
 
@@ -31,6 +31,6 @@ def _file_tool(name: str, kind: type) -> types.Tool:
     )
 
 
-def transport(languages: Languages) -> Transport:
+def transport(languages: Languages = LANGUAGES) -> Transport:
     tools = [_execute(languages), *(_file_tool(*each) for each in FILE_TOOLS.items())]
     return Transport("tollbox-workspace", tools, title="Tollbox workspace")
