@@ -17,9 +17,9 @@ from app.store.tables import accounts, agents
 from app.units import UNITS_PER_DOLLAR
 
 _a = agents.c
-_ALL = select(_a.id, _a.name, _a.private, accounts.c.balance, _a.created_at, _a.revoked_at).join(
-    accounts, accounts.c.id == _a.id
-)
+_ALL = select(
+    _a.id, _a.name, _a.private, accounts.c.balance, _a.created_at, _a.revoked_at, _a.is_free
+).join(accounts, accounts.c.id == _a.id)
 _BY_KEY = Prepared(_ALL.where(_a.key_hash == bindparam("key_hash")))
 
 
@@ -31,10 +31,13 @@ class Agent(Struct, frozen=True):
     balance: int
     created_at: float
     revoked_at: float | None
+    is_free: bool = False
+    """Whether it is never charged."""
 
     def describe(self) -> dict[str, Any]:
         balance = self.balance / UNITS_PER_DOLLAR
-        return {"agentId": self.id, "name": self.name, "private": self.private, "balance": balance}
+        facts = {"agentId": self.id, "name": self.name, "private": self.private, "balance": balance}
+        return facts | ({"free": True} if self.is_free else {})
 
 
 def new_id() -> str:
@@ -66,7 +69,7 @@ class Agents:
         return Agent(agent_id, name, bool(private), *rest)
 
     def credit_of(self, agent: Agent) -> CreditPayment:
-        return CreditPayment(self._database, agent.id, agent.balance)
+        return CreditPayment(self._database, agent.id, agent.balance, is_free=agent.is_free)
 
     async def credit_of_key(self, key: str) -> CreditPayment:
         return self.credit_of(await self.authenticate(key))
@@ -80,10 +83,15 @@ class Agents:
     async def all(self) -> list[Agent]:
         return [Agent(*row) for row in await self._database.rows(_ALL.order_by(_a.created_at))]
 
-    async def issue(self, name: str, amount: int, *, private: bool) -> str:
+    async def issue(self, name: str, amount: int, *, private: bool, is_free: bool = False) -> str:
         """An agent with credit that nobody paid for. Returns its id."""
         agent_id = new_id()
-        await self._database.write(lambda db: add_agent(db, agent_id, name, private, amount, None))
+
+        def add(connection: Connection) -> None:
+            add_agent(connection, agent_id, name, private, amount, None)
+            connection.execute(update(agents).where(_a.id == agent_id).values(is_free=is_free))
+
+        await self._database.write(add)
         return agent_id
 
     async def give_credit(self, agent_id: str, amount: int) -> None:

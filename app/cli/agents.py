@@ -33,7 +33,7 @@ def agents(context: click.Context, data_dir: Path | None) -> None:
 
     async def show(registry: "Agents") -> str:
         lines = (
-            f"{each.id}  ${dollars(each.balance):<10} "
+            f"{each.id}  {'free' if each.is_free else '$' + dollars(each.balance):<11} "
             f"{'revoked' if each.revoked_at else 'active':<8} {printable(each.name)}"
             for each in await registry.all()
         )
@@ -48,13 +48,16 @@ def agents(context: click.Context, data_dir: Path | None) -> None:
 @click.argument("name")
 @click.option("--amount", default="1", callback=read_dollars, help="Dollars of credit. Default: 1.")
 @click.option("--private", is_flag=True, help="Make its runs private unless it says otherwise.")
+@click.option("--free", is_flag=True, help="Never charge it: a key for your own jobs.")
 @data_option
-def issue(name: str, amount: int, private: bool, data_dir: Path | None) -> None:
+def issue(name: str, amount: int, private: bool, free: bool, data_dir: Path | None) -> None:
     """Make an agent with free credit, and print its key."""
     from app.http import contract
 
     async def make(registry: "Agents") -> str:
-        agent = await registry.get(await registry.issue(name, amount, private=private))
+        agent = await registry.get(
+            await registry.issue(name, 0 if free else amount, private=private, is_free=free)
+        )
         return json.dumps(agent.describe() | {"apiKey": await registry.new_key(agent.id)})
 
     contract.check("register-request", {"name": name})

@@ -10,6 +10,7 @@ import structlog
 
 from app.errors import TooManyError, UnavailableError
 from app.sandbox.capacity import BusyError, CallerBusyError, Capacity
+from app.sandbox.cases import CaseWatcher, run_cases
 from app.sandbox.pool import Pool
 from app.sandbox.program import Outcome, Program, SandboxError
 from app.sandbox.transcript import Watcher
@@ -39,7 +40,11 @@ class Engine:
 
     @asynccontextmanager
     async def reserve(
-        self, program: Program, caller: str, can_store: asyncio.Event | None = None
+        self,
+        program: Program,
+        caller: str,
+        can_store: asyncio.Event | None = None,
+        on_case: CaseWatcher | None = None,
     ) -> AsyncIterator[Run]:
         """A large result stays in its sandbox until `can_store`, and until it is its turn."""
 
@@ -53,7 +58,11 @@ class Engine:
             async with held:
                 try:
                     with step("run"):
-                        outcome = await sandbox.run(program, watcher, make_room)
+                        outcome = await (
+                            run_cases(self.pool, sandbox, program, on_case, make_room)
+                            if on_case
+                            else sandbox.run(program, watcher, make_room)
+                        )
                 except SandboxError as error:
                     self._failed(error)
                     raise

@@ -5,11 +5,13 @@ import functools
 import hashlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import Any
 
 import msgspec
 
 from app.concurrency import in_thread_if
 from app.errors import UnavailableError
+from app.executions.cases.grader import Grader, Grading
 from app.executions.engine import Engine, Run
 from app.executions.request import RunRequest
 from app.executions.result import describe
@@ -17,7 +19,7 @@ from app.http.bodies import Incoming, is_large
 from app.http.spool import LARGE
 from app.payments.claim import Claim
 from app.payments.order import Fulfilled, Order, Work
-from app.sandbox.program import Program
+from app.sandbox.program import Outcome, Program
 from app.sandbox.transcript import Watcher
 
 
@@ -33,14 +35,21 @@ class RunOrder(Order):
         price: int,
         *more: object,
         watcher: Watcher | None = None,
+        grading: Grading | None = None,
     ) -> None:
         files = {path: hashlib.sha256(data).digest() for path, data in program.files.items()}
         request = (program.language.name, program.tier.name, program.seconds, program.code)
         # Without these, a request has the fingerprint that it had before they existed.
         if program.args or program.env or program.is_notebook:
             more = (*more, program.args, program.env, program.is_notebook)
+        if grading:  # What a case takes from the request is not repeated, since it may be large.
+            cases = [
+                (it.stdin != program.stdin and it.stdin, it.args != program.args and it.args)
+                for it in program.cases
+            ]
+            more = (*more, cases, program.case_seconds, grading)
         super().__init__(price, *request, program.stdin, files, *more)
-        self._engine, self.program = engine, program
+        self._engine, self.program, self._grading = engine, program, grading
         self.seconds = program.most_seconds
         self._watcher, self._can_store = watcher, asyncio.Event()
 
@@ -49,13 +58,21 @@ class RunOrder(Order):
 
     @asynccontextmanager
     async def reserve(self, payer: str) -> AsyncIterator[Work]:
-        async with self._engine.reserve(self.program, payer, self._can_store) as run:
+        self._grader = self._grading and Grader(self._grading, self.program)
+        on_case = self._grader.on_case if self._grader else None
+        async with self._engine.reserve(self.program, payer, self._can_store, on_case) as run:
             yield functools.partial(self._work, run)
+
+    def describe(self, execution_id: str, outcome: Outcome) -> dict[str, Any]:
+        result = describe(execution_id, self.program, outcome, self._engine.languages)
+        return result | (
+            self._grader.verdicts(outcome, self._engine.languages) if self._grader else {}
+        )
 
     async def _work(self, run: Run, claim: Claim) -> Fulfilled:
         outcome = await run(self._watcher)
-        result = describe(f"exec_{claim.id}", self.program, outcome, self._engine.languages)
-        is_big = bool(outcome.files) or len(outcome.output) > LARGE
+        result = self.describe(f"exec_{claim.id}", outcome)
+        is_big = bool(outcome.files or self._grader) or len(outcome.output) > LARGE
         return Fulfilled(
             await in_thread_if(is_big, lambda: msgspec.json.encode(result)), claim.amount
         )

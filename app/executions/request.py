@@ -11,14 +11,18 @@ from msgspec.structs import replace
 
 from app.concurrency import in_thread_if
 from app.errors import InvalidError, TooLargeError
+from app.executions.cases.comparison import Comparison
+from app.executions.cases.grader import Grading
 from app.http.bodies import Incoming, checked, is_large
 from app.sandbox.languages import LANGUAGES, Language, Languages, by_spelling
-from app.sandbox.program import Program, path_fault
+from app.sandbox.program import Case, Program, path_fault
 from app.sandbox.tiers import TIERS, Tier
 from app.units import MIB
 
 MAX_CODE_BYTES = MIB
 MAX_STDIN_BYTES = MIB
+MAX_CASE_STDIN_BYTES = 16 * MIB
+CASE_SECONDS = 2
 MAX_FILE_BYTES = 16 * MIB
 MAX_ARGS_AND_ENV_BYTES = 64 * 1024
 _WHITE_SPACE = string.whitespace.encode()
@@ -36,6 +40,7 @@ class RunRequest(Struct, frozen=True):
 
     without_files: Program
     files: dict[str, dict[str, str]]
+    grading: Grading | None = None
 
     @property
     def tier(self) -> Tier:
@@ -62,7 +67,7 @@ async def validate(
 
     def read() -> RunRequest:
         checked(request, "execute-request", fields, languages)
-        return read_request(fields, TIERS[fields["tier"]], languages=languages)
+        return read_paid_call(fields, languages)
 
     return await in_thread_if(is_large(request), read)
 
@@ -100,16 +105,50 @@ def read_request(
     return RunRequest(program, files)
 
 
-def _check_args_and_env(args: tuple[str, ...], env: dict[str, str]) -> None:
+def read_paid_call(fields: dict[str, Any], languages: Languages) -> RunRequest:
+    """Only the paid call names a tier, and may have cases."""
+    run = read_request(fields, TIERS[fields["tier"]], languages=languages)
+    program, tier = run.without_files, run.tier
+    if "cases" not in fields:
+        for name in fields.keys() & {"caseTimeoutSecs", "compare", "tolerance"}:
+            raise InvalidError("invalid_request", f"{name} is only for a request with cases.")
+        return run
+    seconds = float(fields.get("caseTimeoutSecs", CASE_SECONDS))
+    tolerance = float(fields["tolerance"]) if "tolerance" in fields else None
+    comparison = Comparison(fields.get("compare", "lines"), tolerance)
+    faults = {
+        "cases need the script mode": program.is_notebook,
+        "tolerance cannot go with an exact comparison": comparison.by == "exact" and tolerance,
+        f"caseTimeoutSecs may be at most {tier.seconds} on the {tier.name} tier": seconds
+        > tier.seconds,
+    }
+    for fault in filter(faults.get, faults):
+        raise InvalidError("invalid_request", f"{fault}.")
+    cases, expected = [], []
+    for index, given in enumerate(fields["cases"]):
+        stdin = given["stdin"].encode() if "stdin" in given else program.stdin
+        cases.append(Case(stdin, tuple(given.get("args", program.args))))
+        expected.append(given["expectedOutput"].encode() if "expectedOutput" in given else None)
+        _check_size(f"cases[{index}].stdin", len(stdin), MAX_CASE_STDIN_BYTES)
+        _check_size(f"cases[{index}].expectedOutput", len(expected[-1] or b""), tier.output)
+        if "args" in given:
+            _check_args_and_env(cases[-1].args, {}, f"cases[{index}].args")
+    with_cases = replace(program, cases=tuple(cases), case_seconds=seconds)
+    return RunRequest(with_cases, run.files, Grading(tuple(expected), comparison))
+
+
+def _check_args_and_env(
+    args: tuple[str, ...], env: dict[str, str], what: str = "args and env"
+) -> None:
     for name in env:
         if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
             rule = "a name has letters, digits and _, and does not start with a digit"
             raise InvalidError("invalid_request", f"env has {name[:40]!r}, but {rule}.")
     joined = "".join((*args, *env, *env.values())).encode()
     if b"\0" in joined:
-        raise InvalidError("invalid_request", "args and env must not contain NUL.")
+        raise InvalidError("invalid_request", f"{what} must not contain NUL.")
     if len(joined) > MAX_ARGS_AND_ENV_BYTES:
-        message = f"args and env may be at most {MAX_ARGS_AND_ENV_BYTES} bytes together."
+        message = f"{what} may be at most {MAX_ARGS_AND_ENV_BYTES} bytes together."
         raise TooLargeError("too_large", message)
 
 

@@ -5,7 +5,7 @@ import signal
 from typing import Any
 
 from app.sandbox.languages import LANGUAGES, Languages
-from app.sandbox.program import COMPILE_SECONDS, Outcome, Program
+from app.sandbox.program import Outcome, Program
 from app.units import MIB
 
 _HINTS = {
@@ -43,7 +43,7 @@ _NOTEBOOK_ERRORS = re.compile(
 
 def limit_sentence(program: Program, outcome: Outcome) -> str | None:
     tier, is_compiler = program.tier, outcome.compiler_limit is not None
-    seconds = COMPILE_SECONDS if is_compiler else program.seconds
+    seconds = program.compile_seconds if is_compiler else program.seconds
     reasons = {
         "timeout": f"it ran past its time limit of {seconds:g} s",
         "memory_limit": f"it ran out of memory; the {tier.name} tier has {tier.memory // MIB} MiB",
@@ -57,7 +57,7 @@ def limit_sentence(program: Program, outcome: Outcome) -> str | None:
 
 def _python_hint(program: Program, outcome: Outcome, languages: Languages) -> str | None:
     errors = outcome.stderr[-4000:]
-    if not program.is_notebook:
+    if not (program.is_notebook or program.cases):
         is_silent = outcome.status == "ok" and not (outcome.output or outcome.files)
         is_dropped = any(each.reason == "written outside out/" for each in outcome.omitted)
         if _NOTEBOOK_ERRORS.search(errors) or is_silent or (is_dropped and outcome.status == "ok"):

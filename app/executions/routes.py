@@ -42,7 +42,10 @@ def routes(paywall: Paywall, engine: Engine, offers: dict[str, Offer]) -> list[B
         stream = EventStream.if_asked(request)
         watcher = stream.on_output if stream else None
         order = await prepare(
-            engine, request, run, lambda it: RunOrder(engine, it, offer.price, watcher=watcher)
+            engine,
+            request,
+            run,
+            lambda it: RunOrder(engine, it, offer.price, watcher=watcher, grading=run.grading),
         )
         return await paywall.charge(request, offer, order, stream=stream)
 

@@ -22,6 +22,10 @@ _MOST_NAMED, _LONGEST_NAME = 20, 40
 # Names under which a caller may ask that something not be published, and the values that do not.
 _HIDES = re.compile("privat|privacy|hidden|hide|secret|unlisted|confidential|incognito")
 _SHOWS = re.compile("public|publish|visib|share|listed|broadcast|audience")
+_IN_OTHER_GRADERS = {
+    "stdin": ("in", "input"),
+    "expectedOutput": ("out", "output", "stdout", "expected", "expectedstdout", "answer"),
+}
 
 Schema = dict[str, Any]
 
@@ -110,8 +114,10 @@ def _tidy(fields: dict[str, Any], rule: Schema) -> None:
 def _check_not_misspelled(name: str, known: Schema) -> None:
     """Other fields are ignored, but ignoring one of these would sell the wrong result."""
     plain = re.sub("(?<=^timeout).*|[-_ ]", "", name[:_LONGEST_NAME].lower())
+    is_case = "expectedOutput" in known
     for meant in known:
-        if plain in (meant.lower(), meant.lower().removesuffix("secs")):
+        others = _IN_OTHER_GRADERS.get(meant, ()) if is_case else ()
+        if plain in (meant.lower(), meant.lower().removesuffix("secs"), *others):
             message = f"{name[:_LONGEST_NAME]} is not a field: write {meant}."
             raise InvalidError("invalid_request", message)
 
@@ -140,6 +146,7 @@ def _allowed(rule: Schema) -> str:
     kinds = [rule["type"]] if isinstance(rule["type"], str) else rule["type"]
     bounds = {
         "minLength": "not empty",
+        "minItems": "not empty",
         "maxLength": "of at most {} characters",
         "maxItems": "of at most {} items",
         "maxProperties": "of at most {} fields",

@@ -170,6 +170,8 @@ NAMES: dict[str, str] = {
     "payments.settlement.Settler": "payments.exact.settler.Settler",
     "payments.settlement.Submitted": "payments.exact.settler.Submitted",
     "payments.wallet.WalletPayment": "released.payments.WalletPayment",
+    "sandbox.languages.PANDAS": "released.sandbox.PANDAS",
+    "sandbox.languages.imports_pandas": "released.sandbox.imports_pandas",
     "payments.wire.Offer": "x402.offer.Offer",
     "payments.wire.Tender": "x402.wire.PaymentPayload",
     "payments.wire.read_tender": "x402.wire.read_payload",

@@ -36,6 +36,22 @@ class Boot(Struct, frozen=True, forbid_unknown_fields=True):
     is_cold: bool = False
     """It is only a shell, which gets the commands to run with the program."""
     returns_all_files: bool = False
+    runs_cases: bool = False
+
+    @property
+    def is_python(self) -> bool:
+        """Whether it waits in inside/python/sitecustomize.py."""
+        return any(name == "BOX_PRELOAD" for name, _ in self.environment)
+
+
+class Preload(Struct, frozen=True, forbid_unknown_fields=True):
+    """For a program that imports `package`, a sandbox may import `modules` while it waits."""
+
+    package: str
+    modules: tuple[str, ...]
+    idle_memory: int
+    includes: tuple[str, ...] = ()
+    """Other preloads that this one makes needless."""
 
 
 def cold_boot(name: str, main: str, *, returns_all_files: bool = False) -> Boot:
@@ -62,6 +78,7 @@ class Language(Struct, frozen=True, forbid_unknown_fields=True):
     commands: tuple[_FileName, ...] = ()
     activate: str = ""
     prepare: str = ""
+    preloads: tuple[Preload, ...] = ()
 
     @property
     def suffixes(self) -> tuple[str, ...]:
@@ -122,23 +139,3 @@ def select(listed: str) -> tuple[Language, ...]:
     # An operator's file takes the place of ours for the same name.
     added = {each.name: each for each in found if each != LANGUAGES.get(each.name)}
     return tuple(added[name] for name in sorted(added))
-
-
-PANDAS = msgspec.structs.replace(
-    LANGUAGES["python"].boot,
-    name="python+pandas",
-    idle_memory=72 * MIB,
-    environment=(("PYTHONPATH", "{inside}/python"), ("BOX_PRELOAD", "pandas")),
-)
-_PANDAS_IMPORT = re.compile(r"^(?:import (?:[\w. ]{1,40}, ?){0,20}|from )pandas\b", re.MULTILINE)
-_PREPARES_IMPORT = re.compile(r"environ|putenv|sys\.(?:path|modules|meta_path)")
-
-
-def imports_pandas(code: str) -> bool:
-    """Whether an unindented line near the top imports pandas, with nothing set up for it first."""
-    found = _PANDAS_IMPORT.search(code, 0, 16_384)
-    if found is None:
-        return False
-    before = code[: found.start()]
-    in_string = before.count('"""') % 2 or before.count("'''") % 2
-    return not in_string and not _PREPARES_IMPORT.search(before)

@@ -5,6 +5,12 @@ import shlex
 from app.sandbox.languages import Language, node_heap_mib
 from app.sandbox.program import Program
 from app.sandbox.tiers import Tier
+from app.units import MIB
+
+LARGEST_BUILD = 16 * MIB
+"""A larger one is not carried to a further sandbox, but compiled again there."""
+# The command is looked up first, since the program may have a PATH of its own.
+_LOOK_UP = 'found=$(command -v "$1"); shift; set -- "$found" "$@"'
 
 
 def _variables(language: Language, runtime: str, tier: Tier) -> str:
@@ -27,22 +33,43 @@ def for_saved_file(
     return [*shell, start + language.compile, "sh"], [*shell, f"{start}exec {language.run}", "sh"]
 
 
-def script(program: Program, runtime: str) -> bytes:
-    """For wait.sh, quoted as one word on one line."""
+def _compiling(program: Program) -> str:
+    language = program.language
+    more = [f"./{path}" for path in program.files if path.endswith(language.suffixes)]
+    sources = shlex.join([language.main, *more])
+    return f'mkdir "$BUILD"; (set -e -- {sources}\n{language.compile}\n) </dev/null >&2'
+
+
+def _for_wait_sh(program: Program, runtime: str, lines: list[str]) -> bytes:
+    """Quoted as one word on one line."""
     language = program.runner
-    lines = [f"MAIN={language.main} BUILD=/tmp/home/.build"]
-    lines.append(_variables(language, runtime, program.tier))
-    if language.compile:
-        more = [f"./{path}" for path in program.files if path.endswith(language.suffixes)]
-        # Sandbox.run starts the program's clock at the C, and then sends a line and stdin.
-        lines += [
-            f'mkdir "$BUILD"; (set -e -- {shlex.join([language.main, *more])}',
-            language.compile,
-            ") </dev/null >&2 || exit; printf C; read -r _",
-        ]
-    lines.append(f"set -- {language.run.strip()} {shlex.join(program.args)}")
+    start = (
+        f"MAIN={language.main} BUILD=/tmp/home/.build {_variables(language, runtime, program.tier)}"
+    )
+    return shlex.quote("\n".join([start, *lines])).replace("\n", "'\"$newline\"'").encode()
+
+
+def script(program: Program, runtime: str) -> bytes:
+    """Compiles and runs it."""
+    # Sandbox.run starts the program's clock at the C, and then sends a line and stdin.
+    lines = (
+        [f"{_compiling(program)} || exit; printf C; read -r _"] if program.runner.compile else []
+    )
+    lines.append(f"set -- {program.runner.run.strip()} {shlex.join(program.args)}")
     if program.env:
-        # The command is looked up first, since the program may have a PATH of its own.
         given = shlex.join(f"{name}={value}" for name, value in program.env.items())
-        lines.append(f'found=$(command -v "$1"); shift; set -- env {given} "$found" "$@"')
-    return shlex.quote("\n".join([*lines, 'exec "$@"'])).replace("\n", "'\"$newline\"'").encode()
+        lines.append(f'{_LOOK_UP}; set -- env {given} "$@"')
+    return _for_wait_sh(program, runtime, [*lines, 'exec "$@"'])
+
+
+def for_cases(program: Program, runtime: str, *, is_built: bool) -> bytes:
+    """Compiles it, and prints the words of its command, a newline and a tar of the build.
+    If it `is_built`, it only unpacks that tar from standard input."""
+    if is_built:
+        return _for_wait_sh(program, runtime, ["tar -xC /tmp/home"])
+    lines = [f"set -- {program.language.run.strip()}", _LOOK_UP, r"""printf '%s\0' "$@"; echo"""]
+    if program.language.compile:
+        # Whatever the compiler left in the home folder would be written anew for each case.
+        lines.insert(0, f"mkdir /tmp/.home; (HOME=/tmp/.home; {_compiling(program)}) || exit")
+        lines.append(f"rm -r /tmp/.home; tar -cC /tmp/home .build | head -c {LARGEST_BUILD}")
+    return _for_wait_sh(program, runtime, lines)

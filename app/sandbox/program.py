@@ -4,8 +4,10 @@ import re
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from app.sandbox.languages import PANDAS, Boot, Language, cold_boot, imports_pandas
+from app.sandbox.languages import LANGUAGES, Boot, Language, cold_boot
+from app.sandbox.preloads import preloaded
 from app.sandbox.tiers import Tier
 from app.units import MIB
 
@@ -24,6 +26,11 @@ class SandboxError(Exception):
     """The sandbox failed, not the program in it."""
 
 
+class Case(Struct, frozen=True):
+    stdin: bytes
+    args: tuple[str, ...]
+
+
 class Program(Struct, frozen=True):
     language: Language
     tier: Tier
@@ -34,6 +41,11 @@ class Program(Struct, frozen=True):
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
     is_notebook: bool = False
+    cases: tuple[Case, ...] = ()
+    """With any, it runs once for each, and `seconds` is for them all."""
+    case_seconds: float = 0
+    compile_seconds: float = COMPILE_SECONDS
+    returns_all_files: bool = False
 
     @property
     def runner(self) -> Language:
@@ -42,22 +54,22 @@ class Program(Struct, frozen=True):
 
     @property
     def most_seconds(self) -> float:
-        return self.seconds + (COMPILE_SECONDS if self.language.compile else 0)
+        return self.seconds + (self.compile_seconds if self.language.compile else 0)
 
     @property
     def boot(self) -> Boot:
         boot = self.runner.boot
+        if self.cases:
+            boot = boot if boot.is_python else LANGUAGES["python"].boot
+            variables = (*boot.environment, ("BOX_CASES", "1"))
+            more = {"environment": variables, "idle_memory": 8 * MIB, "runs_cases": True}
+            return replace(boot, name=f"{boot.name}+cases", **more)
         # An interpreter reads its arguments and much of its environment as it starts.
         if (self.args or self.env) and not boot.is_cold:
-            return cold_boot(f"{boot.name}+cold", boot.main, returns_all_files=self.is_notebook)
-        # An uploaded module may shadow one that pandas would already have imported.
-        if (
-            boot.name == "python"
-            and imports_pandas(self.code)
-            and not any(path.endswith(".py") for path in self.files)
-        ):
-            return PANDAS
-        return boot
+            boot = cold_boot(f"{boot.name}+cold", boot.main, returns_all_files=self.is_notebook)
+        if self.returns_all_files:
+            boot = replace(boot, name=f"{boot.name}+files", returns_all_files=True)
+        return preloaded(boot, self.code, self.files, self.tier.memory)
 
 
 class File(Struct, frozen=True):
@@ -85,6 +97,8 @@ class Outcome(Struct, frozen=True):
     cpu_milliseconds: float | None = None
     compiler_limit: Status | None = None
     """The limit that stopped the compiler, if one did."""
+    compiler_characters: int = 0
+    """How much of `stderr` came before the program started."""
 
 
 def without_fence(code: str) -> str:

@@ -94,6 +94,10 @@ class Transcript:
                 self._marked.add(stream)
                 self._after_mark(stream, rest)
 
+    def stderr_length(self) -> int:
+        """In characters, so far."""
+        return len(self._texts["stderr"].decode())
+
     def texts(self) -> tuple[str, str, str]:
         """Ends the transcript, and returns the interleaved output, stdout and stderr."""
         for stream, held in self._held.items():

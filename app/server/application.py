@@ -14,6 +14,7 @@ from app.concurrency import every
 from app.executions import routes as run_routes
 from app.executions.mcp import routes as mcp_routes
 from app.executions.offers import run_offers, tool_offers
+from app.executions.sandboxfusion import routes as sandboxfusion
 from app.feature import Core, Feature
 from app.health import routes as health_routes
 from app.health.metrics import Metrics
@@ -99,6 +100,9 @@ def with_core_features(core: Core, monitor: Monitor, optional: Sequence[Feature]
             "executions", run_routes.routes(paywall, engine, run_offers(settings, engine.languages))
         ),
         Feature("mcp", mcp_routes.routes(paywall, engine, tools, core.facts, settings.mcp_origins)),
+        Feature(
+            "sandboxfusion", sandboxfusion.routes(paywall, core.agents, engine, settings.prices)
+        ),
         Feature("agents", agent_routes.routes(paywall, core.agents, settings.url)),
         *optional,
         Feature("health", health_routes.routes(monitor, metrics, settings.metrics_token)),

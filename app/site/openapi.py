@@ -26,6 +26,7 @@ ERRORS = {
     429: "Too many at once. Wait for `Retry-After` seconds.",
     500: "We failed. It is safe to send the same request again.",
     503: "Busy, or still settling. Send the same request again after `Retry-After` seconds.",
+    504: "It could not be served in time. It is safe to send the same request again.",
 }
 _TEXT = {"type": "string"}
 _QUERIES = {

@@ -14,6 +14,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
     text,
 )
 
@@ -169,6 +170,7 @@ agents = Table(
     _required("private", Boolean),
     _required("created_at", Double),
     Column("revoked_at", Double),
+    Column("is_free", Boolean, nullable=False, server_default=false()),
 )
 
 runs = Table(

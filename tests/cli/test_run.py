@@ -3,6 +3,7 @@
 import codecs
 import functools
 import os
+import re
 
 import pytest
 
@@ -165,3 +166,30 @@ async def test_an_interrupted_command_is_not_charged_again(run, service, wallet,
 
     assert ((await run("slow.sh")).stdout, spent()) == ("done\n", PRICE)
     assert ((await run("slow.sh")).stdout, spent()) == ("done\n", 2 * PRICE)
+
+
+async def test_a_folder_of_cases_is_one_purchase_and_prints_a_table(run, spent, tmp_path):
+    (tmp_path / "half.py").write_text("print(12 // int(input()))")
+    (folder := tmp_path / "cases").mkdir()
+    empty = await run("half.py", "--cases", "cases")
+    saved = {
+        "2.in": "2",
+        "2.out": "\ufeff6\r\n",
+        "10.IN": "3",
+        "10.out": "5",
+        "zero.in": "0",
+        "a.txt": "",
+    }
+    for name, text in saved.items():
+        (folder / name).write_bytes(text.encode())
+
+    done = await run("half.py", "--cases", "cases")
+
+    assert "has no *.in or *.out files" in empty.stderr
+    assert [re.sub(r" +[\d.]+\.\d| +(?= )", "", line) for line in done.stdout.splitlines()] == [
+        "case verdict ms",
+        "2 passed",
+        "10 wrong answer 4",
+        "zero error ZeroDivisionError: integer division or modulo by zero",
+    ]
+    assert (done.returncode, done.stderr, spent()) == (1, "1 of 3 cases passed.\n", PRICE)

@@ -1,11 +1,12 @@
 """The languages that `tollbox setup --languages all` adds, on each backend."""
 
 import asyncio
+import functools
 
 import pytest
 
-from app.sandbox import sandbox
 from app.sandbox.languages import BUILT_IN, LANGUAGES
+from app.sandbox.program import Program
 from tests.programs.differential import cases
 from tests.programs.plain import run_plainly
 from tests.support.runs import PNG, returned
@@ -61,7 +62,8 @@ async def test_compiling_has_a_budget_and_takes_none_of_the_programs_time(run, m
         int main() {}
     """
     built = await run(slow, "cpp", timeoutSecs=0.5)
-    monkeypatch.setattr(sandbox, "COMPILE_SECONDS", 0.2)
+    hurried = functools.partial(Program, compile_seconds=0.2)
+    monkeypatch.setattr("app.executions.request.Program", hurried)
     stopped = await run(slow, "cpp")
 
     assert built["status"] == "ok"
@@ -101,3 +103,40 @@ async def test_a_service_names_and_sells_them_all(start_service, all_languages):
     assert (await service.execute(job, key)).json()["output"] == "42\n"
     assert "rust, " in (await service.execute(job)).text
     assert '"rust"' in (await service.http.get("/openapi.json")).text
+
+
+@pytest.mark.parametrize("language", ADDED)
+async def test_each_language_runs_cases_on_the_basic_tier(run, language):
+    code = BUILT_IN[language].prints_version
+    expected = (await run(code, language))["stdout"]
+
+    result = await run(code, language, "basic", cases=[{"expectedOutput": expected}] * 2)
+
+    assert (result["success"], result["passed"]) == (True, 2), result
+
+
+async def test_a_build_is_made_once_and_no_case_can_change_it(run):
+    code = """
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <string.h>
+        int main(int count, char **words) {
+            printf("%s", __TIME__);
+            if (count > 1) return system(words[1]) != 0;
+        }
+    """
+    steps = [
+        [],
+        ["rm ~/.build/main; cp /bin/false ~/.build/main"],
+        [],
+        ["sleep 1; renice 5 -p 1 >&2"],
+        [],
+    ]
+    result = await run(code, "c", cases=[{"args": each} for each in steps])
+    failed = await run("int main() { absent; }", "c", cases=[{}, {}])
+
+    assert result["passed"] == 5
+    assert len({case["stdout"] for case in result["cases"]}) == 1
+    assert (failed["status"], failed["passed"]) == ("compile_error", 0)
+    assert [case["status"] for case in failed["cases"]] == ["skipped"] * 2
+    assert "absent" in failed["stderr"]

@@ -83,6 +83,12 @@ async def call_core_routes(call):
     agent = await call("POST /api/agents", 200, {"name": "tester"}, wallet.pay(5 * PRICE))
     key = {"Authorization": f"Bearer {agent['apiKey']}"}
     await call("POST /api/agents/topup", 200, {"amount": 1}, key | wallet.pay(1_000_000))
+    fusion, job = (
+        "POST /compat/sandboxfusion/{apiKey}/run_code",
+        {"code": "1", "language": "python"},
+    )
+    await call(fusion, 200, job, apiKey=agent["apiKey"])
+    await call(fusion, 401, job, apiKey="tb_unknown")
     await call("GET /api/agents/me", 401)
     await call("GET /api/agents/me", headers=key)
     await call("PATCH /api/agents/me", 200, {"private": False}, key)

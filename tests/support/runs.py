@@ -2,10 +2,13 @@
 
 import base64
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
-from app.executions.request import read_program
-from app.executions.result import describe
-from app.sandbox.tiers import TIERS
+import msgspec
+
+from app.executions.orders import RunOrder
+from app.executions.request import read_paid_call
+from app.sandbox.program import File, Omitted
 from app.server import wiring
 from app.settings import read_settings
 from tests.support.services import program, variables
@@ -18,10 +21,14 @@ async def running_on(isolation, pool_mib=96):
     async with wiring.engine(read_settings(variables(pool_mib=pool_mib)), isolation) as engine:
 
         async def run(code, language="python", tier="standard", **more):
-            fields = program(code, language, **more)
-            wanted = read_program(fields, TIERS[tier], languages=engine.languages)
-            async with engine.reserve(wanted, "tester") as start:
-                return describe("exec_test", wanted, await start(None), engine.languages)
+            request = read_paid_call(program(code, language, tier, **more), engine.languages)
+            order = RunOrder(engine, request.program(), 0, grading=request.grading)
+            async with order.reserve("tester") as work:
+                order.on_settlement_ended()
+                fulfilled = await work(SimpleNamespace(id="test", amount=0))
+            result = msgspec.json.decode(fulfilled.body)
+            result["files"] = msgspec.convert(result["files"], list[File])
+            return result | {"omittedFiles": msgspec.convert(result["omittedFiles"], list[Omitted])}
 
         yield run
 

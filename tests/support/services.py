@@ -85,11 +85,11 @@ class Service:
     def database(self):
         return Database(self.settings.database_url, self.settings.data_dir)
 
-    async def agent(self, name="tester", funds=100_000_000, private=False):
+    async def agent(self, name="tester", funds=100_000_000, private=False, is_free=False):
         """An agent's id, and the header with its key."""
         with self.database() as database:
             agents = Agents(database)
-            agent_id = await agents.issue(name, funds, private=private)
+            agent_id = await agents.issue(name, funds, private=private, is_free=is_free)
             return agent_id, {"Authorization": f"Bearer {await agents.new_key(agent_id)}"}
 
     async def execute(self, body, headers=None, **options):

@@ -80,7 +80,9 @@ class Call:
             raise please_pay(offer)
         if not isinstance(key := meta.get(IDEMPOTENCY), str | None):
             raise InvalidError("invalid_request", f"{IDEMPOTENCY} must be a string.")
-        order = await prepare(engine, request, run, lambda it: RunOrder(engine, it, offer.price))
+        order = await prepare(
+            engine, request, run, lambda it: RunOrder(engine, it, offer.price, grading=run.grading)
+        )
         payment = await self._paywall.payment(request, offer, payload)
         assert payment is not None
         return self._paywall.checkout(request, order, payment, self._as_result, key)

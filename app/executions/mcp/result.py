@@ -10,7 +10,7 @@ Result = dict[str, Any]
 
 # In bytes of JSON. A host may show the model all of them at once.
 _TEXTS = {"output": 8000, "stdout": 4000, "stderr": 2000}
-_FILES, _LINKS, _OMITTED = 4000, 3000, 1000
+_FILES, _LINKS, _OMITTED, _CASES = 4000, 3000, 1000, 8000
 _MOST_IMAGES, _IMAGES = 10, 4_000_000
 # How each kind of file begins in base64. A model's API refuses an image that is not one.
 _IMAGE_TYPES = {"iVBORw0KGgo": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif"}
@@ -35,6 +35,15 @@ def _fitting(items: list[Result], room: int) -> list[Result]:
     return kept
 
 
+def _failures_first(cases: list[Result]) -> list[Result]:
+    """Each with its `index`, and its output cut short."""
+    short = (
+        case | {"index": index} | {name: excerpt(case[name], 300) for name in ("stdout", "stderr")}
+        for index, case in enumerate(cases)
+    )
+    return sorted(short, key=lambda case: case["passed"])
+
+
 def present(run: Result, url: str) -> Result:
     """Never an error: clients search an error's text for terms, which a program could print."""
     links = []
@@ -52,7 +61,9 @@ def present(run: Result, url: str) -> Result:
         if file["path"] not in given:
             links.append({"name": file["path"], "uri": f"{url}/files/{number}"})
     listed = _fitting(links, _LINKS)
-    if listed != links or run["omittedFiles"] != omitted:
+    if cases := run.get("cases"):
+        run["cases"] = _fitting(_failures_first(cases), _CASES)
+    if listed != links or cases or run["omittedFiles"] != omitted:
         listed.append({"name": "the whole result", "uri": f"{url}/result"})
     run |= {"links": listed} if listed else {}
     # The text is what most hosts show a model, and `output` already holds both streams.

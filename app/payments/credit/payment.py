@@ -33,13 +33,17 @@ class CreditPayment(Payment):
 
     network = asset = CREDIT
 
-    def __init__(self, database: Database, account: str, balance: int) -> None:
+    def __init__(
+        self, database: Database, account: str, balance: int, *, is_free: bool = False
+    ) -> None:
+        self._is_free = is_free
         self._database, self.payer, self.nonce = database, account, secrets.token_hex(16)
         self.balance = balance
         """As last seen: after the debit, if there was one."""
 
     @asynccontextmanager
     async def reserve(self, ceiling: int, attempt: Attempt) -> AsyncIterator[None]:
+        ceiling = 0 if self._is_free else ceiling
         if self.balance < ceiling:  # A failed call's debit may have come back since it was read.
             self.balance = await self._database.read(lambda db: balance_of(db, self.payer))
         if self.balance < ceiling:
@@ -47,6 +51,7 @@ class CreditPayment(Payment):
         yield
 
     def commit(self, connection: Connection, draft: Claim) -> Claim:
+        draft = replace(draft, amount=0) if self._is_free else draft
         if (left := adjust(connection, self.payer, -draft.amount)) is None:
             raise NoCreditError(draft.amount)
         self.balance = left

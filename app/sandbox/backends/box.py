@@ -129,6 +129,8 @@ class Backend(Protocol):
     """Those that the runtime has."""
     prewarms: bool
     """Whether idle boxes are cheap enough to keep before anyone has asked for one."""
+    protects_first_process: bool
+    """Whether a program is kept from the memory and descriptors of its box's first process."""
 
     def box(self, spec: BoxSpec, listener: Listener) -> Box: ...
 

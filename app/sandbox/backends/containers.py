@@ -48,6 +48,7 @@ class Docker:
         self.image, self.languages = image, languages
         self.oci_runtime = oci_runtime
         self.is_gvisor = "runsc" in (oci_runtime or "")
+        self.protects_first_process = not self.is_gvisor
         self.threads = ThreadPoolExecutor(32, "docker")
         here: dict[str, str | list[str] | bool] = {"label": [f"{k}={v}" for k, v in _HOST.items()]}
         for container in self.client.containers.list(all=True, filters=here, ignore_removed=True):

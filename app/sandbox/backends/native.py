@@ -30,7 +30,7 @@ _LAUNCH_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 class Native:
     name = "native"
-    prewarms = True
+    prewarms = protects_first_process = True
 
     def __init__(self, runtime: Path, languages: Languages = LANGUAGES) -> None:
         self.runtime, self.languages = str(runtime), languages

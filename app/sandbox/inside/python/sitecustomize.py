@@ -8,6 +8,10 @@ import gc
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 MOST_CPUS_SHOWN = 8
 
 
@@ -39,11 +43,25 @@ def at_exit(collections_at_boot: int) -> None:
         gc.unfreeze()
 
 
+def load_supervisor() -> "Callable[[], list[str]]":
+    """A case finds none of its modules imported, and so can bring its own of the same name."""
+    before = set(sys.modules)
+    from case_supervisor import supervise  # noqa: PLC0415
+
+    for name in sys.modules.keys() - before:
+        del sys.modules[name]
+    return supervise  # type: ignore[no-any-return]
+
+
 def wait() -> None:
     here = os.environ.pop("PYTHONPATH")
+    supervise = load_supervisor() if os.environ.pop("BOX_CASES", "") else None
     sys.path.remove(here)
-    if preload := os.environ.pop("BOX_PRELOAD"):
-        __import__(preload)
+    for module in os.environ.pop("BOX_PRELOAD").split():
+        try:  # noqa: SIM105 - contextlib would be one more import for every program.
+            __import__(module)
+        except ImportError:  # An operator's package list may leave it out.
+            pass
     if (os.cpu_count() or 1) > MOST_CPUS_SHOWN:
         # A pool with a worker for each of a large host's cores would hit the process limit.
         os.cpu_count = lambda: MOST_CPUS_SHOWN
@@ -53,6 +71,11 @@ def wait() -> None:
     gc.freeze()
     atexit.register(at_exit, gc.get_stats()[2]["collections"])
 
+    if supervise:
+        os.close(main)
+        sys.argv += (arguments := supervise())
+        sys.orig_argv += arguments
+        return
     os.write(1, b"R")
     code, archive = map(int, read(20).split())
     os.write(main, read(code))

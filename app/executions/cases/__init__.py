@@ -1,0 +1,1 @@
+"""Test cases: one program, run for many inputs and judged on the host."""

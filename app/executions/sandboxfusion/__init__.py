@@ -1,0 +1,1 @@
+"""SandboxFusion's `run_code`, the API that reinforcement-learning trainers call."""

@@ -1,0 +1,91 @@
+"""A run that waits for room where the paid call would be refused, and answers as SandboxFusion."""
+
+import asyncio
+import base64
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from app.errors import ApiError, UnavailableError
+from app.executions.engine import Engine
+from app.executions.orders import RunOrder
+from app.executions.result import limit_sentence
+from app.payments.order import Work
+from app.sandbox.program import Outcome, Program
+
+WAIT_SECONDS = 600
+_PAUSE_SECONDS = 0.1
+
+
+class QueuedRunOrder(RunOrder):
+    def __init__(
+        self,
+        engine: Engine,
+        program: Program,
+        price: int,
+        fetch: list[str],
+        turns: asyncio.Semaphore,
+    ) -> None:
+        """`turns` is shared by one key's calls, so that only a few are in the machine's queue."""
+        super().__init__(engine, program, price, "sandboxfusion", program.compile_seconds, fetch)
+        self._fetch, self._turns = fetch, turns
+
+    @asynccontextmanager
+    async def reserve(self, payer: str) -> AsyncIterator[Work]:
+        async with AsyncExitStack() as held:
+            try:
+                async with asyncio.timeout(WAIT_SECONDS), self._turns:
+                    work = await self._when_free(held, payer)
+            except TimeoutError:
+                message = f"No sandbox came free in {WAIT_SECONDS} s. Nothing was charged."
+                raise UnavailableError("busy", message) from None
+            yield work
+
+    async def _when_free(self, held: AsyncExitStack, payer: str) -> Work:
+        while True:
+            try:
+                return await held.enter_async_context(super().reserve(payer))
+            except ApiError as error:
+                if error.code != "busy":
+                    raise
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    def describe(self, execution_id: str, outcome: Outcome) -> dict[str, Any]:
+        split, is_built = outcome.compiler_characters, outcome.status != "compile_error"
+        ended = {"status": "Finished", "return_code": outcome.exit_code}
+        if "timeout" in (outcome.status, outcome.compiler_limit):
+            ended = {"status": "TimeLimitExceeded", "return_code": None}
+        compiled = ({"status": "Finished", "return_code": 0} if is_built else ended) | {
+            "execution_time": outcome.compile_milliseconds / 1000,
+            "stdout": "",
+            "stderr": outcome.stderr[:split] if is_built else outcome.stderr,
+        }
+        ran = ended | {
+            "execution_time": outcome.milliseconds / 1000,
+            "cpu_time": outcome.cpu_milliseconds and outcome.cpu_milliseconds / 1000,
+            "stdout": outcome.stdout,
+            "stderr": outcome.stderr[split:],
+        }
+        return {
+            "status": "Success" if outcome.status == "ok" else "Failed",
+            "message": limit_sentence(self.program, outcome) or "",
+            "compile_result": compiled if self.program.language.compile else None,
+            "run_result": ran if is_built else None,
+            "executor_pod_name": None,
+            "files": self._fetched(outcome),
+        }
+
+    def _fetched(self, outcome: Outcome) -> dict[str, str]:
+        """An upload that the program left as it was does not come out of the sandbox."""
+        written, found = {file.path: file for file in outcome.files}, {}
+        left_out = {each.path for each in outcome.omitted}
+        for name in self._fetch:
+            if file := written.pop(path := name.removeprefix("./"), None):
+                is_text = file.encoding == "utf-8"
+                found[name] = (
+                    base64.b64encode(file.content.encode()).decode() if is_text else file.content
+                )
+            elif path in self.program.files and path not in left_out:
+                found[name] = base64.b64encode(self.program.files[path]).decode()
+            left_out.add(path)
+        return found

@@ -1,0 +1,101 @@
+"""POST /compat/sandboxfusion/{apiKey}/run_code. Its clients can send a key only in the path."""
+
+import asyncio
+from typing import Annotated, Any
+from weakref import WeakValueDictionary
+
+from litestar import post
+from litestar.handlers import BaseRouteHandler
+from litestar.params import PathParameter
+from litestar.types import ASGIApp, Receive, Scope, Send
+from msgspec.structs import replace
+
+from app.agents.registry import Agents
+from app.concurrency import in_thread_if
+from app.executions.engine import Engine
+from app.executions.offers import TOPIC
+from app.executions.request import read_program
+from app.executions.sandboxfusion.order import QueuedRunOrder
+from app.http.bodies import LARGE_BODY, Incoming, is_large, read_valid
+from app.http.operations import Operation
+from app.http.paywall import Paywall
+from app.sandbox.program import COMPILE_SECONDS, Program
+from app.sandbox.tiers import SMALLEST, TIERS, Tier
+from app.settings import Prices
+from app.units import MIB
+
+_USUAL_SECONDS = 10
+_IN_THE_QUEUE = 8
+_DESCRIBED = Operation(
+    TOPIC,
+    "sandboxFusionRunCode",
+    "The same call in SandboxFusion's form, paid from the key in the path",
+    "sandboxfusion-response",
+    "sandboxfusion-request",
+    errors=(401, 402, 409, 410, 504),
+    description="It waits for a sandbox where the paid call would be refused.",
+)
+
+
+def _tier(fields: dict[str, Any], engine: Engine) -> Tier:
+    """From standard up, the first that has the time and the memory; else the largest."""
+    seconds, memory = fields.get("run_timeout", 0), fields.get("memory_limit_MB", 0) * MIB
+    offered = [tier for tier in TIERS.values() if engine.capacity.at_once(tier)]
+    fitting = (t for t in offered if t != SMALLEST and t.seconds >= seconds and t.memory >= memory)
+    return next(fitting, offered[-1])
+
+
+def _program(fields: dict[str, Any], engine: Engine) -> Program:
+    files = [
+        {"path": path, "content": content, "encoding": "base64"}
+        for path, content in fields.get("files", {}).items()
+        if content is not None
+    ]
+    ours = {name: fields[name] for name in ("code", "language", "stdin") if name in fields}
+    seconds = fields.get("run_timeout", _USUAL_SECONDS)
+    return replace(
+        read_program(ours | {"files": files}, _tier(fields, engine), seconds, engine.languages),
+        compile_seconds=min(fields.get("compile_timeout", _USUAL_SECONDS), COMPILE_SECONDS),
+        returns_all_files=bool(fields.get("fetch_files")),
+    )
+
+
+def _retryable(app: ASGIApp) -> ASGIApp:
+    """verl tries again only after a 504, and takes any other refusal for a failed test."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_as_504(message: Any) -> None:
+            await send(
+                message | {"status": 504} if message.get("status") in (429, 503) else message
+            )
+
+        await app(scope, receive, send_as_504)
+
+    return serve
+
+
+def routes(
+    paywall: Paywall, agents: Agents, engine: Engine, prices: Prices
+) -> list[BaseRouteHandler]:
+    turns_by_key: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    @post(
+        "/compat/sandboxfusion/{apiKey:str}/run_code",
+        operation=_DESCRIBED,
+        middleware=[_retryable],
+    )
+    async def run_code(
+        request: Incoming, key: Annotated[str, PathParameter(name="apiKey")]
+    ) -> ASGIApp:
+        agent = await agents.authenticate(key)
+        fields = await read_valid(request, "sandboxfusion-request", LARGE_BODY, engine.languages)
+        turns = turns_by_key.setdefault(agent.id, asyncio.Semaphore(_IN_THE_QUEUE))
+
+        def order() -> QueuedRunOrder:
+            program, fetch = _program(fields, engine), fields.get("fetch_files", [])
+            return QueuedRunOrder(engine, program, prices[program.tier.name], fetch, turns)
+
+        made = await in_thread_if(is_large(request), order)
+        return paywall.sell(request, made, agents.credit_of(agent))
+
+    return [run_code]

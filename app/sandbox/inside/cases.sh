@@ -1,0 +1,7 @@
+# Starts a box that runs test cases, with an interpreter as its first process: cases.sh COMMAND...
+read -r _ || exit
+cd /tmp/work || exit
+unset OLDPWD
+ulimit -c 0
+ulimit -n 1024
+exec "$@"

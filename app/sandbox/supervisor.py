@@ -1,0 +1,113 @@
+"""Has the first process of a box run commands, one at a time, and reads what it reports.
+
+    request:  kind, seconds, room for output, two sizes;  the command's words;  stdin
+    reply:    frames of stdout (1) and stderr (2), then the ending (0)
+
+inside/python/case_supervisor.py is the other end. What it sends is bounded here, not trusted.
+"""
+
+import signal
+import struct
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+
+from app.sandbox.backends.box import Usage
+from app.sandbox.program import Status, Stream
+from app.sandbox.sandbox import Sandbox, status_of
+
+_REQUEST, _FRAME, _ENDING = struct.Struct("<BdIII"), struct.Struct("<BI"), struct.Struct("<B3?d3q")
+PREPARE, SPAWN, FORK = range(3)
+"""What PREPARE leaves is what every later command starts from. FORK runs main.py, unlike SPAWN in
+the supervisor's own interpreter, and its words are only the arguments."""
+_LARGEST_FRAME = 2**16
+# The supervisor stops a command at its time limit, and then needs a moment to clean up.
+_GRACE_SECONDS = 3
+
+
+class Step(Struct, frozen=True):
+    """How one command ended."""
+
+    status: Status
+    exit_code: int
+    milliseconds: float
+    cpu_milliseconds: float | None
+    memory_peak: int | None
+    stdout: bytes
+    stderr: bytes
+
+
+class _Reply:
+    def __init__(self, room: int) -> None:
+        self._room, self._unread = room, bytearray()
+        self.printed = {1: bytearray(), 2: bytearray()}
+        self.ending = b""
+        self.is_over = False
+
+    def feed(self, stream: Stream, data: bytes) -> None:
+        if stream == "stderr" or self.is_over:
+            return
+        self._unread += data
+        self.is_over = not data
+        while len(self._unread) >= _FRAME.size and not self.is_over:
+            kind, size = _FRAME.unpack_from(self._unread)
+            if kind > 2 or size > (min(self._room, _LARGEST_FRAME) if kind else _ENDING.size):
+                self.is_over = True
+            elif len(self._unread) < (end := _FRAME.size + size):
+                return
+            elif kind:
+                self.printed[kind] += self._unread[_FRAME.size : end]
+                self._room -= size
+                del self._unread[:end]
+            else:
+                self.ending, self.is_over = bytes(self._unread[_FRAME.size : end]), True
+
+
+class Supervisor:
+    def __init__(self, sandbox: Sandbox, *, is_protected: bool) -> None:
+        """`is_protected`: a program can neither read the first process nor use its descriptors."""
+        self._sandbox, self._box, self._is_protected = sandbox, sandbox.box, is_protected
+        self._seen_inside: Usage | None = None
+        self.is_reusable = True
+        """Whether it can run another command, with nothing left of the last case."""
+        self._box.apply_cpu_limit()
+
+    async def run(
+        self, kind: int, words: Sequence[bytes], stdin: bytes, seconds: float, room: int
+    ) -> Step:
+        box, reply = self._box, _Reply(room)
+        self._sandbox.read_with(reply.feed)
+        joined = b"".join(word + b"\0" for word in words)
+        cpu_before, started = await box.cpu_seconds(self._seen_inside), time.perf_counter()
+        box.send(_REQUEST.pack(kind, seconds, room, len(joined), len(stdin)) + joined + stdin)
+        await self._sandbox.until(lambda: reply.is_over, seconds + _GRACE_SECONDS)
+        taken = time.perf_counter() - started
+
+        exit_code, in_time, overflowed = 128 + signal.SIGKILL, taken <= seconds, False
+        self._seen_inside, self.is_reusable = None, False
+        with suppress(struct.error):  # Without an ending, the supervisor itself was stopped.
+            exit_code, on_time, overflowed, is_clean, its_own, *used = _ENDING.unpack(reply.ending)
+            peak, kills, cpu = (None if each < 0 else each for each in used)
+            self._seen_inside = Usage(peak, bool(kills), cpu and cpu / 1e6)
+            self.is_reusable = kind == PREPARE or (is_clean and self._is_protected)
+            in_time, taken = (
+                (on_time, its_own) if self._is_protected else (on_time and in_time, taken)
+            )
+        usage, cpu_after = (
+            await box.usage(self._seen_inside),
+            await box.cpu_seconds(self._seen_inside),
+        )
+        # The kernel's count of kills cannot be reset, and would be held against the next case.
+        if usage.out_of_memory or not self.is_reusable:
+            self.is_reusable = False
+            await box.kill()
+        return Step(
+            status_of(box.spec.tier, exit_code, usage, in_time=in_time, overflowed=overflowed),
+            exit_code,
+            round(taken * 1000, 2),
+            cpu_before and cpu_after and round(max(0, cpu_after - cpu_before) * 1000, 2),
+            usage.memory_peak,
+            *map(bytes, reply.printed.values()),
+        )

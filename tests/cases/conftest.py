@@ -1,0 +1,3 @@
+from tests.programs.conftest import run
+
+__all__ = ["run"]

@@ -1,0 +1,76 @@
+"""Cases through the paid call."""
+
+import json
+
+import jsonschema_rs
+import pytest
+
+from app.http import contract
+from app.units import MIB
+from tests.support.mcp import execute
+from tests.support.services import program
+from tests.support.wallets import PRICE
+
+CASES = [{"stdin": str(n), "expectedOutput": str(2 * n)} for n in range(3)]
+JOB = program("print(2 * int(input()))", cases=CASES)
+
+
+async def test_one_payment_buys_all_the_cases_and_is_bound_to_them(service):
+    payment, before = service.wallet().pay(), service.revenue()
+
+    result, again = [(await service.execute(JOB, payment)).json() for _ in range(2)]
+
+    jsonschema_rs.validate(contract.schema("execute-response"), result)
+    assert (result["success"], result["passed"], again) == (True, 3, result)
+    changes = [{"compare": "exact"}, {"tolerance": 0}, {"caseTimeoutSecs": 3}, {"cases": None}]
+    for last in (
+        {"stdin": "9"},
+        {"expectedOutput": "9"},
+        {"args": ["9"]},
+        {"expectedOutput": None},
+    ):
+        changes.append({"cases": [*CASES[:2], CASES[2] | last]})
+    for change in changes:
+        assert (await service.execute(JOB | change, payment)).status_code == 409, change
+    assert service.revenue() - before == PRICE
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"cases": []}, "cases must be a list, not empty, of at most 500 items"),
+        ({"cases": [{}] * 501}, "at most 500 items"),
+        ({"cases": ["1"]}, "cases[0] must be an object"),
+        ({"cases": [{"expectedOutput": 3}]}, "cases[0].expectedOutput must be a string"),
+        ({"cases": [{"expected_output": "3"}]}, "write expectedOutput"),
+        ({"cases": [{"output": "3"}]}, "write expectedOutput"),
+        ({"cases": [{"expected": "3"}]}, "write expectedOutput"),
+        ({"cases": [{"input": "3"}]}, "write stdin"),
+        ({"cases": [{"args": ["\0"]}]}, "cases[0].args must not contain NUL"),
+        ({"cases": [{}, {"expectedOutput": "a" * (MIB + 1)}]}, "cases[1].expectedOutput may be"),
+        ({"caseTimeoutSecs": 11}, "at most 10 on the basic tier"),
+        ({"compare": "EXACT", "tolerance": 0.1}, "tolerance cannot go with an exact"),
+        ({"mode": "notebook"}, "cases need the script mode"),
+        ({"cases": None, "compare": "exact"}, "compare is only for a request with cases"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+async def test_bad_cases_are_named_and_cost_nothing(service, change, cause):
+    before = service.revenue()
+
+    reply = await service.execute(JOB | change, service.wallet().pay())
+
+    assert reply.is_client_error
+    assert cause in reply.json()["message"]
+    assert service.revenue() == before
+
+
+async def test_over_mcp_the_failures_come_first_and_the_rest_is_a_link(service):
+    cases = [{"stdin": "a" * 900}] * 199 + [{"stdin": "b", "expectedOutput": "c"}]
+    job = program("cat", "bash", "standard", cases=json.dumps(cases))
+
+    facts = (await execute(service, job, headers=(await service.agent())[1])).structured_content
+
+    assert (facts["passed"], facts["cases"][0]["index"]) == (199, 199)
+    assert len(json.dumps(facts)) < 12_000
+    assert len((await service.http.get(facts["links"][0]["uri"])).json()["cases"]) == 200
