@@ -1,5 +1,6 @@
 """The commands that build the runtime and start a server."""
 
+import asyncio
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,6 +26,16 @@ def prepared(settings: Settings) -> "Isolation":
     return isolation
 
 
+async def _try_languages(settings: Settings, isolation: "Isolation") -> None:
+    """One that fails would stop the server from starting. Raises SandboxError."""
+    from app.health import checks
+    from app.server import wiring
+
+    async with wiring.engine(replace(settings, pool_mib=0), isolation) as engine:
+        versions = await checks.versions(engine.pool)
+    say(f"Languages: {', '.join(map(' '.join, versions.items()))}.")
+
+
 @click.command()
 @click.option("--no-chain", is_flag=True, help="Leave out anvil, which only `dev` needs.")
 @click.option(
@@ -47,12 +58,15 @@ def setup(no_chain: bool, for_image: bool, languages: str) -> None:
     if words := [word.strip() for word in languages.split(",") if word.strip()]:
         words = [os.path.abspath(word) if word.endswith(".toml") else word for word in words]
         earlier = saved.read_text().splitlines() if saved.exists() else []
+        earlier = [each for each in earlier if not each.endswith(".toml") or os.path.exists(each)]
         listed = "\n".join(dict.fromkeys([*earlier, *words]))
         settings = replace(settings, languages=listed)
     if for_image:
         runtime.build_folder(settings.runtime_dir, wiring.packages(settings), say, for_image=True)
     else:
-        prepared(settings)
+        isolation = prepared(settings)
+        if words:
+            asyncio.run(_try_languages(settings, isolation))
     if words:
         saved.write_text(f"{listed}\n")
     if not no_chain:

@@ -39,6 +39,15 @@ _NOTEBOOK_ERRORS = re.compile(
     r"|^ +[%!]+\w.*\n +\^+\nSyntaxError",
     re.MULTILINE,
 )
+_LAST_EXPRESSION = re.compile(r"(?!pass$)\w+|\w[^=]*\.(head|tail|describe|value_counts)\([^()]*\)")
+_NOT_DISPLAYED = re.compile(r"^<(PIL\.|IPython\.)|^Figure\(\d+x", re.MULTILINE)
+# Python shows the line of a syntax error, and then a line that points into it.
+_NEWER_PYTHON = re.compile(
+    r"""^ +(type \w|(async )?(def|class) \w+\[|except |.*\b[rR]?[fFtT][rR]?["']).*\n.*\nSyntaxError"""
+    r"|^SyntaxError: f-string|^ImportError: cannot import name '\w+' from '(itertools|typing|copy)'"
+    r"|^AttributeError: module '(itertools|typing|copy|math|uuid)' has no attribute",
+    re.MULTILINE,
+)
 
 
 def limit_sentence(program: Program, outcome: Outcome) -> str | None:
@@ -50,22 +59,26 @@ def limit_sentence(program: Program, outcome: Outcome) -> str | None:
         "output_limit": f"it printed more than the {tier.name} tier's {tier.output // MIB} MiB",
     }
     reason = reasons.get(outcome.compiler_limit or outcome.status)
-    return (
-        reason and f"The {'compiler' if is_compiler else 'program'} was stopped because {reason}."
-    )
+    if reason and is_compiler:
+        return f"The compiler was stopped because {reason}. A larger tier has more memory and CPU."
+    return reason and f"The program was stopped because {reason}."
 
 
 def _python_hint(program: Program, outcome: Outcome, languages: Languages) -> str | None:
     errors = outcome.stderr[-4000:]
     if not (program.is_notebook or program.cases):
-        is_silent = outcome.status == "ok" and not (outcome.output or outcome.files)
-        is_dropped = any(each.reason == "written outside out/" for each in outcome.omitted)
-        if _NOTEBOOK_ERRORS.search(errors) or is_silent or (is_dropped and outcome.status == "ok"):
+        is_dropped = (
+            any(each.reason == "written outside out/" for each in outcome.omitted)
+            or _LAST_EXPRESSION.fullmatch(program.code.rstrip()[-200:].rpartition("\n")[2])
+            or _NOT_DISPLAYED.search(outcome.stdout[-4000:])
+            or not (outcome.output or outcome.files or "assert" in program.code)
+        )
+        if _NOTEBOOK_ERRORS.search(errors) or (is_dropped and outcome.status == "ok"):
             return _USE_NOTEBOOK
-    if program.language.name == "python" and re.search("^SyntaxError", errors, re.MULTILINE):
+    if program.language.name == "python" and _NEWER_PYTHON.search(errors):
         other = 'use "language": "python3.14"'
-        fix = other if "python3.14" in languages else "this server has no python3.14 to run it"
-        return f"python is 3.11. If this is newer syntax, such as nested f-string quotes, {fix}."
+        fix = other if "python3.14" in languages else "rewrite it: this server has no python3.14"
+        return f"python is 3.11. If this needs a newer one, {fix}."
     return None
 
 

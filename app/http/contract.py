@@ -10,6 +10,7 @@ import jsonschema_rs
 import msgspec
 
 from app.errors import InvalidError
+from app.http.privacy import asks_for_privacy
 from app.sandbox.languages import LANGUAGES, SPELLINGS, Languages, by_spelling
 from app.sandbox.tiers import TIERS
 
@@ -19,9 +20,6 @@ FOLDER = _PACKAGE / "schemas" if (_PACKAGE / "schemas").exists() else _PACKAGE.p
 _ALIASES = {"utf8": "utf-8"}
 _ARTICLES = {"object": "an object", "array": "a list", "boolean": "true or false", "null": "null"}
 _MOST_NAMED, _LONGEST_NAME = 20, 40
-# Names under which a caller may ask that something not be published, and the values that do not.
-_HIDES = re.compile("privat|privacy|hidden|hide|secret|unlisted|confidential|incognito")
-_SHOWS = re.compile("public|publish|visib|share|listed|broadcast|audience")
 _IN_OTHER_GRADERS = {
     "stdin": ("in", "input"),
     "expectedOutput": ("out", "output", "stdout", "expected", "expectedstdout", "answer"),
@@ -124,15 +122,7 @@ def _check_not_misspelled(name: str, known: Schema) -> None:
 
 def _check_not_about_privacy(name: str, value: object, private: Schema) -> None:
     """Ignoring a wish for privacy would publish what its sender meant to keep."""
-    name = name[:_LONGEST_NAME]
-    word = str(value).lower() if isinstance(value, str | int | None) else "object"
-    if _HIDES.search(name.lower()):
-        is_wish = word not in ("none", "false", "0", "no", "public")
-    elif _SHOWS.search(name.lower()):
-        is_wish = word not in ("none", "true", "1", "yes", "public")
-    else:
-        is_wish = word in ("private", "unlisted")
-    if is_wish:
+    if asks_for_privacy(name := name[:_LONGEST_NAME], value):
         fix = "posts are never private" if "const" in private else 'write "private": true'
         message = f"{name} is not a field, and this would be published: {fix}."
         raise InvalidError("invalid_request", message)

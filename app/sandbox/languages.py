@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
@@ -138,4 +139,9 @@ def select(listed: str) -> tuple[Language, ...]:
             raise ValueError(f"{word} is no language: name all, a .toml file, or some of {known}")
     # An operator's file takes the place of ours for the same name.
     added = {each.name: each for each in found if each != LANGUAGES.get(each.name)}
+    spellings = Counter(
+        word for it in (LANGUAGES | added).values() for word in {it.name, *it.aliases}
+    )
+    if shared := [word for word, count in spellings.items() if count > 1]:
+        raise ValueError(f"two languages are both called {shared[0]}")
     return tuple(added[name] for name in sorted(added))

@@ -1,5 +1,6 @@
 """The shell scripts that compile and start a program inside a sandbox."""
 
+import re
 import shlex
 
 from app.sandbox.languages import Language, node_heap_mib
@@ -36,7 +37,8 @@ def for_saved_file(
 def _compiling(program: Program) -> str:
     language = program.language
     more = [f"./{path}" for path in program.files if path.endswith(language.suffixes)]
-    sources = shlex.join([language.main, *more])
+    included = set(re.findall(r'#include "(.{1,1024}?)"', program.code)) if more else ()
+    sources = shlex.join([language.main, *(path for path in more if path[2:] not in included)])
     return f'mkdir "$BUILD"; (set -e -- {sources}\n{language.compile}\n) </dev/null >&2'
 
 

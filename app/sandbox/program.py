@@ -103,11 +103,15 @@ class Outcome(Struct, frozen=True):
 
 def without_fence(code: str) -> str:
     """The inside of `code` if the whole of it is one fenced block of Markdown, else `code`."""
+    if not re.match(r"\s*+[`~]", code):
+        return code
     first, _, rest = code.strip().partition("\n")
-    inside, _, last = rest.rpartition("\n")
-    fence = re.fullmatch(r"(`{3,}|~{3,}) ?[\w+#.-]{0,32}", first.rstrip())
-    if fence and last.strip() == fence[1] and f"\n{fence[1]}" not in f"\n{inside}":
-        return f"{inside}\n"
+    fence = re.fullmatch(r"(`{3,}+|~{3,}+)[^`~]{0,200}", first)
+    if fence and rest.endswith(fence[1]):
+        inside = rest.removesuffix(fence[1]).rstrip(" ").removesuffix("\n")
+        if f"\n{fence[1]}" not in f"\n{inside}":
+            indent = code[: code.index(fence[1])].rpartition("\n")[2]
+            return "".join(f"{line.removeprefix(indent)}\n" for line in inside.split("\n"))
     return code
 
 

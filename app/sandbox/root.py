@@ -5,6 +5,8 @@ import re
 import shutil
 import stat
 import subprocess
+import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,29 +30,45 @@ _ETC = {
 _UCF_HASHES = Path("/var/lib/ucf/hashfile")
 
 
-def _shipped_settings() -> list[Path]:
-    """The files in /etc that anyone may read, and that are as a Debian package shipped them."""
+def _settings() -> dict[Path, bool]:
+    """The files in /etc that come from a Debian package and that anyone may read, each with
+    whether it is still as it was shipped. One that has been edited may hold a secret."""
     if not shutil.which("dpkg-query"):
-        return []
+        return {}
     listed = subprocess.check_output(["dpkg-query", "--show", "--showformat=${Conffiles}\n"])
     hashes = dict(re.findall(r"^ (/etc/\S+) (\w{32})$", listed.decode(), re.M))
     with suppress(OSError):
         managed = re.findall(r"^(\w{32}) +(/etc/\S+)$", _UCF_HASHES.read_text(), re.M)
         hashes |= {path: md5 for md5, path in managed}
-    found = []
+    found = {}
     for name, md5 in hashes.items():
         with suppress(OSError):
             path = Path(name)
-            is_public = all(each.stat().st_mode & stat.S_IROTH for each in (path, *path.parents))
-            if (
-                is_public
-                and hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() == md5
-            ):
-                found.append(path)
+            if all(each.stat().st_mode & stat.S_IROTH for each in (path, *path.parents)):
+                found[path] = (
+                    hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() == md5
+                )
     return found
 
 
-def lay_out(home: Path) -> None:
+def _copy_originals(edited: list[Path], packages: Sequence[str], root: Path) -> None:
+    """Of those that `packages` or their dependencies own, from the packages' archives."""
+
+    def printed(*command: str | Path, cwd: str = "/") -> str:
+        return subprocess.run(command, capture_output=True, text=True, check=False, cwd=cwd).stdout
+
+    needed = printed("apt-cache", "depends", "--recurse", "--installed", "--important", *packages)
+    owners = re.findall(r"^([^:\s]+)\S*: /(.+)$", printed("dpkg-query", "--search", *edited), re.M)
+    for package, path in owners:
+        if package in needed.splitlines():
+            with tempfile.TemporaryDirectory() as folder:
+                printed(
+                    "sh", "-c", 'apt-get download "$0" && dpkg -x ./*.deb .', package, cwd=folder
+                )
+                printed("cp", "--parents", path, root, cwd=folder)
+
+
+def lay_out(home: Path, packages: Sequence[str]) -> None:
     """In place, since a running server's sandboxes have the folder mounted."""
     root = home / "root"
     for folder in (*SYSTEM_FOLDERS, home, "/proc", "/dev", "/tmp", "/sandbox", "/mnt", "/etc"):
@@ -62,6 +80,11 @@ def lay_out(home: Path) -> None:
             (root / name).symlink_to(target)
     named = [path for name in _FROM_ETC if (path := Path("/etc", name)).exists()]
     copy = ("cp", "--recursive", "--parents", "--remove-destination", "--target-directory", root)
-    toolchain.run(*copy, "-H", *{*_shipped_settings(), *named})
+    settings = _settings()
+    toolchain.run(*copy, "-H", *{*filter(settings.get, settings), *named})
+    if edited := [
+        path for path, is_shipped in settings.items() if not (is_shipped or path in named)
+    ]:
+        _copy_originals(edited, packages, root)
     for name, text in _ETC.items():
         (root / "etc" / name).write_text(text)

@@ -84,7 +84,7 @@ def build_folder(home: Path, packages: Packages, say: Progress, *, for_image: bo
         if not _has_stamp(home / "version", _version(packages)):
             _build_folder(home, packages, toolchain.node(home, say, accept_older=for_image), say)
         if missing := _missing(home, packages):
-            root.lay_out(home)  # For the settings of the Debian packages that they name.
+            root.lay_out(home, packages.all_debian)  # For their Debian packages' settings.
             _add_languages(home, missing, say)
 
 
@@ -105,7 +105,7 @@ def _build_folder(home: Path, packages: Packages, node: Path, say: Progress) -> 
     toolchain.run("chmod", "-R", "a+rX", home / "inside")
     toolchain.run(home / "python/bin/python", "-I", RECIPE / "list_files.py", home / LIBRARY_FILES)
     (home / "seccomp.bpf").write_bytes(compile_filter())
-    root.lay_out(home)
+    root.lay_out(home, packages.all_debian)
     (home / "version").write_text(_version(packages))
 
 

@@ -49,7 +49,8 @@ def packages(settings: Settings) -> Packages:
     try:
         return replace(Packages.read(settings.packages_file), added=languages.select(listed))
     except ValueError as error:
-        raise SettingsError(f"{error}.") from None
+        where = "" if settings.languages else f" The languages are listed in {saved}."
+        raise SettingsError(f"{error}.{where}") from None
 
 
 def isolation(settings: Settings, *, for_strangers: bool) -> Isolation:

@@ -35,13 +35,13 @@ print(found)
 LOOKS = """
 import os, resource, subprocess
 find = "find /tmp /dev/shm /dev/mqueue -printf '%p %m %l\\n' 2>/dev/null | sort; cat data main.py"
-print(subprocess.getoutput(find), [os.listxattr(each) for each in ("/tmp", "/dev/shm", ".", "data")])
-print(len([each for each in os.listdir("/proc") if each.isdigit()]), os.stat("/dev/shm").st_mtime > 9)
+print(subprocess.getoutput(find), *map(os.listxattr, ("/tmp", "/dev/shm", ".", "data")))
+print(sum(map(str.isdigit, os.listdir("/proc"))), os.stat("/dev/shm").st_mtime > 9)
 print(open("/proc/1/limits").read(), os.nice(0), os.sched_getaffinity(0))
 print(open("/proc/net/unix").read(), open("/proc/net/tcp").read())
 """
 LEAVES = {
-    "files": "for each in ('a', '/tmp/.a', '/dev/shm/a', 'main.py', '/tmp/home/a'): open(each, 'w')",
+    "files": "for each in ('a', '/tmp/.a', '/dev/shm/a', 'main.py', '../home/a'): open(each, 'w')",
     "a removal": "os.system('rm -rf /tmp/*')",
     "a write through mmap": "m = mmap.mmap(os.open('data', os.O_RDWR), 0); m[0] = m[1] + 1",
     "a closed folder": "os.makedirs('a/b'); os.chmod('a', 0)",

@@ -138,7 +138,21 @@ async def test_a_recorded_run_may_outlast_thirty_seconds(author):
 
 
 @pytest.mark.parametrize(
-    "wish", [{"visibility": "private"}, {"is_private": True}, {"public": False}, {"Hidden": "yes"}]
+    "wish",
+    [
+        {"visibility": "private"},
+        {"is_private": True},
+        {"public": False},
+        {"Hidden": "yes"},
+        {"noPublish": True},
+        {"do_not_share": True},
+        {"invisible": 1},
+        {"options": {"private": True}},
+        {"feed": False},
+        {"privte": True},
+        {"visibility": "me"},
+        {"scope": "unlisted"},
+    ],
 )
 async def test_another_way_to_ask_for_privacy_is_refused_and_publishes_nothing(service, wish):
     author = await Author.of(service)
@@ -152,4 +166,6 @@ async def test_another_way_to_ask_for_privacy_is_refused_and_publishes_nothing(s
 
 async def test_such_a_field_is_only_named_when_it_asks_for_what_happens_anyway(author):
     assert (await author.run(visibility="public"))["ignoredFields"] == ["visibility"]
+    unrelated = {"shared_memory": 0, "hide_warnings": True, "privileged": False, "in_feed": True}
+    assert (await author.run(**unrelated))["ignoredFields"] == [*unrelated]
     assert (await author.run(private=True, public=False))["ignoredFields"] == ["public"]

@@ -37,18 +37,36 @@ async def test_a_program_behaves_on_the_basic_tier_as_on_the_plain_toolchain(
         f"package a.b; class Helper {{}} public class Solution {{ {JAVA_MAIN} }}",
         f"class Outer {{ static class Inner {{ {JAVA_MAIN} }} }} // public class Wrong",
         "void main() { IO.print(1); }",
+        f"class Helper {{ void main(int x) {{}} }} class B {{ {JAVA_MAIN} }}",
+        f"class A {{ public static class B {{ static void main(String[] x) {{}} }} {JAVA_MAIN} }}",
     ],
-    ids=["public", "nested", "no class"],
+    ids=["public", "nested", "no class", "another main", "outer"],
 )
 async def test_a_java_class_may_have_any_name(run, code):
     assert (await run(code, "java"))["output"] == "1"
 
 
-async def test_java_with_nothing_to_run_is_a_failed_build(run):
-    result = await run("class Solution {}", "java")
+@pytest.mark.parametrize(
+    ("language", "code", "said"),
+    [
+        ("java", "class Solution {}", "no class has a main method"),
+        ("go", "package solution", "the program must be in package main"),
+    ],
+)
+async def test_a_program_with_nothing_to_run_is_a_failed_build(run, language, code, said):
+    result = await run(code, language)
 
-    assert result["status"] == "compile_error"
-    assert result["stderr"] == "error: no class has a main method\n"
+    assert (result["status"], result["stderr"]) == ("compile_error", f"error: {said}\n")
+
+
+@pytest.mark.parametrize("language", ["c", "cpp"])
+async def test_sources_and_headers_may_lie_in_the_usual_folders(run, language):
+    texts = {"include/a.h": "int a();", "src/a.c": '#include "a.h"\nint a() { return 3; }'}
+    texts["b.c"] = "int b() { return 4; }"
+    files = [{"path": path, "content": text} for path, text in texts.items()]
+    code = '#include "a.h"\n#include "b.c"\nint main() { return a() + b(); }'
+
+    assert (await run(code, language, files=files))["exitCode"] == 7
 
 
 async def test_compiling_has_a_budget_and_takes_none_of_the_programs_time(run, monkeypatch):

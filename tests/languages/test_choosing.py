@@ -41,6 +41,13 @@ def test_a_faulty_language_file_is_named_with_its_fault(tmp_path, text, cause):
     assert "a.toml" in str(raised.value)
 
 
+def test_an_operators_language_cannot_take_anothers_spelling(tmp_path):
+    text = 'name = "a"\naliases = ["py"]\nmain = "a.a"\nprints_version = ""\nrun = ""'
+    (tmp_path / "a.toml").write_text(text)
+    with pytest.raises(ValueError, match="both called py"):
+        select(str(tmp_path / "a.toml"))
+
+
 def test_a_language_that_cannot_fit_a_tier_is_refused_before_any_payment():
     large = {"bash": replace(LANGUAGES["bash"], least_memory_mib=300)}
     with pytest.raises(InvalidError, match="bash needs 300 MiB of memory"):

@@ -13,12 +13,12 @@ COMPILERS = {
     "c": "gcc -O2 main.c $(find */ -name '*.c') -o ../a.out -lm",
     "cpp": "g++ -std=gnu++23 -O2 *.cpp -o ../a.out",
     "go": "go build -o ../a.out *.go",
-    "rust": "rustc --edition 2024 -O main.rs -o ../a.out",
+    "rust": "rustc --edition 2021 -O main.rs -o ../a.out",
     "java": "javac -d .. Main.java",
 }
 COMMANDS = dict.fromkeys(COMPILERS, "../a.out") | {
     "javascript": "node main.js",
-    "java": "java -cp .. Main",
+    "java": "java -ea -cp .. Main",
     "perl": "perl -I. main.pl",
     "r": "Rscript main.R",
     "sql": "sqlite3 -bail :memory: '.read main.sql'",

@@ -41,3 +41,18 @@ def test_the_lock_has_every_listed_library_and_yields_to_an_operators_version(tm
     assert all(" " in each for each in named["python"] + named["npm"])
     [scipy] = [each.replace(" ", "==") for each in named["python"] if "scipy" in each]
     assert {"numpy==2.3.5", scipy} <= set((tmp_path / "own").read_text().split())
+
+
+async def test_every_listed_library_imports(run):
+    names = [each.partition("==")[0] for each in Packages.read(None).python]
+    code = f"""
+import importlib.metadata
+owners = importlib.metadata.packages_distributions()
+for name in {names}:
+    own = importlib.metadata.distribution(name).name
+    modules = [each for each, found in owners.items() if own in found and each.isidentifier()]
+    __import__(min(modules, key=lambda each: (each.lower() != name.replace("-", "_"), len(each))))
+"""
+    result = await run(code, tier="premium")
+
+    assert result["status"] == "ok", result["stderr"]

@@ -121,7 +121,12 @@ plt.title("\\U00013000"); plt.show()
         ("!pip install x", '"mode": "notebook"'),
         ("await x", '"mode": "notebook"'),
         ("print(open('clean.csv', 'w').write('a'))", '"mode": "notebook"'),
+        ("import io; print(1)\nio", '"mode": "notebook"'),
+        ("from PIL import Image; print(Image.new('L', (1, 1)))", '"mode": "notebook"'),
         ("type Pair = tuple", "python3.14"),
+        ("def first[T](a: T): ...", "python3.14"),
+        ('print(f"{"a"}")', "python3.14"),
+        ("from itertools import batched", "python3.14"),
         ("import ctypes; ctypes.string_at(0)", "SIGSEGV (Segmentation fault)"),
     ],
 )
@@ -130,6 +135,26 @@ async def test_a_script_is_told_what_it_could_not_guess(run, code, advice):
 
     assert advice in result["hint"]
     assert (advice in result["output"]) == (not result["success"])
+
+
+@pytest.mark.parametrize("code", ["print(1", "assert 1 + 1 == 2", "if x\n  pass"])
+async def test_no_hint_is_given_where_none_would_help(run, code):
+    assert "hint" not in await run(code)
+
+
+@pytest.mark.slow
+async def test_other_usual_ways_to_draw_are_readable_and_quiet(run):
+    code = """
+import cv2, matplotlib.pyplot as plt, numpy, wordcloud
+plt.rcParams["font.sans-serif"] = ["SimHei"]
+figure, axes = plt.subplots(); figure.show()
+axes.set_title("面积 ($m^2$)"); plt.show()
+cv2.imshow("a", numpy.zeros((2, 2), "uint8")); cv2.waitKey(0); cv2.destroyAllWindows()
+assert "CJK" in wordcloud.WordCloud().font_path
+"""
+    result = await run(code)
+
+    assert (result["output"], len(set(returned(result).values()))) == ("", 3)
 
 
 async def test_mnt_data_is_the_working_directory_of_a_script(run):
@@ -142,6 +167,8 @@ async def test_mnt_data_is_the_working_directory_of_a_script(run):
     ("language", "code"),
     [
         ("javascript", "```js\nconsole.log(1)\n```"),
+        ("python", '  ```python title="a.py"\n  if 1:\n    print(1)\n  ```'),
+        ("python", "```py\nprint(1)```"),
         ("bash", "\n```\r\necho 1\r\n```\r\n"),
         ("python", "````Python\n'''\n```\n'''; print(1)\n````\n"),
     ],

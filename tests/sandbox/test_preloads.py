@@ -29,7 +29,8 @@ def test_a_sandbox_imports_only_what_the_program_would_and_what_fits(code, more,
 @pytest.mark.slow
 @pytest.mark.parametrize("preload", PYTHON.preloads, ids=lambda each: each.package)
 async def test_a_preload_imports_what_it_says_within_its_stated_memory(runner, preload):
-    code = f"import {preload.package}, sys\nprint(sys.modules.keys() >= {set(preload.includes + preload.modules)})"
+    modules = {*preload.includes, *preload.modules}
+    code = f"import {preload.package}, sys\nprint(sys.modules.keys() >= {modules})"
     code += "\nprint(*[line.split()[1] for line in open('/proc/self/status') if 'RssAnon' in line])"
 
     has_all, kib = (await runner.run(code, tier=TIERS["standard"])).stdout.split()

@@ -62,3 +62,15 @@ async def test_the_manuals_language_works_in_paid_calls_in_workspaces_and_in_the
     assert (ran["output"], ran["omittedFiles"]) == ("42\n", [])
     assert (inside["stdout"], inside["language"]) == ("42\n", "tcl")
     assert f"tcl ({health.json()['languages']['tcl']})" in llms.text
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("chosen")
+def test_setup_does_not_keep_a_language_that_fails(isolation, tmp_path):
+    text = 'name = "typo"\nmain = "a.a"\nprints_version = "1"\nrun = "absent"'
+    (tmp_path / "typo.toml").write_text(text)
+
+    done = run_command(["setup", "--languages", "typo.toml"], variables(), tmp_path, timeout=900)
+
+    assert (done.returncode, (isolation.home / "languages").read_text()) == (1, "")
+    assert "absent: not found" in done.stderr

@@ -24,6 +24,9 @@ def transport(
     async def list_resources(_context: Any, _params: Any) -> types.ListResourcesResult:
         return types.ListResourcesResult(resources=[])
 
+    async def list_templates(_context: Any, _params: Any) -> types.ListResourceTemplatesResult:
+        return types.ListResourceTemplatesResult(resource_templates=[])
+
     async def read(_context: Any, params: Any) -> types.ReadResourceResult:
         assert links is not None
         try:
@@ -60,5 +63,6 @@ def transport(
         instructions=f"Each call of {TOOL} is paid for, through x402 or from the credit of a "
         f"Bearer key. {url}/llms.txt says how.",
         on_list_resources=list_resources,
+        on_list_resource_templates=list_templates,
         on_read_resource=links and read,
     )

@@ -22,6 +22,10 @@ FALLBACK_FONTS = (
 )
 
 
+def fallback_fonts() -> list[str]:
+    return list(filter(os.path.exists, (f"/usr/share/fonts/{name}" for name in FALLBACK_FONTS)))
+
+
 def next_figure(suffix: str) -> str:
     os.makedirs(OUT, exist_ok=True)
     stems = (f"{OUT}/figure-{number}" for number in itertools.count(1))
@@ -30,14 +34,14 @@ def next_figure(suffix: str) -> str:
 
 def show_figure(figure: Any) -> None:
     figure.savefig(next_figure(".png"), bbox_inches="tight")
-    figure.was_shown = True
+    figure.was_shown, figure.stale = True, False
 
 
 def show_open_figures(*_: object, **__: object) -> None:
     from matplotlib import pyplot
 
     for number in pyplot.get_fignums():
-        if not getattr(figure := pyplot.figure(number), "was_shown", False):
+        if (figure := pyplot.figure(number)).stale or not hasattr(figure, "was_shown"):
             show_figure(figure)
     # As when a person closes the windows: what is plotted next starts a new figure.
     pyplot.close("all")
@@ -53,9 +57,39 @@ def matplotlib_fonts(module: dict[str, Any]) -> None:
     """A setting would not do: styles, seaborn and programs all replace the list of families."""
     manager, font_path = module["FontManager"], module.get("FontPath", lambda path, _: path)
     find = manager._find_fonts_by_props
-    paths = (f"/usr/share/fonts/{name}" for name in FALLBACK_FONTS)
-    more = [font_path(path, 0) for path in paths if os.path.exists(path)]
+    more = [font_path(path, 0) for path in fallback_fonts()]
     manager._find_fonts_by_props = lambda *given, **named: [*find(*given, **named), *more]
+    # Or it would print a line for every label whose family, such as SimHei, is not installed.
+    module["_log"].setLevel("ERROR")
+
+
+def mathtext_fonts(module: dict[str, Any]) -> None:
+    """A label with a formula in it is set from other fonts, which have no fallback."""
+    fonts, find = module["DejaVuFonts"], module["DejaVuFonts"]._get_glyph
+
+    def get_glyph(self: Any, name: str, kind: str, symbol: str) -> Any:
+        if len(symbol) == 1 and symbol.isalpha() and not symbol.isascii():
+            for font in map(module["get_font"], fallback_fonts()[1:]):
+                if not self._get_font("rm").get_char_index(
+                    code := ord(symbol)
+                ) and font.get_char_index(code):
+                    return font, code, False
+        return find(self, name, kind, symbol)
+
+    fonts._get_glyph = get_glyph
+
+
+def wordcloud_font(module: dict[str, Any]) -> None:
+    if "FONT_PATH" not in os.environ and os.path.exists(
+        cjk := f"/usr/share/fonts/{FALLBACK_FONTS[1]}"
+    ):
+        module["FONT_PATH"] = cjk
+
+
+def opencv_show(module: dict[str, Any]) -> None:
+    module["imshow"] = lambda _title, image: module["imwrite"](next_figure(".png"), image) and None
+    module["waitKey"] = lambda *_: -1
+    module["destroyAllWindows"] = module["namedWindow"] = lambda *_: None
 
 
 def plotly_show(module: dict[str, Any]) -> None:

@@ -10,6 +10,9 @@ while read -r file function; do
 done <<END
 matplotlib/backend_bases.py matplotlib_show
 matplotlib/font_manager.py matplotlib_fonts
+matplotlib/_mathtext.py mathtext_fonts
+wordcloud/wordcloud.py wordcloud_font
+cv2/__init__.py opencv_show
 plotly/io/_renderers.py plotly_show
 PIL/ImageShow.py pillow_show
 END

@@ -9,7 +9,7 @@ from pathlib import Path
 
 COMMON = (
     *("numpy", "numpy.random", "pandas", "matplotlib.pyplot", "matplotlib.backends.backend_agg"),
-    *("PIL.Image", "scipy.stats", "sympy", "pytest", "tollbox_notebook"),
+    *("PIL.Image", "scipy.stats", "sklearn.ensemble", "sympy", "pytest", "tollbox_notebook"),
 )
 
 output = Path(sys.argv[1])

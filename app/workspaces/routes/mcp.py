@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 _STREAM_BYTES = 12_000
-_READ_IN_PARTS = "send it to a file, and read that in parts"
+_READ_IN_PARTS = "send it to a file, and print parts of that"
 
 
 async def _use(request: Incoming, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
