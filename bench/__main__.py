@@ -18,9 +18,11 @@ from bench.speed.environment import open_environment, say
 MEASURES = {
     measure.__name__.replace("_", "-"): measure
     for measure in (
-        *(latency.warm, latency.back_to_back, latency.x402, latency.blocks, latency.pandas),
+        *(latency.warm, latency.back_to_back, latency.x402, latency.blocks),
+        *(latency.libraries, latency.compiled, latency.cases),
         *(throughput.sustained, throughput.tail, latency.cpu, throughput.routes),
-        *(throughput.overload, growth.memory, growth.scaling, watchers.watchers),
+        *(throughput.overload, growth.memory, growth.idle_pool, growth.scaling),
+        watchers.watchers,
         large.large_results,
         node_requests.node_requests,
     )

@@ -1,4 +1,4 @@
-"""Baselines with no isolation: the sandbox's own interpreters, and tsx, started for each call."""
+"""Baselines with no isolation: the sandbox's own toolchains, and tsx, started for each run."""
 
 import asyncio
 import subprocess
@@ -7,38 +7,52 @@ import time
 from pathlib import Path
 
 from app.sandbox.backends.box import environment
-from app.sandbox.languages import LANGUAGES, node_heap_mib
+from app.sandbox.languages import BUILT_IN, node_heap_mib
 from app.sandbox.tiers import TIERS
 
 TIER = TIERS["standard"]
+# As a person would compile and run each, at our level of optimisation. For Java, source mode is
+# quicker than javac and then java.
+_COMMANDS = {
+    "python": ("", "python"),
+    "javascript": ("", f"node --max-old-space-size={node_heap_mib(TIER)}"),
+    "typescript": ("", f"node --max-old-space-size={node_heap_mib(TIER)}"),
+    "java": ("", "java"),
+    "c": ("gcc -O2 -o main main.c -lm", "./main"),
+    "cpp": ("g++ -std=gnu++23 -O2 -o main main.cpp", "./main"),
+    "go": ("go build -o main main.go", "./main"),
+    "rust": ("rustc -O main.rs", "./main"),
+}
 
 
 class Bare:
+    """Its home folder lasts, so the caches of Go, matplotlib and tsx stay warm."""
+
     def __init__(self, runtime, folder):
-        self._runtime, self._folder = runtime, folder
+        self._folder = folder
         self._environment = environment(str(runtime), TIER) | {"HOME": str(folder)}
-        self._environment["TMPDIR"] = str(folder)  # Where tsx keeps its cache.
+        self._environment["TMPDIR"] = str(folder)
 
     def caller(self, make_job, *launcher):
-        """`launcher` is a script for the interpreter to run the program with."""
+        """`launcher` is what the interpreter gets before the program's file."""
         return lambda: asyncio.to_thread(self._run, make_job(), launcher)
 
     def _run(self, job, launcher):
-        if job.language == "python":
-            command = [self._runtime / "python/bin/python"]
-        else:
-            heap = node_heap_mib(TIER)
-            command = [self._runtime / "bin/node", f"--max-old-space-size={heap}"]
-        main = LANGUAGES[job.language].main
+        """The milliseconds for compiling and running; with cases, for running only."""
+        compiler, command = map(str.split, _COMMANDS[job.language])
+        main = BUILT_IN[job.language].main
+        command += [] if compiler else [*launcher, main]
         with tempfile.TemporaryDirectory(dir=self._folder) as work:
             Path(work, main).write_text(job.code)
+            Path(work, "out").mkdir()
+            where = {"cwd": work, "env": self._environment, "text": True}
             started = time.perf_counter()
-            output = subprocess.check_output(
-                [*command, *launcher, main],
-                cwd=work,
-                env=self._environment,
-                stdin=subprocess.DEVNULL,
-            )
+            if compiler:
+                subprocess.check_call(compiler, **where)
+            if job.cases:
+                started = time.perf_counter()
+            inputs = [case["stdin"] for case in job.cases] or [""]
+            outputs = [subprocess.check_output(command, input=each, **where) for each in inputs]
             ended = time.perf_counter()
-        job.check(output.decode())
+        job.check("".join(outputs))
         return (ended - started) * 1000

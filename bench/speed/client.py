@@ -32,16 +32,20 @@ def encode(path, body=None, headers=None):
 
 def order(job, headers):
     body = {"code": job.code, "language": job.language, "tier": "standard"}
-    return encode("/api/execute", body | ({"files": job.files} if job.files else {}), headers)
+    more = {"files": job.files, "cases": job.cases, "mode": job.mode != "script" and job.mode}
+    return encode("/api/execute", body | {k: v for k, v in more.items() if v}, headers)
 
 
 def check(job, answer):
     if answer.status != 200:
         raise WrongAnswerError(f"{answer.status}: {answer.body[:300]!r}")
     result = msgspec.json.decode(answer.body)
-    job.check(result["output"])
+    job.check("".join(each["stdout"] for each in result.get("cases", ())) or result["output"])
+    if result.get("passed", 0) != len(job.cases):
+        raise WrongAnswerError(f"{job.code!r} passed {result['passed']} cases")
     if len(result["files"]) != job.files_out:
         raise WrongAnswerError(f"{job.code!r} returned {len(result['files'])} files")
+    return result
 
 
 class Client:
@@ -71,8 +75,9 @@ class Client:
         async def call():
             job = make_job()
             answer = await self.send(order(job, next(turns)()))
-            check(job, answer)
-            return answer.ms
+            result = check(job, answer)
+            # With cases, as for the baseline, all of the call counts but for the compiler.
+            return answer.ms - (result["compileTime"] if job.cases else 0)
 
         return call
 

@@ -6,13 +6,13 @@ import sys
 import tempfile
 import time
 from contextlib import AsyncExitStack, asynccontextmanager, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from app.devnet import anvil
 from app.sandbox import runtime
-from app.sandbox.packages import Packages
 from app.sandbox.program import SandboxError
+from app.server import wiring
 from app.settings import read_settings
 from bench.speed.bare import Bare
 from bench.speed.client import Client, check, order
@@ -22,6 +22,7 @@ from tests.support.services import Service, as_process, on_chain
 # Enough that the machine's queue fills before any payer's own.
 PAYERS = 16
 FUNDS = 10**10
+LANGUAGES = "all"
 
 
 def say(text):
@@ -61,12 +62,12 @@ class Environment:
     def __init__(self, stack, quick):
         self._stack, self._quick = stack, quick
         self._numbers = itertools.count()
-        self.settings = read_settings()
+        self.settings = replace(read_settings(), languages=LANGUAGES)
         self.folder = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="tollbox-bench-"))
         )
         home = self.settings.runtime_dir
-        packages = Packages.read(self.settings.packages_file)
+        packages = wiring.packages(self.settings)
         if not runtime.folder_is_built(home, packages):
             runtime.build_folder(home, packages, say)
         self.bare = Bare(home, self.folder)
@@ -82,7 +83,7 @@ class Environment:
     @asynccontextmanager
     async def new_server(self, chain=None, **settings):
         chain, folder = chain or self.chain, self._new_folder()
-        service = Service(chain, on_chain(chain, folder, **settings))
+        service = Service(chain, on_chain(chain, folder, languages=LANGUAGES, **settings))
         keys = dict([await service.agent(f"bench{n}", FUNDS) for n in range(PAYERS)])
         with (
             as_process(["serve"], service.given, folder.with_suffix(".log")) as process,

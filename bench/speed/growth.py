@@ -9,12 +9,15 @@ from sqlalchemy import insert
 
 from app.payments.claim import Claim
 from app.payments.credit.accounts import CREDIT
+from app.sandbox.languages import BUILT_IN
 from app.store.tables import claims, results
 from bench.speed import processes, programs
 from bench.speed.environment import PAYERS
 from bench.speed.load import in_turns, repeat
+from bench.speed.programs import WrongAnswerError
 from bench.speed.rows import Row
 from bench.speed.throughput import AT_ONCE
+from tests.support.services import program
 from tests.support.wallets import PRICE
 
 
@@ -30,12 +33,21 @@ async def memory(environment):
     yield Row(measure, "MiB", late, at_most=200)
     yield Row(measure, "MiB", late, f"after {calls // 10:,}", early, 1.05)
 
-    burst = environment.size(8, 1)
-    for job in (programs.python, programs.node, programs.typescript, programs.pandas):
+
+async def idle_pool(environment):
+    server, burst = environment.server, environment.size(8, 1)
+    for language in BUILT_IN.values():
+        body = program(language.prints_version, language.name, "standard")
+        keys = list(server.keys.values())[:burst]
+        for reply in await asyncio.gather(*(server.service.execute(body, key) for key in keys)):
+            if not reply.json().get("success"):
+                raise WrongAnswerError(reply.text[:300])
+    for job in (programs.pandas, programs.chart, programs.model, programs.cell, programs.python):
         await repeat(server.prepaid(job, PAYERS), burst, burst)
-    await asyncio.sleep(environment.size(6, 1))
+    await asyncio.sleep(environment.size(10, 1))
     idle, budget = processes.descendants_mib(server.pid), server.service.settings.pool_mib
-    yield Row("Idle pool after a burst in each language", "MiB", idle, "budget", budget, 1)
+    measure = "Idle pool after a burst in each language and with each library"
+    yield Row(measure, "MiB", idle, "budget", budget, 1)
 
 
 async def scaling(environment):

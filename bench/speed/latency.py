@@ -21,7 +21,7 @@ async def _against_bare(environment, measure, make_job, versus, at_most, *launch
 async def warm(environment):
     tsx = node_modules() / "tsx/dist/cli.mjs"
     for name, rounds, pause, *contest in (
-        ("Python", 40, 0.12, programs.python, "bare Python", 0.5),
+        ("Python", 40, 0.12, programs.python, "bare Python", 0.4),
         ("Node", 25, 0.2, programs.node, "bare Node", 0.3),
         ("TypeScript", 11, 0.4, programs.typescript, "tsx", 0.1, tsx),
     ):
@@ -30,16 +30,52 @@ async def warm(environment):
 
 
 async def back_to_back(environment):
-    turns = {"rounds": environment.size(2, 1), "pause": 0.4, "in_a_row": environment.size(50, 2)}
-    for name, make_job in (("Python", programs.python), ("Node", programs.node)):
+    """Each run of calls is several times as long as the pool, so most of them find it drained."""
+    turns = {"rounds": environment.size(2, 1), "pause": 0.4, "in_a_row": environment.size(200, 2)}
+    for name, make_job, at_most in (("Python", programs.python, 0.85), ("Node", programs.node, 1)):
         measure = f"{name}, prepaid, no pause"
-        yield await _against_bare(environment, measure, make_job, f"bare {name}", 1.0, **turns)
+        yield await _against_bare(environment, measure, make_job, f"bare {name}", at_most, **turns)
 
 
-async def pandas(environment):
-    turns = {"rounds": environment.size(7, 1), "pause": 0.9}
-    measure = "pandas, prepaid, pool warm"
-    yield await _against_bare(environment, measure, programs.pandas, "bare Python", 0.15, **turns)
+async def libraries(environment):
+    ipython = ("-m", "IPython", "--HistoryManager.enabled=False")
+    for name, pause, *contest in (
+        ("pandas", 0.9, programs.pandas, "bare Python", 0.15),
+        ("A chart", 1.2, programs.chart, "bare Python", 0.3),
+        ("A scikit-learn model", 2, programs.model, "bare Python", 0.3),
+        ("A notebook cell", 0.9, programs.cell, "bare IPython", 0.3, *ipython),
+    ):
+        turns = {"rounds": environment.size(7, 1), "pause": environment.size(pause, 0)}
+        yield await _against_bare(environment, f"{name}, prepaid, pool warm", *contest, **turns)
+
+
+async def compiled(environment):
+    for name, make_job, at_most in (
+        ("C++ with `<bits/stdc++.h>`", programs.cpp, 0.4),
+        ("Java", programs.java, 0.6),
+        ("Go", programs.go, 1.1),
+        ("Rust", programs.rust, 1.1),
+        ("C", programs.c, 1.1),
+    ):
+        turns = {"rounds": environment.size(11, 1), "pause": 0.15, "in_a_row": 1}
+        measure = f"Compile and run: {name}"
+        yield await _against_bare(environment, measure, make_job, "bare", at_most, **turns)
+
+
+async def cases(environment):
+    count = environment.size(100, 3)
+
+    async def per_case(language):
+        make_job = programs.graded(language, count)
+        callers = environment.server.prepaid(make_job), environment.bare.caller(make_job)
+        return [ms / count for ms in await in_turns(callers, environment.size(5, 1), 0.2)]
+
+    ours, bare = await per_case("python")
+    measure = f"Python, {count} cases in a call"
+    yield Row(measure, "cases/s", 1000 / ours, "bare Python", 1000 / bare, at_least=2)
+    ours, bare = await per_case("cpp")
+    yield Row(f"C++, {count} cases in a call: one case", "ms", ours, "bare", bare)
+    yield Row(f"C++, {count} cases in a call: one case, over bare", "ms", ours - bare, at_most=2)
 
 
 async def cpu(environment):

@@ -17,6 +17,9 @@ class Job:
     output: str
     files: list = field(default_factory=list)
     files_out: int = 0
+    mode: str = "script"
+    cases: list = field(default_factory=list)
+    """With any, `output` is theirs, joined."""
 
     def check(self, output):
         if output != self.output:
@@ -36,6 +39,42 @@ node = _doubling("javascript", "console.log(NUMBER * 2)")
 typescript = _doubling("typescript", "const n: number = NUMBER; console.log(n * 2)")
 bash = _doubling("bash", "echo $((NUMBER * 2))")
 pandas = _doubling("python", "import pandas\nprint(pandas.Series([NUMBER, NUMBER]).sum())")
+chart = _doubling(
+    "python",
+    "import matplotlib.pyplot as plt\nplt.plot([1, NUMBER, 3])\nplt.title('Sales')\n"
+    "plt.savefig('out/chart.png')\nprint(NUMBER * 2)",
+    files_out=1,
+)
+model = _doubling(
+    "python",
+    "import numpy as np\nfrom sklearn.linear_model import LinearRegression\n"
+    "x = np.arange(100.0).reshape(-1, 1)\nmodel = LinearRegression().fit(x, 2 * x.ravel())\n"
+    "print(round(model.predict([[NUMBER]])[0]))",
+)
+cell = _doubling("python", "print(NUMBER * 2)", mode="notebook")
+c = _doubling("c", '#include <stdio.h>\nint main(void) { printf("%d\\n", NUMBER * 2); }')
+cpp = _doubling("cpp", '#include <bits/stdc++.h>\nint main() { std::cout << NUMBER * 2 << "\\n"; }')
+java = _doubling(
+    "java", "class Main { public static void main(String[] a) { System.out.println(NUMBER * 2); } }"
+)
+go = _doubling("go", 'package main\nimport "fmt"\nfunc main() { fmt.Println(NUMBER * 2) }')
+rust = _doubling("rust", 'fn main() { println!("{}", NUMBER * 2); }')
+
+_ADDING = {
+    "python": "print(int(input()) + NUMBER)",
+    "cpp": "#include <bits/stdc++.h>\n"
+    'int main() { int n; std::cin >> n; std::cout << n + NUMBER << "\\n"; }',
+}
+
+
+def graded(language, count):
+    def job():
+        n = next(_numbers)
+        cases = [{"stdin": f"{k}\n", "expectedOutput": f"{k + n}\n"} for k in range(count)]
+        output = "".join(case["expectedOutput"] for case in cases)
+        return Job(language, _ADDING[language].replace("NUMBER", str(n)), output, cases=cases)
+
+    return job
 
 
 def counting(steps):

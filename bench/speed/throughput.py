@@ -52,7 +52,7 @@ async def sustained(environment):
     callers += [] if isinstance(containers, str) else [containers.caller(programs.python)]
     python, bare_python, node, bare_node, *docker = await _rates(environment, callers)
     for name, ours, versus, baseline, target in (
-        ("Python", python, "bare Python", bare_python, 0.5),
+        ("Python", python, "bare Python", bare_python, 0.6),
         ("Node", node, "bare Node", bare_node, 0.5),
         ("Python", python, "container per call", docker[0] if docker else containers, 6),
     ):
