@@ -43,8 +43,9 @@ _LAST_EXPRESSION = re.compile(r"(?!pass$)\w+|\w[^=]*\.(head|tail|describe|value_
 _NOT_DISPLAYED = re.compile(r"^<(PIL\.|IPython\.)|^Figure\(\d+x", re.MULTILINE)
 # Python shows the line of a syntax error, and then a line that points into it.
 _NEWER_PYTHON = re.compile(
-    r"""^ +(type \w|(async )?(def|class) \w+\[|except |.*\b[rR]?[fFtT][rR]?["']).*\n.*\nSyntaxError"""
-    r"|^SyntaxError: f-string|^ImportError: cannot import name '\w+' from '(itertools|typing|copy)'"
+    r"""^ +(type \w|(async )?(def|class) \w+\[|except |.*\b[rR]?[fFtT][rR]?["']).*\n"""
+    r".*\nSyntaxError|^SyntaxError: f-string"
+    r"|^ImportError: cannot import name '\w+' from '(itertools|typing|copy)'"
     r"|^AttributeError: module '(itertools|typing|copy|math|uuid)' has no attribute",
     re.MULTILINE,
 )

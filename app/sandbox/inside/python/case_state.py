@@ -15,8 +15,9 @@ def content(path: str) -> bytes:
 
 
 def entries(folder: str) -> list[Entry]:
+    """In the order of their making, so that a restored folder is listed as it was."""
     found = []
-    for each in os.scandir(folder):
+    for each in sorted(os.scandir(folder), key=os.DirEntry.inode):
         mode = each.stat(follow_symlinks=False).st_mode
         if stat.S_ISDIR(mode):
             found += [(each.path, mode, b""), *entries(each.path)]
