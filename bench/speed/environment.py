@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from contextlib import AsyncExitStack, asynccontextmanager, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from app.devnet import anvil
@@ -62,7 +62,7 @@ class Environment:
     def __init__(self, stack, quick):
         self._stack, self._quick = stack, quick
         self._numbers = itertools.count()
-        self.settings = replace(read_settings(), languages=LANGUAGES)
+        self.settings = read_settings(languages=LANGUAGES)
         self.folder = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="tollbox-bench-"))
         )
