@@ -13,13 +13,19 @@ ENV PATH=/srv/tollbox/bin:$PATH
 COPY requirements/app.txt /tmp/
 RUN python3 -m venv /srv/tollbox && pip install --quiet --no-cache-dir -r /tmp/app.txt
 
+# The runtime is most of the image. In a layer of its own, it is not built and pushed at each change.
+ARG LANGUAGES=all
+COPY app/concurrency.py app/units.py /tmp/source/app/
+COPY app/sandbox /tmp/source/app/sandbox
+RUN cd /tmp/source && UV_NO_CACHE=1 python -um app.sandbox /opt/tollbox "$LANGUAGES" \
+ && rm -rf /tmp/* /root/.npm /root/.cache /var/lib/apt/lists/*
+
 COPY pyproject.toml README.md /tmp/source/
 COPY schemas /tmp/source/schemas
 COPY app /tmp/source/app
-ARG LANGUAGES=all
 RUN pip install --quiet --no-cache-dir --no-deps /tmp/source \
- && UV_NO_CACHE=1 tollbox setup --no-chain --for-image --languages "$LANGUAGES" \
- && rm -rf /tmp/* /root/.npm /root/.cache /var/lib/apt/lists/*
+ && tollbox setup --no-chain --for-image --languages "$LANGUAGES" \
+ && rm -rf /tmp/*
 
 ENV TOLLBOX_BACKEND=native TOLLBOX_HOST=0.0.0.0 TOLLBOX_DATA_DIR=/data
 VOLUME /data

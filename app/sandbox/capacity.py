@@ -61,6 +61,7 @@ class Capacity:
         self.total = self.free = total
         self.share = total // 2
         self.queued = 0
+        self._was_full = False
         self._queue, self._queue_per_caller, self._wait = queue, queue_per_caller, wait
         self._held: Counter[str] = Counter()
         self._waiting: dict[str, deque[_Call]] = {}
@@ -71,7 +72,11 @@ class Capacity:
 
     @property
     def is_overrun(self) -> bool:
-        return self.queued >= self._queue
+        """From when the queue fills until an eighth of it is free. If it opened for each free
+        place, many calls would read the ledger and then find that place taken."""
+        room = self._queue - self.queued
+        self._was_full = room <= (self._queue // 8 if self._was_full else 0)
+        return self._was_full
 
     def check_room(self, caller: str) -> None:
         """Raises BusyError if the caller could not join the queue now."""

@@ -16,7 +16,9 @@ from app.sandbox.tiers import TIERS, Tier
 
 log = structlog.get_logger()
 
-_MAX_PER_GROUP = 8
+_MAX_PER_GROUP = 32
+# An idle container costs its engine far more than the budget counts.
+_MAX_CONTAINERS_PER_GROUP = 8
 _QUIET_SECONDS = 60
 # A short call is answered before its replacement starts to boot.
 _REFILL_DELAY = 0.05
@@ -72,7 +74,8 @@ class Pool:
         if demand:
             group.used_at = time.monotonic()
             if not sandbox.is_ready or group.wanted < 2:
-                self._resize(group, min(max(group.wanted + 1, 2), _MAX_PER_GROUP))
+                most = _MAX_PER_GROUP if self.backend.prewarms else _MAX_CONTAINERS_PER_GROUP
+                self._resize(group, min(max(group.wanted + 1, 2), most))
         loop = asyncio.get_running_loop()
         refill = loop.call_later(_REFILL_DELAY if sandbox.is_ready else 0, self._refill, group)
         try:

@@ -32,6 +32,8 @@ class Bare:
         self._folder = folder
         self._environment = environment(str(runtime), TIER) | {"HOME": str(folder)}
         self._environment["TMPDIR"] = str(folder)
+        snapshot = runtime / "bin/node.snapshot"  # What other builds of Node have built in.
+        self._node_options = [f"--snapshot-blob={snapshot}"] * snapshot.exists()
 
     def caller(self, make_job, *launcher):
         """`launcher` is what the interpreter gets before the program's file."""
@@ -41,6 +43,7 @@ class Bare:
         """The milliseconds for compiling and running; with cases, for running only."""
         compiler, command = map(str.split, _COMMANDS[job.language])
         main = BUILT_IN[job.language].main
+        command += self._node_options if command[0] == "node" else []
         command += [] if compiler else [*launcher, main]
         with tempfile.TemporaryDirectory(dir=self._folder) as work:
             Path(work, main).write_text(job.code)

@@ -134,6 +134,11 @@ class Cgroup:
         # Kernels before 5.15 have no idle class; there, refilling competes with paid work.
         with suppress(FileNotFoundError):
             _write(f"{self._cpu}/cpu.idle", int(idle))
+        if not idle:
+            # A quarter of the usual weight, so that busy sandboxes leave the server its turn.
+            name, weight = ("cpu.weight", 25) if self._v2 else ("cpu.shares", 256)
+            with suppress(FileNotFoundError):
+                _write(f"{self._cpu}/{name}", weight)
 
     def limit_cpu(self, cores: float) -> None:
         quota = int(cores * _PERIOD)

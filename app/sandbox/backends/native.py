@@ -207,7 +207,8 @@ class NativeBox(Box):
         for name, value in self.spec.environment.items():
             arguments += ["--setenv", name, value]
         # Started as root, bubblewrap would map the box's user to root on the host.
-        dropping = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+        # This also clears the other groups. setpriv does the same, but takes twice as long.
+        dropping = ["unshare", f"--setuid={uid}", f"--setgid={uid}"]
         return [
             *mounting,
             *(dropping if backend.is_root else []),
