@@ -83,7 +83,9 @@ def routes(paywall: Paywall, agents: Agents, url: str) -> list[BaseRouteHandler]
     @post("/api/agents/topup", operation=_TOP_UP)
     async def top_up(request: Incoming) -> ASGIApp:
         amount = _amount(await read_valid(request, "topup-request"))
-        order = TopUp(agents, (await caller(agents, request)).id, amount)
+        if (agent := await caller(agents, request)).is_free:
+            raise InvalidError("invalid_request", "This key is never charged, and needs no credit.")
+        order = TopUp(agents, agent.id, amount)
         return await paywall.charge(request, top_up_offer(url, amount), order, takes_credit=False)
 
     @get("/api/agents/me", operation=_own("readAgent", "Read your balance"))

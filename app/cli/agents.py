@@ -48,7 +48,7 @@ def agents(context: click.Context, data_dir: Path | None) -> None:
 @click.argument("name")
 @click.option("--amount", default="1", callback=read_dollars, help="Dollars of credit. Default: 1.")
 @click.option("--private", is_flag=True, help="Make its runs private unless it says otherwise.")
-@click.option("--free", is_flag=True, help="Never charge it: a key for your own jobs.")
+@click.option("--free", is_flag=True, help="Never charge it, so --amount does not apply.")
 @data_option
 def issue(name: str, amount: int, private: bool, free: bool, data_dir: Path | None) -> None:
     """Make an agent with free credit, and print its key."""

@@ -11,8 +11,9 @@ from app.cli.files import text_of
 
 
 def read_cases(folder: Path) -> dict[str, dict[str, str]]:
-    """By name, with numbers in their order. A case has NAME.in, NAME.out or both."""
-    fields, cases = {".in": "stdin", ".out": "expectedOutput"}, dict[str, dict[str, str]]()
+    """By name, with numbers in their order. A case has NAME.in, NAME.out (or .ans) or both."""
+    fields = {".in": "stdin", ".out": "expectedOutput", ".ans": "expectedOutput"}
+    cases: dict[str, dict[str, str]] = {}
     for path in sorted(
         folder.iterdir(), key=lambda each: re.sub(r"\d+", lambda n: n[0].zfill(20), each.stem)
     ):
@@ -28,13 +29,14 @@ def read_cases(folder: Path) -> dict[str, dict[str, str]]:
     return cases
 
 
-def table(names: list[str], cases: list[dict[str, Any]]) -> str:
-    width = max(map(len, ["case", *names]))
+def table(given: dict[str, dict[str, str]], cases: list[dict[str, Any]]) -> str:
+    width = max(map(len, ["case", *given]))
     lines = [f"{'case':<{width}}  {'verdict':<12}  {'ms':>8}"]
-    for name, case in zip(names, cases, strict=True):
+    for name, case in zip(given, cases, strict=True):
         is_wrong = case["status"] == "ok" and not case["passed"]
         verdict = "passed" if case["passed"] else "wrong answer" if is_wrong else case["status"]
-        said = "" if case["passed"] else case["stdout" if is_wrong else "stderr"]
+        note = "" if "expectedOutput" in given[name] else "(no .out file to compare with)"
+        said = note if case["passed"] else case["stdout" if is_wrong else "stderr"]
         last = printable(said.strip().rpartition("\n")[2][:60])
         line = f"{printable(name):<{width}}  {verdict:<12}  {case['executionTime']:>8.1f}  {last}"
         lines.append(line.rstrip())

@@ -84,7 +84,7 @@ def run(
         raise click.ClickException(f"{file} and any --stdin must be saved as UTF-8") from None
     result = buy(f"{url.rstrip('/').removesuffix('/api/execute')}/api/execute", request, max_price)
     if cases and result["status"] != "compile_error":
-        click.echo(table(list(cases), result["cases"]))
+        click.echo(table(cases, result["cases"]))
     sys.stdout.write(result["stdout"])
     sys.stdout.flush()
     sys.stderr.write(

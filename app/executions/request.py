@@ -126,15 +126,20 @@ def read_paid_call(fields: dict[str, Any], languages: Languages) -> RunRequest:
         raise InvalidError("invalid_request", f"{fault}.")
     cases, expected = [], []
     for index, given in enumerate(fields["cases"]):
-        stdin = given["stdin"].encode() if "stdin" in given else program.stdin
+        name = f"cases[{index}].stdin"
+        stdin = case_input(name, given["stdin"]) if "stdin" in given else program.stdin
         cases.append(Case(stdin, tuple(given.get("args", program.args))))
         expected.append(given["expectedOutput"].encode() if "expectedOutput" in given else None)
-        _check_size(f"cases[{index}].stdin", len(stdin), MAX_CASE_STDIN_BYTES)
         _check_size(f"cases[{index}].expectedOutput", len(expected[-1] or b""), tier.output)
         if "args" in given:
             _check_args_and_env(cases[-1].args, {}, f"cases[{index}].args")
     with_cases = replace(program, cases=tuple(cases), case_seconds=seconds)
     return RunRequest(with_cases, run.files, Grading(tuple(expected), comparison))
+
+
+def case_input(name: str, text: str) -> bytes:
+    _check_size(name, len(encoded := text.encode()), MAX_CASE_STDIN_BYTES)
+    return encoded
 
 
 def _check_args_and_env(

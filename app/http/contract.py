@@ -22,7 +22,10 @@ _ARTICLES = {"object": "an object", "array": "a list", "boolean": "true or false
 _MOST_NAMED, _LONGEST_NAME = 20, 40
 _IN_OTHER_GRADERS = {
     "stdin": ("in", "input"),
-    "expectedOutput": ("out", "output", "stdout", "expected", "expectedstdout", "answer"),
+    "expectedOutput": (
+        *("out", "output", "stdout", "expected", "expectedstdout"),
+        *("answer", "result", "target"),
+    ),
 }
 
 Schema = dict[str, Any]

@@ -14,6 +14,8 @@ import glob, os, re, sys
 word = input()
 wanted = re.compile(b"".join(b"[%c]" % each for each in reversed(word.encode())))
 print(word, file=sys.stderr)
+for number in range(400):
+    open(f"/tmp/{word}{'.' * (number % 200)}{number}", "w")
 found = 0
 for process in glob.glob("/proc/[0-9]*"):
     try:
@@ -33,11 +35,14 @@ for pattern in ("/tmp/**", "/tmp/*/.*/*", "/dev/shm/*", "/proc/*/fd/*", "/proc/*
 print(found)
 """
 LOOKS = """
-import os, resource, subprocess
+import contextlib, fcntl, os, resource, subprocess
 find = "find /tmp /dev/shm /dev/mqueue -printf '%p %m %l\\n' 2>/dev/null | sort; cat data main.py"
 print(subprocess.getoutput(find), *map(os.listxattr, ("/tmp", "/dev/shm", ".", "data")))
 print(sum(map(str.isdigit, os.listdir("/proc"))), os.stat("/dev/shm").st_mtime > 9)
 print(open("/proc/1/limits").read(), os.nice(0), os.sched_getaffinity(0))
+print(subprocess.getoutput("cut -d' ' -f2- /proc/self/autogroup"))
+with contextlib.suppress(OSError):
+    print([fcntl.ioctl(os.open(each, 0), 0x80086601, bytes(8)) for each in ("/tmp", "/dev/shm")])
 print(open("/proc/net/unix").read(), open("/proc/net/tcp").read())
 """
 LEAVES = {
@@ -51,6 +56,8 @@ LEAVES = {
     "a time": "with suppress(OSError): os.utime('/dev/shm', (1, 1))",
     "attributes": "for each in ('data', '.', '/tmp'):\n"
     " with suppress(OSError): os.setxattr(each, 'user.a', b'a')",
+    "flags": "with suppress(OSError): fcntl.ioctl(os.open('/tmp', 0), 0x40086602, b'@' + bytes(7))",
+    "a group's priority": "os.system('echo 7 >/proc/self/autogroup')",
     "a queue": "with suppress(OSError): open('/dev/mqueue/a', 'w')",
     "a daemon": "if not os.fork(): os.setsid(); os.closerange(0, 3); time.sleep(99)",
     "a process that keeps forking": "while not os.fork(): os.closerange(0, 3); time.sleep(0.001)",
@@ -88,7 +95,7 @@ async def test_no_expected_output_and_nothing_of_another_case_can_be_read(run, e
 
 @pytest.mark.parametrize("what", LEAVES)
 async def test_a_case_leaves_nothing_for_the_next(run, what):
-    start = "import mmap, os, resource, socket, time\nfrom contextlib import suppress\n"
+    start = "import fcntl, mmap, os, resource, socket, time\nfrom contextlib import suppress\n"
     cases = [{"stdin": code} for code in (LOOKS, start + LEAVES[what], LOOKS)]
 
     result = await run(
@@ -124,6 +131,16 @@ exit(3)
     assert column(result, "stdout") == ["", ""]
     assert (column(result, "exitCode"), result["passed"]) == ([3, 3], 0)
     assert min(column(result, "executionTime")) >= 200
+
+
+async def test_a_child_that_answers_after_its_parent_has_ended_is_still_timed(run):
+    code = "import os, time\nif os.fork(): os._exit(0)\ntime.sleep(0.1); print(1)"
+    cases = [{"expectedOutput": "1"}]
+
+    in_time, late = [await run(code, cases=cases, caseTimeoutSecs=each) for each in (9, 0.05)]
+
+    assert column(in_time, "executionTime")[0] >= 100 or not in_time["passed"]
+    assert not late["passed"]
 
 
 async def test_work_in_a_hidden_child_is_counted_as_cpu_time(run):

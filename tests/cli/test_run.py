@@ -176,7 +176,8 @@ async def test_a_folder_of_cases_is_one_purchase_and_prints_a_table(run, spent, 
         "2.in": "2",
         "2.out": "\ufeff6\r\n",
         "10.IN": "3",
-        "10.out": "5",
+        "10.ans": "5",
+        "11.in": "1",
         "zero.in": "0",
         "a.txt": "",
     }
@@ -190,6 +191,7 @@ async def test_a_folder_of_cases_is_one_purchase_and_prints_a_table(run, spent, 
         "case verdict ms",
         "2 passed",
         "10 wrong answer 4",
+        "11 passed (no .out file to compare with)",
         "zero error ZeroDivisionError: integer division or modulo by zero",
     ]
-    assert (done.returncode, done.stderr, spent()) == (1, "1 of 3 cases passed.\n", PRICE)
+    assert (done.returncode, done.stderr, spent()) == (1, "2 of 4 cases passed.\n", PRICE)

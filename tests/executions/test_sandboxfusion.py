@@ -72,6 +72,14 @@ async def test_files_go_in_and_the_named_ones_come_out(service):
     assert fetched == {"b": b"\xff\xff", "./c": b"text", "in/a": b"\xff"}
 
 
+async def test_a_test_input_may_be_larger_than_the_paid_calls(service):
+    url = endpoint(service, (await service.agent())[1])
+
+    result = await run_code(url, "wc -c", "bash", stdin="a" * 2_000_000)
+
+    assert result.run_result.stdout == "2000000\n"
+
+
 async def test_bad_input_is_named_and_free(service):
     _, key = await service.agent(funds=PRICE)
     url = endpoint(service, key)
@@ -125,6 +133,8 @@ async def test_a_free_key_is_never_charged(audited_service):
     assert (await run_code(endpoint(audited_service, key), "1")).status == "Success"
     assert (await audited_service.execute(job, key)).json()["balance"] == 0
     assert (await audited_service.http.get("/api/agents/me", headers=key)).json()["free"] is True
+    top_up = await audited_service.http.post("/api/agents/topup", json={}, headers=key)
+    assert (top_up.status_code, "never charged" in top_up.text) == (400, True)
 
 
 async def test_the_compiler_has_a_result_of_its_own(start_service, all_languages):

@@ -14,7 +14,7 @@ from app.agents.registry import Agents
 from app.concurrency import in_thread_if
 from app.executions.engine import Engine
 from app.executions.offers import TOPIC
-from app.executions.request import read_program
+from app.executions.request import case_input, read_program
 from app.executions.sandboxfusion.order import QueuedRunOrder
 from app.http.bodies import LARGE_BODY, Incoming, is_large, read_valid
 from app.http.operations import Operation
@@ -51,10 +51,11 @@ def _program(fields: dict[str, Any], engine: Engine) -> Program:
         for path, content in fields.get("files", {}).items()
         if content is not None
     ]
-    ours = {name: fields[name] for name in ("code", "language", "stdin") if name in fields}
+    ours = {name: fields[name] for name in ("code", "language")}
     seconds = fields.get("run_timeout", _USUAL_SECONDS)
     return replace(
         read_program(ours | {"files": files}, _tier(fields, engine), seconds, engine.languages),
+        stdin=case_input("stdin", fields.get("stdin", "")),
         compile_seconds=min(fields.get("compile_timeout", _USUAL_SECONDS), COMPILE_SECONDS),
         returns_all_files=bool(fields.get("fetch_files")),
     )

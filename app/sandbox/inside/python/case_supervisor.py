@@ -70,7 +70,8 @@ def words_in(file: int) -> list[str]:
 def relay(
     pid: int, wakeup: int, streams: dict[int, int], seconds: float, room: int
 ) -> tuple[int | None, float, int]:
-    """Returns the exit code, or None if it has not ended; when that was; and the room left."""
+    """Returns the exit code, or None if it has not ended; when it ended or last printed, whichever
+    was later; and the room left."""
     poll, exit_code, ended, deadline = select.poll(), None, 0.0, time.monotonic() + seconds
     for each in (wakeup, *streams):
         poll.register(each, select.POLLIN)
@@ -83,10 +84,10 @@ def relay(
                 del streams[ready]
             elif ready != wakeup:
                 send(streams[ready], BUFFER[: min(count, max(room, 0))])
-                room -= count
+                room, ended = room - count, ended and time.monotonic()
             elif (found := reap(pid)) is not None:
                 exit_code, ended = found, time.monotonic()
-                deadline = ended + BACKGROUND_SECONDS
+                deadline = min(deadline, ended + BACKGROUND_SECONDS)
     return exit_code, ended or time.monotonic(), room
 
 
