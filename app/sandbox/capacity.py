@@ -75,7 +75,7 @@ class Capacity:
         """From when the queue fills until an eighth of it is free. If it opened for each free
         place, many calls would read the ledger and then find that place taken."""
         room = self._queue - self.queued
-        self._was_full = room <= (self._queue // 8 if self._was_full else 0)
+        self._was_full = room <= 0 or (self._was_full and room < self._queue // 8)
         return self._was_full
 
     def check_room(self, caller: str) -> None:

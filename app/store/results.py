@@ -58,6 +58,7 @@ class Results:
         self._database, self._keep_seconds, self._budget = database, keep_seconds, budget
         self._volume = database.file and Volume(database.file)
         self._by_payer: Counter[str] = Counter()
+        self._added_since_count: Counter[str] = Counter()
         self.total = self._expected = 0
 
     @contextmanager
@@ -91,6 +92,7 @@ class Results:
         expires_at = None if lasting else time.time() + self._keep_seconds
         _ADD.run(connection, id=claim_id, body=packed, expires_at=expires_at)
         if not lasting:
+            self._added_since_count[payer] += len(packed)
             self._count(connection, payer, len(packed))
 
     async def size(self, claim_id: str) -> int:
@@ -110,7 +112,11 @@ class Results:
 
     async def count(self) -> None:
         """Reads the sizes afresh, with what other replicas have stored and pruned."""
-        self._by_payer = Counter(dict(await self._database.rows(select(result_bytes))))
+        added, self._added_since_count = self._added_since_count, Counter()
+        stored = Counter(dict(await self._database.rows(select(result_bytes))))
+        # The read misses a result whose transaction was still open.
+        at_most = stored + added.copy() + self._added_since_count.copy()
+        self._by_payer = stored | (self._by_payer.copy() & at_most)
         self.total = self._by_payer.total()
 
     async def maintain(self) -> None:

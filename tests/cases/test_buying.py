@@ -48,6 +48,8 @@ async def test_one_payment_buys_all_the_cases_and_is_bound_to_them(service):
         ({"cases": [{"input": "3"}]}, "write stdin"),
         ({"cases": [{"args": ["\0"]}]}, "cases[0].args must not contain NUL"),
         ({"cases": [{}, {"expectedOutput": "a" * (MIB + 1)}]}, "cases[1].expectedOutput may be"),
+        ({"caseTimeoutSecs": 10**400}, "caseTimeoutSecs must be"),
+        ({"tolerance": 10**400}, "tolerance must be"),
         ({"caseTimeoutSecs": 11}, "at most 10 on the basic tier"),
         ({"compare": "EXACT", "tolerance": 0.1}, "tolerance cannot go with an exact"),
         ({"mode": "notebook"}, "cases need the script mode"),

@@ -11,7 +11,8 @@ from sqlalchemy import func, select, update
 from structlog.testing import capture_logs
 
 from app.server import application
-from app.store.db import SQLITE_FILE, WAL_BYTES
+from app.store.db import SQLITE_FILE, WAL_BYTES, Database
+from app.store.results import ResultBudget, Results
 from app.store.tables import result_bytes, results
 from app.store.volume import RESERVE_FILE
 from app.units import MIB
@@ -93,6 +94,19 @@ async def test_one_payer_has_half_and_at_the_budget_sales_stop_free(start_servic
     await service.health(200)
     await eventually(lambda: sql(service, select(result_bytes)) == [])
     assert (await persist(lambda: service.execute(unique_program(), late.pay()))).status_code == 200
+
+
+async def test_a_count_keeps_a_result_that_is_not_yet_committed(tmp_path):
+    with Database(None, tmp_path) as database:
+        stored = Results(database, 60, ResultBudget())
+        with database.engine.connect() as connection, connection.begin():
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            stored.add(connection, "claim", "payer", b"12345", lasting=False)
+            await stored.count()
+            assert stored.total == 5
+            connection.rollback()
+        await stored.count()
+        assert stored.total == 0
 
 
 async def test_retries_that_wait_for_one_run_take_no_room_from_others(

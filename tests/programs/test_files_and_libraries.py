@@ -113,7 +113,7 @@ find . -name a.tgz; ps -o comm= -p $$; curl -s file://$PWD/a
     ("language", "code", "advice"),
     [
         ("python", "import torch", "only those listed"),
-        ("python", "import pandas; pandas.DataFrame().to_xarray()", "only those listed"),
+        ("python", "import pandas; pandas.DataFrame().to_hdf('a', key='a')", "only those listed"),
         ("javascript", "require('express')", "only those listed"),
         ("typescript", "import _ from 'express'; await _", "only those listed"),
         ("bash", "cowsay hello", "only those listed"),

@@ -81,6 +81,20 @@ async def test_a_full_queue_refuses_at_once_and_a_long_wait_in_the_end():
     assert (calls.capacity.free, calls.capacity.queued) == (1, 0)
 
 
+async def test_a_queue_that_was_full_opens_when_an_eighth_of_it_is_free():
+    calls = Calls(Capacity(1, 16, 99, 99))
+    for number in range(17):
+        await calls.start(f"a{number}")
+
+    overrun = []
+    for number in range(4):
+        overrun.append(calls.capacity.is_overrun)
+        await calls.end(f"a{number}")
+
+    assert overrun == [True, True, False, False]
+    await calls.end(*calls.tasks)
+
+
 @pytest.mark.parametrize("total", [1, 2, 5])
 async def test_workspaces_never_take_more_than_half(total):
     capacity = Capacity(total, 10, 10, 0.01)

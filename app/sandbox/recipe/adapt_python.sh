@@ -1,7 +1,7 @@
 # Gives a Python our modules, and makes its libraries call tollbox_show: adapt_python.sh RUNTIME PYTHON
 set -e
 site=$("$2" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-ln -sf "$1"/inside/tollbox_show.py "$1"/inside/tollbox_notebook.py "$site"
+ln -sf "$1"/inside/tollbox_*.py "$site"
 
 while read -r file function; do
   [ -e "$site/$file" ] || continue # An operator's package list may leave the library out.

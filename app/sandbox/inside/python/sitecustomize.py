@@ -28,7 +28,7 @@ def thaw_if_needed(collections_at_boot: int) -> None:
         made = gc.get_objects()
         finalized = {kind for kind in set(map(type, made)) if hasattr(kind, "__del__")}
         if not finalized or all(
-            type(each).__module__ == "_io" and each.closed
+            type(each).__module__ == "_io" and (each.closed or not each.writable())
             for each in made
             if type(each) in finalized
         ):
