@@ -34,12 +34,16 @@ def for_saved_file(
     return [*shell, start + language.compile, "sh"], [*shell, f"{start}exec {language.run}", "sh"]
 
 
-def _compiling(program: Program) -> str:
+def _compiling(program: Program, first: str = "") -> str:
     language = program.language
     more = [f"./{path}" for path in program.files if path.endswith(language.suffixes)]
     included = set(re.findall(r'#include "(.{1,1024}?)"', program.code)) if more else ()
     sources = shlex.join([language.main, *(path for path in more if path[2:] not in included)])
-    return f'mkdir "$BUILD"; (set -e -- {sources}\n{language.compile}\n) </dev/null >&2'
+    # Before `||`, or anywhere else that is a condition, the shell would ignore `set -e`.
+    return (
+        f'mkdir "$BUILD"; ({first}set -e -- {sources}\n{language.compile}\n) </dev/null >&2\n'
+        'status=$?; [ "$status" = 0 ] || exit "$status"'
+    )
 
 
 def _for_wait_sh(program: Program, runtime: str, lines: list[str]) -> bytes:
@@ -54,9 +58,7 @@ def _for_wait_sh(program: Program, runtime: str, lines: list[str]) -> bytes:
 def script(program: Program, runtime: str) -> bytes:
     """Compiles and runs it."""
     # Sandbox.run starts the program's clock at the C, and then sends a line and stdin.
-    lines = (
-        [f"{_compiling(program)} || exit; printf C; read -r _"] if program.runner.compile else []
-    )
+    lines = [_compiling(program), "printf C; read -r _"] if program.runner.compile else []
     lines.append(f"set -- {program.runner.run.strip()} {shlex.join(program.args)}")
     if program.env:
         given = shlex.join(f"{name}={value}" for name, value in program.env.items())
@@ -72,6 +74,6 @@ def for_cases(program: Program, runtime: str, *, is_built: bool) -> bytes:
     lines = [f"set -- {program.language.run.strip()}", _LOOK_UP, r"""printf '%s\0' "$@"; echo"""]
     if program.language.compile:
         # Whatever the compiler left in the home folder would be written anew for each case.
-        lines.insert(0, f"mkdir /tmp/.home; (HOME=/tmp/.home; {_compiling(program)}) || exit")
+        lines.insert(0, _compiling(program, "mkdir /tmp/.home; HOME=/tmp/.home; "))
         lines.append(f"rm -r /tmp/.home; tar -cC /tmp/home .build | head -c {LARGEST_BUILD}")
     return _for_wait_sh(program, runtime, lines)

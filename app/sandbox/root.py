@@ -16,6 +16,7 @@ from app.sandbox.backends.box import UID
 # Not all of /usr: /usr/local and /usr/src are where a server and its data tend to be put.
 SYSTEM_FOLDERS = (
     *("/usr/bin", "/usr/include", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share"),
+    "/usr/sbin",  # Some programs in /usr/bin, such as Graphviz's, are links to it.
 )
 _FROM_ETC = (
     *("alternatives", "fonts/conf.d", "ld.so.cache", "mime.types", "os-release", "protocols"),

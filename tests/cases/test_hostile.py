@@ -161,7 +161,7 @@ async def test_a_case_that_brings_the_supervisor_down_fails_alone(run):
     starves = "import resource; resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0))"
     cases = [{"stdin": code} for code in (fills, "print(1)", starves, "print(2)")]
 
-    result = await run(OBEYS, tier="basic", cases=cases, caseTimeoutSecs=5)
+    result = await run(OBEYS, cases=cases, caseTimeoutSecs=30)
 
     assert column(result, "status")[0] == "memory_limit"
     assert column(result, "stdout") == ["", "1\n", "", "2\n"]

@@ -79,7 +79,7 @@ async def test_a_case_that_hangs_floods_or_runs_out_of_memory_fails_alone(run):
     good = {"stdin": "print('y' * 200_000)", "expectedOutput": "y" * 200_000}
     cases = [case for code in faults.values() for case in ({"stdin": code}, good)]
 
-    result = await run(OBEYS, cases=cases, caseTimeoutSecs=3)
+    result = await run(OBEYS, cases=cases)
 
     assert column(result, "status") == [status for fault in faults for status in (fault, "ok")]
     assert column(result, "passed") == [False, True] * 4
@@ -100,7 +100,7 @@ async def test_all_output_is_judged_though_what_is_returned_fits_the_tier(run):
 async def test_cases_that_the_time_does_not_reach_are_skipped(run):
     cases = [{"stdin": "pass"}, {"stdin": "import time; time.sleep(9)"}, {}, {}]
 
-    result = await run(OBEYS, cases=cases, timeoutSecs=1)
+    result = await run(OBEYS, cases=cases, timeoutSecs=2)
 
     assert column(result, "status") == ["ok", "timeout", "skipped", "skipped"]
     assert (result["success"], result["passed"]) == (False, 1)

@@ -16,8 +16,9 @@ import httpx
 import pytest
 
 from app.http import contract
-from app.sandbox.languages import BUILT_IN
+from app.sandbox.languages import BUILT_IN, LANGUAGES, select
 from app.settings import read_settings
+from tests.conftest import build_isolation
 from tests.support import npm
 from tests.support.services import Service, eventually, on_chain
 from tests.support.wallets import PRICE
@@ -26,6 +27,8 @@ pytestmark = [pytest.mark.docker, pytest.mark.timeout(1500)]
 
 ROOT = Path(__file__).parents[2]
 FLY = tomllib.loads((ROOT / "fly.toml").read_text())
+# CI already builds every language twice, for the two backends. "all" adds ten minutes.
+ADDED = os.environ.get("TEST_IMAGE_LANGUAGES", "lua")
 # A local base may have no npm, and behind a proxy that inspects TLS it lacks the authority.
 TEST_BASE = """
 FROM {base}
@@ -71,7 +74,8 @@ def image(tmp_path_factory):
     with (ROOT / "Dockerfile").open() as lock:  # The second worker finds the first one's layers.
         fcntl.flock(lock, fcntl.LOCK_EX)
         docker(*build, f"{tag}:base", base)
-        docker(*build, f"{tag}:service", f"--build-arg=BASE={tag}:base", ROOT)
+        arguments = (f"--build-arg=BASE={tag}:base", f"--build-arg=LANGUAGES={ADDED}")
+        docker(*build, f"{tag}:service", *arguments, ROOT)
     return f"{tag}:service"
 
 
@@ -104,7 +108,8 @@ async def sells_the_example(service, name):
         example = contract.schema("execute-request")["examples"][0]
         assert (await service.execute(example, service.wallet().pay())).json()["output"] == "6\n"
         health = (await service.http.get("/health.json")).json()
-    assert (health["backend"], sorted(health["languages"])) == ("native", sorted(BUILT_IN))
+    wanted = {*LANGUAGES, *(each.name for each in select(ADDED))}
+    assert (health["backend"], set(health["languages"])) == ("native", wanted)
     assert service.revenue() == PRICE
 
 
@@ -118,8 +123,17 @@ def variables(service):
     return {f"TOLLBOX_{name.upper()}": value for name, value in service.given.items()}
 
 
-def test_the_image_fits_flys_limit(image):
-    assert int(docker("inspect", "--format={{.Size}}", image)) < 8 * 10**9
+def test_the_image_with_every_language_fits_flys_limit(image):
+    """A language that this image lacks counts with its size in this machine's runtime."""
+    build_isolation("default", languages="all")
+    home = read_settings().runtime_dir
+    lacking = BUILT_IN.keys() - {*LANGUAGES, *(each.name for each in select(ADDED))}
+    folders = [home / "python", *(home / "toolchains" / name for name in lacking)]
+    # du counts a linked file once, in the first folder that has it.
+    lines = subprocess.check_output(["du", "-sb", *folders], text=True).splitlines()
+    more = sum(int(line.split()[0]) for line in lines[1:])
+
+    assert int(docker("inspect", "--format={{.Size}}", image)) + more < 8 * 10**9
 
 
 async def test_the_image_serves_a_paid_call_and_stops_cleanly(image, service, variables):

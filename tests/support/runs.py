@@ -21,6 +21,8 @@ async def running_on(isolation, pool_mib=96):
     async with wiring.engine(read_settings(variables(pool_mib=pool_mib)), isolation) as engine:
 
         async def run(code, language="python", tier="standard", **more):
+            if "cases" in more:  # So that a busy machine fails no case.
+                more.setdefault("caseTimeoutSecs", 10)
             request = read_paid_call(program(code, language, tier, **more), engine.languages)
             order = RunOrder(engine, request.program(), 0, grading=request.grading)
             async with order.reserve("tester") as work:

@@ -20,8 +20,9 @@ PREPARE, SPAWN, FORK = range(3)
 ZEROS = bytes(2**16)
 BUFFER = memoryview(bytearray(ZEROS))
 BACKGROUND_SECONDS = 0.2
-_SET_DUMPABLE, _ANY_CHILD = 4, 0x40000000
+_SET_DUMPABLE, _ANY_CHILD, _CLOSE_ON_EXEC = 4, 0x40000000, 1
 _prctl = ctypes.CDLL(None).prctl
+_memfd_create = ctypes.CDLL(None).memfd_create  # conda-forge's Python lacks os.memfd_create.
 
 
 def _counter(*files: str) -> str | None:
@@ -49,7 +50,7 @@ def usage() -> tuple[int, int, int]:
 
 def receive(size: int) -> int:
     """A file in memory, with the host's next `size` bytes."""
-    file, done = os.memfd_create("input"), 0
+    file, done = _memfd_create(b"input", _CLOSE_ON_EXEC), 0
     while done < size:
         count = os.readv(0, [BUFFER[: size - done]]) or os._exit(1)
         done += os.pwrite(file, BUFFER[:count], done)
