@@ -113,7 +113,7 @@ class Results:
     async def count(self) -> None:
         """Reads the sizes afresh, with what other replicas have stored and pruned."""
         added, self._added_since_count = self._added_since_count, Counter()
-        stored = Counter(dict(await self._database.rows(select(result_bytes))))
+        stored: Counter[str] = Counter(dict(await self._database.rows(select(result_bytes))))
         # The read misses a result whose transaction was still open.
         at_most = stored + added.copy() + self._added_since_count.copy()
         self._by_payer = stored | (self._by_payer.copy() & at_most)

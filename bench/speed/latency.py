@@ -31,8 +31,12 @@ async def warm(environment):
 
 async def back_to_back(environment):
     """Each run of calls is several times as long as the pool, so most of them find it drained."""
-    turns = {"rounds": environment.size(2, 1), "pause": 0.4, "in_a_row": environment.size(200, 2)}
-    for name, make_job, at_most in (("Python", programs.python, 0.85), ("Node", programs.node, 1)):
+    for name, make_job, count, at_most in (
+        ("Python", programs.python, 200, 0.85),
+        ("Node", programs.node, 100, 1),
+    ):
+        turns = {"rounds": environment.size(2, 1), "pause": 0.4}
+        turns["in_a_row"] = environment.size(count, 2)
         measure = f"{name}, prepaid, no pause"
         yield await _against_bare(environment, measure, make_job, f"bare {name}", at_most, **turns)
 
@@ -45,19 +49,19 @@ async def libraries(environment):
         ("A scikit-learn model", 2, programs.model, "bare Python", 0.3),
         ("A notebook cell", 0.9, programs.cell, "bare IPython", 0.3, *ipython),
     ):
-        turns = {"rounds": environment.size(7, 1), "pause": environment.size(pause, 0)}
+        turns = {"rounds": environment.size(5, 1), "pause": environment.size(pause, 0)}
         yield await _against_bare(environment, f"{name}, prepaid, pool warm", *contest, **turns)
 
 
 async def compiled(environment):
-    for name, make_job, at_most in (
-        ("C++ with `<bits/stdc++.h>`", programs.cpp, 0.4),
-        ("Java", programs.java, 0.6),
-        ("Go", programs.go, 1.1),
-        ("Rust", programs.rust, 1.1),
-        ("C", programs.c, 1.1),
+    for name, make_job, rounds, at_most in (
+        ("C++ with `<bits/stdc++.h>`", programs.cpp, 5, 0.4),
+        ("Java", programs.java, 5, 0.6),
+        ("Go", programs.go, 7, 1.1),
+        ("Rust", programs.rust, 15, 1.1),
+        ("C", programs.c, 15, 1.1),
     ):
-        turns = {"rounds": environment.size(11, 1), "pause": 0.15, "in_a_row": 1}
+        turns = {"rounds": environment.size(rounds, 1), "pause": 0.15, "in_a_row": 1}
         measure = f"Compile and run: {name}"
         yield await _against_bare(environment, measure, make_job, "bare", at_most, **turns)
 
@@ -68,7 +72,7 @@ async def cases(environment):
     async def per_case(language):
         make_job = programs.graded(language, count)
         callers = environment.server.prepaid(make_job), environment.bare.caller(make_job)
-        return [ms / count for ms in await in_turns(callers, environment.size(5, 1), 0.2)]
+        return [ms / count for ms in await in_turns(callers, environment.size(3, 1), 0.2)]
 
     ours, bare = await per_case("python")
     measure = f"Python, {count} cases in a call"

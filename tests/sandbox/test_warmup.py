@@ -26,7 +26,7 @@ FILES_THAT_IMPORTS_USE = """
 async def test_the_list_has_what_imports_use_and_not_the_whole_runtime(isolation):
     listed = set((isolation.home / LIBRARY_FILES).read_text().splitlines())
     async with open_runner(isolation) as runner:
-        used = await runner.saw(FILES_THAT_IMPORTS_USE)
+        used = await runner.saw(FILES_THAT_IMPORTS_USE, args=("so that nothing is preloaded",))
 
     assert len(used) > 500
     assert [path for path in used if path not in listed and "tollbox_show" not in path] == []
