@@ -11,8 +11,8 @@ from app.accounting.scan import Progress, Scan
 from app.accounting.totals import TOTALS
 from app.chain.reader import Chain
 from app.payments.claim import RECEIVED
-from app.payments.exact.settler import Proof
 from app.payments.ledger.rows import c
+from app.payments.settlers.settler import Proof
 from app.store.db import Database
 from app.store.tables import accounts, claims, grants, refunds
 from app.units import dollars

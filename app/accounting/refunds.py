@@ -22,9 +22,9 @@ from app.chain.rpc import ChainError
 from app.chain.settlement import Paid, Refused
 from app.payments.claim import Claim
 from app.payments.exact.payment import ExactScheme
-from app.payments.exact.settler import Proof
 from app.payments.ledger import rows
 from app.payments.ledger.rows import c
+from app.payments.settlers.settler import Proof
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
 from app.store.tables import claims, refunds

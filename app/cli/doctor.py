@@ -76,7 +76,7 @@ async def _chain(settings: Settings) -> str:
 
 
 async def _settlement(settings: Settings) -> str:
-    from app.payments.exact.facilitator import Facilitator
+    from app.payments.settlers.facilitator import Facilitator
     from app.server import wiring
     from app.store.db import Database
 

@@ -22,10 +22,10 @@ from app.payments.exact import payment as exact
 from app.payments.exact import reconciler
 from app.payments.exact.payers import Payers
 from app.payments.exact.settlements import Settlements
-from app.payments.exact.settler import Settler
 from app.payments.order import Order
 from app.payments.purchase import Sale
 from app.payments.purchases import Purchases
+from app.payments.settlers.settler import Settler
 from app.released.ledger import Ledger
 from app.store.db import Database
 from app.x402.offer import Offer

@@ -15,13 +15,13 @@ from app.chain.networks import NETWORKS
 from app.chain.reader import Chain
 from app.executions.engine import Engine
 from app.payments.credit.accounts import CREDIT
-from app.payments.exact.facilitator import COINBASE_LEAST_AMOUNT, Facilitator
 from app.payments.exact.payers import Payers
 from app.payments.exact.payment import ExactScheme
-from app.payments.exact.relayer import Relayer
 from app.payments.exact.settlements import Settlements
-from app.payments.exact.settler import Settler
 from app.payments.ledger.claims import Ledger
+from app.payments.settlers.facilitator import COINBASE_LEAST_AMOUNT, Facilitator
+from app.payments.settlers.relayer import Relayer
+from app.payments.settlers.settler import Settler
 from app.sandbox import languages
 from app.sandbox.capacity import Capacity, machine_slots
 from app.sandbox.choice import Isolation, choose

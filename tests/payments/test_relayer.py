@@ -10,9 +10,9 @@ from sqlalchemy import select
 from app.chain.reader import Chain
 from app.chain.settlement import Refused
 from app.devnet.anvil import NETWORK
-from app.payments.exact import relayer
-from app.payments.exact.relayer import Relayer
-from app.payments.exact.settler import Proof, Submitted
+from app.payments.settlers import relayer
+from app.payments.settlers.relayer import Relayer
+from app.payments.settlers.settler import Proof, Submitted
 from app.store.db import Database
 from app.store.tables import transactions
 from app.x402.offer import Offer

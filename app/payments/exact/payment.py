@@ -20,9 +20,9 @@ from app.payments.attempt import Attempt
 from app.payments.claim import Claim
 from app.payments.exact.payers import Payers, unsettled
 from app.payments.exact.settlements import Settlements
-from app.payments.exact.settler import Proof, Settler
 from app.payments.ledger.claims import WATCH_SECONDS
 from app.payments.payment import Payment
+from app.payments.settlers.settler import Proof, Settler
 from app.units import dollars
 from app.x402.offer import Offer
 from app.x402.wire import PaymentPayload, Terms

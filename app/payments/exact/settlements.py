@@ -12,7 +12,7 @@ from app.chain.settlement import Paid, Refused, Settlement, Unknown
 from app.chain.watcher import REVERTED, Watcher
 from app.payments.claim import Claim
 from app.payments.exact.payers import Payers
-from app.payments.exact.settler import Proof, Settler, Submitted
+from app.payments.settlers.settler import Proof, Settler, Submitted
 
 log = structlog.get_logger()
 

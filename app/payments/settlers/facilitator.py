@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from app.chain.authorization import Authorization
 from app.chain.settlement import Refused, Unknown
-from app.payments.exact.settler import Proof, Submitted
+from app.payments.settlers.settler import Proof, Submitted
 from app.telemetry import quoted
 from app.x402.offer import Offer
 from app.x402.wire import Terms

@@ -18,7 +18,7 @@ from app.chain.reader import Chain
 from app.chain.rpc import ChainError
 from app.chain.settlement import Refused, Unknown
 from app.concurrency import every
-from app.payments.exact.settler import Proof, Submitted
+from app.payments.settlers.settler import Proof, Submitted
 from app.settings import SettingsError
 from app.store.db import Database
 from app.store.locks import lock_file_or_fail

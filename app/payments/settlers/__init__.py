@@ -1,0 +1,1 @@
+"""What sends payments to the chain: a facilitator, or our own relayer."""
