@@ -1,4 +1,7 @@
-"""Runs main.py as one Jupyter cell. Importing this starts IPython, so a sandbox can do it idle."""
+"""Runs code as Jupyter cells: main.py for a paid call, and many cells for a workspace's session.
+
+Importing this starts IPython, so a sandbox can do it idle.
+"""
 
 import base64
 import multiprocessing
@@ -9,7 +12,7 @@ from typing import Any
 
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
-from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from tollbox_show import next_figure, show_figure, show_open_figures
 from traitlets.config import Config
 
@@ -48,6 +51,8 @@ class LastExpression(DisplayHook):
 
 
 class Shell(InteractiveShell):
+    last_traceback = ""
+
     def enable_matplotlib(self, gui: str | None = None) -> tuple[None, str]:
         """Figures are always inline."""
         return None, "inline"
@@ -57,26 +62,38 @@ class Shell(InteractiveShell):
 
     def _showtraceback(self, etype: object, evalue: object, stb: list[str]) -> None:
         if etype is not SystemExit:
-            print(self.InteractiveTB.stb2text(stb).rstrip(), file=sys.stderr)
+            self.last_traceback = self.InteractiveTB.stb2text(stb).rstrip()
+            print(self.last_traceback, file=sys.stderr)
 
     # On a pseudo-terminal, as by default, `!ls` would print CRLF and lose its stderr.
     system = InteractiveShell.system_raw
     ask_exit = staticmethod(sys.exit)
 
 
-def run() -> None:
-    with open("main.py", encoding="utf-8") as file:
-        code = file.read()
+def prepare() -> None:
+    """Comes before the first cell."""
     warnings.filterwarnings("ignore", "To exit: use")
-    sys.argv[0] = shell.user_ns["__file__"] = "main.py"
     # pandas would otherwise hide the columns that do not fit into 80 characters.
     os.environ.setdefault("COLUMNS", "200")
     # The other methods import the main module, which a cell is not.
     if multiprocessing.get_all_start_methods()[0] != "fork":
         multiprocessing.set_start_method("fork")
+
+
+def run_cell(code: str) -> ExecutionResult:
+    shell.last_traceback = ""
     result = shell.run_cell(code, store_history=True)
     if "matplotlib.pyplot" in sys.modules:
         show_open_figures()
+    return result
+
+
+def run() -> None:
+    with open("main.py", encoding="utf-8") as file:
+        code = file.read()
+    sys.argv[0] = shell.user_ns["__file__"] = "main.py"
+    prepare()
+    result = run_cell(code)
     if isinstance(result.error_in_exec, SystemExit):
         raise result.error_in_exec
     sys.exit(not result.success)

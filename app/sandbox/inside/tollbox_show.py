@@ -4,7 +4,6 @@ recipe/adapt_python.sh appends a call of one function here to a module of each l
 function gets that module's globals.
 """
 
-import glob
 import itertools
 import os
 from typing import Any
@@ -28,8 +27,9 @@ def fallback_fonts() -> list[str]:
 
 def next_figure(suffix: str) -> str:
     os.makedirs(OUT, exist_ok=True)
-    stems = (f"{OUT}/figure-{number}" for number in itertools.count(1))
-    return next(stem for stem in stems if not glob.glob(f"{stem}.*")) + suffix
+    taken = {name.partition(".")[0] for name in os.listdir(OUT)}
+    stems = (f"figure-{number}" for number in itertools.count(1))
+    return f"{OUT}/{next(stem for stem in stems if stem not in taken)}{suffix}"
 
 
 def show_figure(figure: Any) -> None:
