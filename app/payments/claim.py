@@ -70,3 +70,8 @@ class Claim(Struct, kw_only=True):
     delivered_at: float | None = None
     pruned_at: float | None = None
     refund_tx: str | None = None
+    metered: bool | None = None
+    """Whether it costs what the run used. Until `commit`, None leaves that to the payment."""
+    language: str | None = None
+    tier: str | None = None
+    run_ms: float | None = None

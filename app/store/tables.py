@@ -25,6 +25,14 @@ def _required(name: str, kind: Any = Text) -> Column[Any]:
     return Column(name, kind, nullable=False)
 
 
+def _counter(name: str) -> Column[int]:
+    return Column(name, BigInteger, nullable=False, server_default=text("0"))
+
+
+def _flag(name: str) -> Column[bool]:
+    return Column(name, Boolean, nullable=False, server_default=false())
+
+
 def _id() -> Column[str]:
     return Column("id", Text, primary_key=True)
 
@@ -63,12 +71,51 @@ claims = Table(
     Column("delivered_at", Double),
     Column("pruned_at", Double),
     Column("refund_tx", Text),
+    Column("metered", Boolean),
+    Column("language", Text),
+    Column("tier", Text),
+    Column("run_ms", Double),
     Index("claims_once", "nonce", "payer", "network", "asset", unique=True),
     _partial("claims_by_key", "payer", "idempotency", where="idempotency IS NOT NULL"),
     _partial("claims_undelivered", "payer", "fingerprint", where="delivered_at IS NULL"),
     _partial("claims_watched", "payer", where="check_at IS NOT NULL"),
     _partial("claims_held", "holder", where="holder IS NOT NULL"),
     _partial("claims_settled", "payer", "paid_at", where="tx IS NOT NULL"),
+    _partial("claims_from_credit", "payer", "created_at", where="network = 'credit'"),
+)
+
+# payments.channel.rows.Channel explains these columns.
+channels = Table(
+    "channels",
+    metadata,
+    _id(),
+    _required("config", LargeBinary),
+    _required("charged", BigInteger),
+    Column("voucher", LargeBinary),
+    Column("open_claim", Text),
+    Column("unclaimed_since", Double),
+    _required("refunding", BigInteger),
+    _required("balance", BigInteger),
+    _required("claimed", BigInteger),
+    _required("swept", BigInteger),
+    _required("withdrawing", BigInteger),
+    _required("withdrawal_at", BigInteger),
+    _required("refund_nonce", BigInteger),
+    _required("block", BigInteger),
+    _required("read_at", Double),
+    _required("try_at", Double),
+    _partial("channels_watched", "read_at", where="charged > swept OR refunding > 0"),
+)
+
+# Keys that the service has made for itself. None of them holds money.
+service_keys = Table(
+    "service_keys",
+    metadata,
+    Column("purpose", Text, primary_key=True),
+    Column("address", Text, primary_key=True),
+    # Empty for a key that the operator keeps in a setting.
+    Column("secret", Text),
+    _required("created_at", Double),
 )
 
 # A body is JSON, or JSON in a Zstandard frame.
@@ -140,6 +187,9 @@ transactions = Table(
     _required("max_fee", BigInteger),
     _required("tip", BigInteger),
     _required("sent_at", Double),
+    # Empty for a transfer, which goes to the token and has TOLLBOX_RELAYER_GAS_LIMIT.
+    Column("recipient", Text),
+    Column("gas", BigInteger),
 )
 
 accounts = Table(
@@ -147,10 +197,14 @@ accounts = Table(
     metadata,
     _id(),
     _required("balance", BigInteger),
+    # What the account was charged on its latest day, counted in UTC from 1970.
+    _counter("day"),
+    _counter("spent"),
     CheckConstraint("balance >= 0", name="never_overdrawn"),
 )
 
-# Credit that was added: bought by a claim or, without one, given by the operator.
+# Credit that was added: bought by a claim or, without one, given by the operator. A negative
+# amount is a withdrawal, and its claim is the refund.
 grants = Table(
     "grants",
     metadata,
@@ -159,6 +213,7 @@ grants = Table(
     _required("amount", BigInteger),
     Column("claim", Text, unique=True),
     _required("created_at", Double),
+    _counter("withdrawn"),
 )
 
 agents = Table(
@@ -170,7 +225,9 @@ agents = Table(
     _required("private", Boolean),
     _required("created_at", Double),
     Column("revoked_at", Double),
-    Column("is_free", Boolean, nullable=False, server_default=false()),
+    _flag("is_free"),
+    _flag("metered"),
+    Column("daily_limit", BigInteger),
 )
 
 runs = Table(
@@ -199,6 +256,12 @@ posts = Table(
     _required("content"),
     Column("run", Text, index=True),
     _required("created_at", Double),
+    # A hash of the Idempotency-Key that it was sent with.
+    Column("idempotency", Text),
+    # The number of its run within the thread and, on a post, the highest that the thread has had.
+    Column("version", Integer),
+    Column("last_version", Integer),
+    _partial("posts_by_key", "agent", "idempotency", where="idempotency IS NOT NULL"),
     Index("posts_by_thread", "parent", "created_at"),
     Index("posts_by_agent", "agent", "created_at"),
 )
@@ -213,6 +276,10 @@ workspaces = Table(
     _required("seconds_left", Double),
     _required("created_at", Double),
     _required("used_at", Double),
+    # The claims' payer that bought it: an agent's id, or a wallet's address.
+    Column("owner", Text, index=True),
+    # Why it last stopped.
+    Column("stop_reason", Text),
 )
 
 bridges = Table(
@@ -222,4 +289,5 @@ bridges = Table(
     Column("path", Text, primary_key=True),
     _required("target"),
     Column("preview", Text, unique=True),
+    _flag("keeps_prefix"),
 )

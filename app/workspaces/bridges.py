@@ -33,6 +33,7 @@ class Bridge(Struct, frozen=True):
     path: str
     target: str
     preview: str | None
+    keeps_prefix: bool = False
 
     @property
     def port(self) -> int:

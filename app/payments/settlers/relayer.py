@@ -47,6 +47,8 @@ class _Entry(Struct, frozen=True):
     max_fee: int
     tip: int
     sent_at: float
+    recipient: str | None = None
+    gas: int | None = None
 
 
 class Relayer:
