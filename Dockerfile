@@ -23,6 +23,7 @@ RUN cd /tmp/source && UV_NO_CACHE=1 python -um app.sandbox /opt/tollbox "$LANGUA
 COPY pyproject.toml README.md /tmp/source/
 COPY schemas /tmp/source/schemas
 COPY app /tmp/source/app
+COPY tollbox /tmp/source/tollbox
 RUN pip install --quiet --no-cache-dir --no-deps /tmp/source \
  && tollbox setup --no-chain --for-image --languages "$LANGUAGES" \
  && rm -rf /tmp/*

@@ -17,6 +17,7 @@ PREFIX = "TOLLBOX_"
 _CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
 Positive = Annotated[float, Meta(gt=0, le=10**6, description="a number above 0")]
+Rate = Annotated[float, Meta(ge=0, le=1000, description="dollars, from 0 to 1000")]
 Count = Annotated[int, Meta(ge=1, le=10**8, description="a whole number from 1")]
 Url = Annotated[str, Meta(pattern=r"^https?://[^\s/?#]+\S*$", description="an http(s):// URL")]
 Address = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]{40}$", description="0x and 40 hex digits")]
@@ -81,6 +82,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     relayer_gas_limit: Count = 300_000
     settle_seconds: Positive = 30
     prices: Prices = field(default_factory=lambda: Prices("", _DEFAULT_PRICES["prices"]))
+    metered: bool | None = None
+    metered_per_call: Rate = 0.0001
+    metered_per_core_second: Rate = 0.00005
+    metered_per_mib: Rate = 0.0005
+    claim_minutes: Annotated[float, Meta(gt=0, le=360, description="above 0, up to 360")] = 60
+    receipt_key: Key | None = None
     result_hours: Positive = 24
     results_mib: Count = 4096
     evict_delivered: bool = False
@@ -111,7 +118,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     preview_domain: Domain | None = None
     allowed_hosts: str = ""
 
-    # What `tollbox run` pays with.
+    # What the buyer's commands pay with.
     wallet_key: Key | None = None
     api_key: str | None = None
 

@@ -7,10 +7,13 @@ import msgspec
 from eth_utils.address import to_checksum_address
 from sqlalchemy import Connection, func, select, update
 
+from app.accounting.channels import channel_differences
 from app.accounting.scan import Progress, Scan
 from app.accounting.totals import TOTALS
+from app.chain.escrow import ESCROW
 from app.chain.reader import Chain
 from app.payments.claim import RECEIVED
+from app.payments.credit.withdrawals import WITHDRAWAL
 from app.payments.ledger.rows import c
 from app.payments.settlers.settler import Proof
 from app.store.db import Database
@@ -43,8 +46,9 @@ async def audit(
         elif claim.state != "alias" and not transfer and claim.delivered_at:
             differences.append(f"{claim.id} was served, but is {claim.state}")
     for (payer, _), (tx, amount) in arrived.items():
-        sender = to_checksum_address(payer)
-        differences.append(f"{tx} brought ${dollars(amount)} from {sender}, and bought nothing")
+        if (sender := to_checksum_address(payer)) != ESCROW:  # It pays out what channels owe.
+            differences.append(f"{tx} brought ${dollars(amount)} from {sender}, and bought nothing")
+    differences += [each async for each in channel_differences(database, chain)]
     differences += await _refund_differences(database, chain)
     return differences + await database.read(lambda db: list(_credit_differences(db)))
 
@@ -87,7 +91,9 @@ def _credit_differences(connection: Connection) -> Iterator[str]:
     )
     for account, balance, right in connection.execute(wrong):
         yield f"{account} holds ${dollars(balance)}, but its history gives ${dollars(int(right))}"
-    backed = (c.id == grants.c.claim) & (c.amount == grants.c.amount) & TOTALS["revenue"]
+    is_paid_in = (c.amount == grants.c.amount) & TOTALS["revenue"]
+    is_paid_out = (c.amount == -grants.c.amount) & (c.network == WITHDRAWAL)
+    backed = (c.id == grants.c.claim) & (is_paid_in | is_paid_out)
     unbacked = select(grants.c.account).outerjoin(claims, backed)
     for account in connection.scalars(unbacked.where(grants.c.claim.is_not(None), c.id.is_(None))):
         yield f"{account} has credit that no payment backs"

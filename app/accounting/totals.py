@@ -1,13 +1,15 @@
 """What the ledger adds up to, for the operator."""
 
 import csv
+import math
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
-from sqlalchemy import ColumnElement, Connection, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Row, func, select, true
 
 from app.payments.claim import RECEIVED
 from app.payments.credit.accounts import CREDIT
+from app.payments.credit.withdrawals import WITHDRAWAL
 from app.payments.ledger.rows import c, transition
 from app.store.locks import lock_for_transaction
 from app.store.tables import refunds
@@ -20,7 +22,7 @@ ATTENTION: dict[str, ColumnElement[bool]] = {
     "refund due": _UNDELIVERED & (c.state == "refund_due"),
 }
 TOTALS: dict[str, ColumnElement[bool]] = {
-    "revenue": c.state.in_(RECEIVED) & (c.network != CREDIT),
+    "revenue": c.state.in_(RECEIVED) & c.network.not_in((CREDIT, WITHDRAWAL)),
     "spent from credit": (c.state == "paid") & (c.network == CREDIT),
     **ATTENTION,
     "refunded": c.state == "refunded",
@@ -28,6 +30,21 @@ TOTALS: dict[str, ColumnElement[bool]] = {
 }
 _EXPORTED = ("id", "network", "payer", "nonce", "product", "state", "tx", "failures", "refund_tx")
 _TIMES = ("created_at", "paid_at", "delivered_at")
+_USAGE = ("language", "tier", "run_ms")
+
+
+def between(first: datetime | None, last: datetime | None) -> ColumnElement[bool]:
+    """The claims of the days from `first` to `last`, both included, in UTC."""
+    start = first.replace(tzinfo=UTC).timestamp() if first else 0
+    end = last.replace(tzinfo=UTC).timestamp() + 86400 if last else math.inf
+    return (c.created_at >= start) & (c.created_at < end)
+
+
+def usage(connection: Connection, which: ColumnElement[bool]) -> list[Row[Any]]:
+    """For each language and tier: how many runs, their milliseconds, and their charges."""
+    query = select(c.language, c.tier, func.count(), func.sum(c.run_ms), func.sum(c.amount))
+    query = query.where(which, c.language.is_not(None), c.state == "paid")
+    return list(connection.execute(query.group_by(c.language, c.tier).order_by(c.language, c.tier)))
 
 
 def total(connection: Connection, which: ColumnElement[bool]) -> tuple[int, int]:
@@ -63,11 +80,13 @@ def why_not_refunded(connection: Connection, claim_id: str) -> str:
     return f"{claim_id} is not due a refund: " + (f"it is {state}" if state else "no such claim")
 
 
-def export(connection: Connection, file: TextIO) -> None:
+def export(connection: Connection, file: TextIO, which: ColumnElement[bool] | None = None) -> None:
     """No column holds a caller's own text, so none can become a spreadsheet's formula."""
     sheet = csv.writer(file)
-    sheet.writerow((*_EXPORTED, "dollars", *_TIMES))
-    query = select(*(c[name] for name in (*_EXPORTED, "amount", *_TIMES))).order_by(c.created_at)
+    sheet.writerow((*_EXPORTED, "dollars", *_TIMES, *_USAGE))
+    query = select(*(c[name] for name in (*_EXPORTED, "amount", *_TIMES, *_USAGE)))
+    query = query.where(true() if which is None else which).order_by(c.created_at)
     for row in connection.execute(query.execution_options(yield_per=1000)):
-        times = (at and datetime.fromtimestamp(at, UTC).isoformat() for at in row[-len(_TIMES) :])
-        sheet.writerow((*row[: len(_EXPORTED)], dollars(row.amount), *times))
+        moments = (getattr(row, name) for name in _TIMES)
+        times = (at and datetime.fromtimestamp(at, UTC).isoformat() for at in moments)
+        sheet.writerow((*row[: len(_EXPORTED)], dollars(row.amount), *times, *row[-len(_USAGE) :]))

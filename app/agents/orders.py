@@ -1,5 +1,7 @@
 """Orders for a key and for credit."""
 
+from typing import Any
+
 import msgspec
 from sqlalchemy import Connection
 
@@ -13,16 +15,21 @@ class Registration(DatabaseOrder):
     product = "agent"
     secret = True
 
-    def __init__(self, agents: Agents, name: str, amount: int, *, private: bool) -> None:
-        super().__init__(amount, name, amount, private)
+    def __init__(
+        self, agents: Agents, name: str, amount: int, *, private: bool, **options: object
+    ) -> None:
+        """`options` are further fields of the agent."""
+        super().__init__(amount, name, amount, private, *sorted(options.items()))
         self._agents, self._name, self._private = agents, name, private
+        self._options: dict[str, Any] = options
 
     async def work(self, claim: Claim) -> Fulfilled:
         agent_id = new_id()
+        new = (agent_id, self._name, self._private, claim.amount, claim.id)
         return Fulfilled(
             msgspec.json.encode({"agentId": agent_id}),
             claim.amount,
-            lambda db: add_agent(db, agent_id, self._name, self._private, claim.amount, claim.id),
+            lambda db: add_agent(db, *new, **self._options),
             lasting=True,
         )
 

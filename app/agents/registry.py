@@ -18,7 +18,15 @@ from app.units import UNITS_PER_DOLLAR
 
 _a = agents.c
 _ALL = select(
-    _a.id, _a.name, _a.private, accounts.c.balance, _a.created_at, _a.revoked_at, _a.is_free
+    _a.id,
+    _a.name,
+    _a.private,
+    accounts.c.balance,
+    _a.created_at,
+    _a.revoked_at,
+    _a.is_free,
+    _a.metered,
+    _a.daily_limit,
 ).join(accounts, accounts.c.id == _a.id)
 _BY_KEY = Prepared(_ALL.where(_a.key_hash == bindparam("key_hash")))
 
@@ -33,11 +41,16 @@ class Agent(Struct, frozen=True):
     revoked_at: float | None
     is_free: bool = False
     """Whether it is never charged."""
+    metered: bool = False
+    """Whether its runs cost what they use unless a request says otherwise."""
+    daily_limit: int | None = None
 
     def describe(self) -> dict[str, Any]:
         balance = self.balance / UNITS_PER_DOLLAR
         facts = {"agentId": self.id, "name": self.name, "private": self.private, "balance": balance}
-        return facts | ({"free": True} if self.is_free else {})
+        limit = self.daily_limit and self.daily_limit / UNITS_PER_DOLLAR
+        chosen = {"free": bool(self.is_free), "metered": bool(self.metered), "dailyLimit": limit}
+        return facts | {name: value for name, value in chosen.items() if value}
 
 
 def new_id() -> str:
@@ -45,10 +58,17 @@ def new_id() -> str:
 
 
 def add_agent(
-    connection: Connection, agent_id: str, name: str, private: bool, amount: int, claim: str | None
+    connection: Connection,
+    agent_id: str,
+    name: str,
+    private: bool,
+    amount: int,
+    claim: str | None,
+    **options: object,
 ) -> None:
+    """`options` are further fields of Agent."""
     row = {"id": agent_id, "name": name, "private": private, "created_at": time.time()}
-    connection.execute(insert(agents).values(row))
+    connection.execute(insert(agents).values(row | options))
     open_account(connection, agent_id)
     grant(connection, agent_id, amount, claim)
 
@@ -59,57 +79,64 @@ def is_active(connection: Connection, agent_id: str) -> bool:
 
 class Agents:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self.database = database
 
     async def authenticate(self, key: str) -> Agent:
-        found = await self._database.read(lambda db: _BY_KEY.run(db, key_hash=hashed(key)))
+        found = await self.database.read(lambda db: _BY_KEY.run(db, key_hash=hashed(key)))
         if not found:
             raise UnauthorizedError("invalid_key", "This API key is unknown, rotated or revoked.")
         agent_id, name, private, *rest = found[0]
         return Agent(agent_id, name, bool(private), *rest)
 
     def credit_of(self, agent: Agent) -> CreditPayment:
-        return CreditPayment(self._database, agent.id, agent.balance, is_free=agent.is_free)
+        return CreditPayment(
+            self.database,
+            agent.id,
+            agent.balance,
+            is_free=agent.is_free,
+            metered=bool(agent.metered),
+            daily_limit=agent.daily_limit,
+        )
 
     async def credit_of_key(self, key: str) -> CreditPayment:
         return self.credit_of(await self.authenticate(key))
 
     async def get(self, agent_id: str) -> Agent:
-        found = await self._database.rows(_ALL.where(_a.id == agent_id))
+        found = await self.database.rows(_ALL.where(_a.id == agent_id))
         if not found:
             raise MissingError("not_found", "There is no such agent.")
         return Agent(*found[0])
 
     async def all(self) -> list[Agent]:
-        return [Agent(*row) for row in await self._database.rows(_ALL.order_by(_a.created_at))]
+        return [Agent(*row) for row in await self.database.rows(_ALL.order_by(_a.created_at))]
 
-    async def issue(self, name: str, amount: int, *, private: bool, is_free: bool = False) -> str:
+    async def issue(self, name: str, amount: int, *, private: bool, **options: object) -> str:
         """An agent with credit that nobody paid for. Returns its id."""
         agent_id = new_id()
-
-        def add(connection: Connection) -> None:
-            add_agent(connection, agent_id, name, private, amount, None)
-            connection.execute(update(agents).where(_a.id == agent_id).values(is_free=is_free))
-
-        await self._database.write(add)
+        await self.database.write(
+            lambda db: add_agent(db, agent_id, name, private, amount, None, **options)
+        )
         return agent_id
 
     async def give_credit(self, agent_id: str, amount: int) -> None:
         await self.get(agent_id)
-        await self._database.write(lambda db: grant(db, agent_id, amount, None))
+        await self.database.write(lambda db: grant(db, agent_id, amount, None))
 
     async def new_key(self, agent_id: str) -> str:
         """The previous key stops working."""
         key = f"tb_{secrets.token_urlsafe(32)}"
         active = update(agents).where(_a.id == agent_id, _a.revoked_at.is_(None))
-        if not await self._database.change(active.values(key_hash=hashed(key))):
+        if not await self.database.change(active.values(key_hash=hashed(key))):
             raise UnauthorizedError("invalid_key", "The operator has revoked this agent.")
         return key
 
     async def set_private(self, agent_id: str, private: bool) -> None:
-        await self._database.change(update(agents).where(_a.id == agent_id), private=private)
+        await self.change(agent_id, private=private)
+
+    async def change(self, agent_id: str, **options: object) -> None:
+        await self.database.change(update(agents).where(_a.id == agent_id), **options)
 
     async def revoke(self, agent_id: str) -> None:
         await self.get(agent_id)
         this = update(agents).where(_a.id == agent_id)
-        await self._database.change(this, key_hash=None, revoked_at=time.time())
+        await self.database.change(this, key_hash=None, revoked_at=time.time())

@@ -7,15 +7,24 @@ from litestar import get, patch, post
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp
 
+from app.agents import money
 from app.agents.callers import caller
+from app.agents.money import TOPIC
 from app.agents.orders import Registration, TopUp
 from app.agents.registry import Agents
 from app.errors import InvalidError
 from app.http import contract
 from app.http.bazaar import bazaar
-from app.http.bodies import Incoming, checked, ignored, read_object, read_valid
+from app.http.bodies import (
+    Incoming,
+    checked,
+    ignored,
+    read_dollars,
+    read_object,
+    read_valid,
+)
 from app.http.operations import Operation, quoting
-from app.http.paywall import Paywall, payment_header
+from app.http.paywall import Paywall, not_metered, payment_header
 from app.units import atomic
 from app.x402.offer import Offer
 
@@ -24,10 +33,9 @@ DEFAULT_AMOUNT = atomic("0.10")
 _RULE = contract.schema("topup-request")["properties"]["amount"]
 _LEAST, _MOST = atomic(_RULE["minimum"]), atomic(_RULE["maximum"])
 
-_TOPIC = "Keys and credit"
-_own = functools.partial(Operation, _TOPIC, response="agent", key="required")
+_own = functools.partial(Operation, TOPIC, response="agent", key="required")
 _REGISTER = Operation(
-    _TOPIC,
+    TOPIC,
     "register",
     "Buy an API key with credit on it",
     "agent",
@@ -39,16 +47,21 @@ _REGISTER = Operation(
 _TOP_UP = _own("topUp", "Add credit to your key", request="topup-request", prices=(_LEAST, _MOST))
 _UPDATE = _own(
     "updateAgent",
-    "Make your recorded runs private or public by default",
+    "Set your key's defaults and its daily limit",
     request="agent-update-request",
 )
 
 
+def _options(fields: dict[str, Any], *, can_meter: bool) -> dict[str, Any]:
+    """Those of a key's options that a request gives, but for `private`."""
+    if fields.get("metered") and not can_meter:
+        raise not_metered()
+    given = {"metered": fields.get("metered"), "daily_limit": read_dollars(fields, "dailyLimit")}
+    return {name: value for name, value in given.items() if value is not None}
+
+
 def _amount(fields: dict[str, Any]) -> int:
-    try:
-        amount = atomic(fields["amount"]) if "amount" in fields else DEFAULT_AMOUNT
-    except ValueError as error:
-        raise InvalidError("invalid_request", f"amount must be {error}.") from None
+    amount = read_dollars(fields, "amount") or DEFAULT_AMOUNT
     if not _LEAST <= amount <= _MOST:
         bounds = f"from {_RULE['minimum']} to {_RULE['maximum']}"
         raise InvalidError("invalid_request", f"amount must be {bounds} dollars.")
@@ -65,18 +78,23 @@ def top_up_offer(url: str, amount: int) -> Offer:
     return Offer(f"{url}/api/agents/topup", "Credit for an API key.", amount, about)
 
 
-def routes(paywall: Paywall, agents: Agents, url: str) -> list[BaseRouteHandler]:
+def routes(
+    paywall: Paywall, agents: Agents, url: str, *, can_meter: bool = False
+) -> list[BaseRouteHandler]:
     @post("/api/agents", operation=_REGISTER)
     async def register(request: Incoming) -> ASGIApp:
         fields = await read_object(request)
         if fields is None and not payment_header(request):
             return paywall.quote(request, key_offer(url, DEFAULT_AMOUNT))
         fields = checked(request, "register-request", fields or {})
-        amount = _amount(fields)
-        order = Registration(agents, fields["name"], amount, private=fields.get("private", False))
+        if not fields["name"].strip():
+            raise InvalidError("invalid_request", "name must have more than spaces.")
+        amount, options = _amount(fields), _options(fields, can_meter=can_meter)
+        private = fields.get("private", False)
+        order = Registration(agents, fields["name"], amount, private=private, **options)
         return await paywall.charge(request, key_offer(url, amount), order, takes_credit=False)
 
-    @get("/api/agents", operation=quoting(_TOPIC, "quoteKey", "a key"))
+    @get("/api/agents", operation=quoting(TOPIC, "quoteKey", "a key"))
     async def quote(request: Incoming) -> ASGIApp:
         return paywall.quote(request, key_offer(url, DEFAULT_AMOUNT))
 
@@ -95,8 +113,15 @@ def routes(paywall: Paywall, agents: Agents, url: str) -> list[BaseRouteHandler]
     @patch("/api/agents/me", operation=_UPDATE)
     async def update(request: Incoming) -> dict[str, Any]:
         agent = await caller(agents, request)
-        fields = await read_valid(request, "agent-update-request")
-        await agents.set_private(agent.id, fields["private"])
+        fields = await read_object(request) or {}
+        options = {"daily_limit": None} if fields.get("dailyLimit", 0) is None else {}
+        checked(request, "agent-update-request", fields)
+        options |= _options(fields, can_meter=can_meter)
+        options |= {"private": fields["private"]} if "private" in fields else {}
+        if not options:
+            message = "private is required, unless you send metered or dailyLimit."
+            raise InvalidError("invalid_request", message)
+        await agents.change(agent.id, **options)
         return (await agents.get(agent.id)).describe() | ignored(request)
 
     @post("/api/agents/rotate", status_code=200, operation=_own("rotateKey", "Replace your key"))
@@ -104,4 +129,4 @@ def routes(paywall: Paywall, agents: Agents, url: str) -> list[BaseRouteHandler]
         agent = await caller(agents, request)
         return agent.describe() | {"apiKey": await agents.new_key(agent.id)}
 
-    return [register, quote, top_up, me, update, rotate]
+    return [register, quote, top_up, me, update, rotate, *money.routes(agents, url)]

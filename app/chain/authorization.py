@@ -4,15 +4,11 @@ from typing import Self
 
 from eth_abi.abi import decode
 from eth_abi.exceptions import DecodingError
-from eth_account.messages import encode_typed_data
 from eth_account.signers.local import LocalAccount
-from eth_keys.constants import SECPK1_N
-from eth_keys.datatypes import Signature
-from eth_keys.exceptions import BadSignature
-from eth_utils.crypto import keccak
 from msgspec import Struct
 from msgspec.structs import replace
 
+from app.chain import typed_data
 from app.chain.networks import Network
 from app.chain.usdc import encode_call
 
@@ -25,7 +21,6 @@ _FIELDS = {
     "validBefore": "uint256",
     "nonce": "bytes32",
 }
-_TYPES = {"TransferWithAuthorization": [{"name": name, "type": t} for name, t in _FIELDS.items()]}
 _SETTLE = f"transferWithAuthorization({','.join(_FIELDS.values())},bytes)"
 
 
@@ -40,29 +35,20 @@ class Authorization(Struct, frozen=True):
     nonce: str
     signature: bytes = b""
 
-    def digest(self, network: Network) -> bytes:
+    def digest(self, network: Network, kind: str = "TransferWithAuthorization") -> bytes:
         """The EIP-712 hash that the payer signs."""
         domain = {"name": network.usdc_name, "version": "2", "chainId": network.chain_id}
         fields = dict(zip(_FIELDS, self._terms(), strict=True))
-        message = encode_typed_data(domain | {"verifyingContract": network.usdc}, _TYPES, fields)
-        return keccak(b"\x19" + message.version + message.header + message.body)
+        return typed_data.digest(
+            domain | {"verifyingContract": network.usdc}, {kind: _FIELDS}, fields
+        )
 
     def signed_by(self, wallet: LocalAccount, network: Network) -> Self:
-        signed = wallet.unsafe_sign_hash(self.digest(network))  # type: ignore[arg-type]
-        return replace(self, signature=bytes(signed.signature))
+        return replace(self, signature=typed_data.sign(wallet, self.digest(network)))
 
     def is_signed_by_key(self, network: Network) -> bool:
         """Whether the payer's own key signed it. A smart wallet has to be asked on the chain."""
-        r, s = int.from_bytes(self.signature[:32]), int.from_bytes(self.signature[32:64])
-        # USDC rejects the high s and the other values of v that eth-account accepts.
-        if self.signature[64:] not in (b"\x1b", b"\x1c") or not 0 < s <= SECPK1_N // 2:
-            return False
-        try:
-            signature = Signature(vrs=(self.signature[64] - 27, r, s))
-            key = signature.recover_public_key_from_msg_hash(self.digest(network))
-        except BadSignature:
-            return False
-        return key.to_address() == self.payer
+        return typed_data.signer_of(self.digest(network), self.signature) == self.payer
 
     @property
     def needs_deployment(self) -> bool:

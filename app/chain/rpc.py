@@ -3,7 +3,8 @@
 import asyncio
 import re
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,6 +14,7 @@ from web3.providers.async_base import AsyncJSONBaseProvider
 from web3.types import RPCEndpoint, RPCResponse
 
 from app.chain.pacing import Pacer
+from app.errors import UnavailableError
 from app.telemetry import RPC_REQUESTS, quoted
 
 log = structlog.get_logger()
@@ -39,6 +41,15 @@ class RateLimitError(ChainError):
     """The node, or our own budget, had no room for the request in time."""
 
     retry_after = 0
+
+
+@contextmanager
+def errors_as_503() -> Iterator[None]:
+    try:
+        yield
+    except ChainError as error:
+        log.warning("chain_unreachable", reason=str(error))
+        raise UnavailableError("chain_unreachable", "The chain does not answer.") from None
 
 
 class Provider(AsyncJSONBaseProvider):

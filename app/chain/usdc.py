@@ -1,13 +1,15 @@
 """The functions and events of the token, and of smart wallets, that we use."""
 
 from eth_abi.abi import encode
+from eth_abi.grammar import parse
 from eth_utils.abi import event_signature_to_log_topic, function_signature_to_4byte_selector
 from eth_utils.conversions import to_hex
 
 
 def encode_call(signature: str, *arguments: object) -> bytes:
     """The data of a call. web3's contract objects give the same bytes, many times slower."""
-    types = signature.partition("(")[2].removesuffix(")").split(",")
+    listed = parse(signature[signature.index("(") :]).components
+    types = [each.to_type_str() for each in listed]
     return function_signature_to_4byte_selector(signature) + encode(types, arguments)
 
 

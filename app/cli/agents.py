@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from app.cli.console import data_option, existing_database, printable, read_dollars
+from app.cli.console import (
+    data_option,
+    existing_database,
+    optional_dollars,
+    printable,
+    read_dollars,
+)
 from app.units import dollars
 
 if TYPE_CHECKING:
@@ -49,15 +55,19 @@ def agents(context: click.Context, data_dir: Path | None) -> None:
 @click.option("--amount", default="1", callback=read_dollars, help="Dollars of credit. Default: 1.")
 @click.option("--private", is_flag=True, help="Make its runs private unless it says otherwise.")
 @click.option("--free", is_flag=True, help="Never charge it, so --amount does not apply.")
+@click.option("--metered", is_flag=True, help="Make its runs cost what they use.")
+@click.option("--daily-limit", callback=optional_dollars, help="The most dollars to spend a day.")
 @data_option
-def issue(name: str, amount: int, private: bool, free: bool, data_dir: Path | None) -> None:
+def issue(
+    name: str, amount: int, private: bool, free: bool, data_dir: Path | None, **options: object
+) -> None:
     """Make an agent with free credit, and print its key."""
     from app.http import contract
 
     async def make(registry: "Agents") -> str:
-        agent = await registry.get(
-            await registry.issue(name, 0 if free else amount, private=private, is_free=free)
-        )
+        credit = 0 if free else amount
+        agent_id = await registry.issue(name, credit, private=private, is_free=free, **options)
+        agent = await registry.get(agent_id)
         return json.dumps(agent.describe() | {"apiKey": await registry.new_key(agent.id)})
 
     contract.check("register-request", {"name": name})

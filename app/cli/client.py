@@ -1,5 +1,6 @@
 """`tollbox run`: sends files to a server, and saves those that come back."""
 
+import json
 import math
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import click
 
 from app.cli.cases import read_cases, table
-from app.cli.console import read_dollars
+from app.cli.console import read_dollars, say, url_option
 from app.cli.files import entries, save, text_of
 from app.sandbox.languages import BUILT_IN, EXTENSIONS, SPELLINGS
 from app.sandbox.tiers import TIERS
@@ -25,7 +26,7 @@ def _finite(_context: object, _option: object, seconds: float | None) -> float |
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("uploads", nargs=-1, type=click.Path(exists=True, path_type=Path))
-@click.option("--url", default="http://localhost:3000", show_default=True)
+@url_option
 @click.option(
     "--tier", type=click.Choice(list(TIERS), False), default="standard", show_default=True
 )
@@ -41,6 +42,10 @@ def _finite(_context: object, _option: object, seconds: float | None) -> float |
 @click.option("--case-timeout", type=float, callback=_finite, help="Seconds for each. Default: 2.")
 @click.option("--compare", type=click.Choice(["lines", "tokens", "exact"], False))
 @click.option("--tolerance", type=float, callback=_finite, help="For numbers in the output.")
+@click.option("--metered", is_flag=True, help="With a key: pay for what the run uses.")
+@click.option(
+    "--receipt", is_flag=True, help="Save request.json and a signed result.json in --out."
+)
 @click.option("--max-price", default="0.10", callback=read_dollars, help="Dollars. Default: 0.10.")
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), default="out", show_default=True
@@ -79,7 +84,7 @@ def run(
             "caseTimeoutSecs": options["case_timeout"],
             "compare": options["compare"],
             "tolerance": options["tolerance"],
-        }
+        } | {name: True for name in ("metered", "receipt") if options[name]}
     except UnicodeDecodeError:
         raise click.ClickException(f"{file} and any --stdin must be saved as UTF-8") from None
     result = buy(f"{url.rstrip('/').removesuffix('/api/execute')}/api/execute", request, max_price)
@@ -91,4 +96,9 @@ def run(
         result["stderr"] + result["output"][len(result["stdout"] + result["stderr"]) :]
     )
     save(result, out)
+    if options["receipt"]:
+        out.mkdir(parents=True, exist_ok=True)
+        for name, content in {"request.json": request, "result.json": result}.items():
+            (out / name).write_text(json.dumps(content))
+            say(f"Saved {out / name}")
     raise SystemExit((not cases and result["exitCode"]) or int(not result["success"]))

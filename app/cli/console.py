@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from app.store.db import Database
 
 port_option = click.option("--port", type=click.IntRange(1, 65535), help="Default: 3000.")
+url_option = click.option("--url", default="http://localhost:3000", show_default=True)
 data_option = click.option(
     "--data-dir",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
@@ -31,6 +32,10 @@ def read_dollars(_context: object, _option: object, text: str) -> int:
         return atomic(text)
     except ValueError as error:
         raise click.BadParameter(f"must be {error}") from None
+
+
+def optional_dollars(context: object, option: object, text: str | None) -> int | None:
+    return None if text is None else read_dollars(context, option, text)
 
 
 def printable(text: str) -> str:

@@ -1,1 +1,1 @@
-"""The buyer's side of a payment. Imports nothing of the running server."""
+"""The buyer's side, which the package `tollbox` makes public. Imports nothing of the server."""

@@ -1,8 +1,9 @@
-"""The buyer's side, for `tollbox run`, the demo and the benchmarks."""
+"""Reads a server's terms, and signs `exact` payments."""
 
 import base64
 import secrets
 import time
+from typing import Any
 
 import msgspec
 from eth_account.signers.local import LocalAccount
@@ -15,17 +16,21 @@ from app.x402.wire import VALID_SECONDS, Terms, to_header
 
 def read_challenge(header: str) -> tuple[Terms, Offer]:
     """From a PAYMENT-REQUIRED header. Raises ValueError unless it asks for USDC that we know."""
+    return read_option(msgspec.json.decode(base64.b64decode(header)), "exact")[:2]
+
+
+def read_option(challenge: Any, scheme: str) -> tuple[Terms, Offer, dict[str, Any]]:
+    """The same for any scheme, with its entry's `extra`."""
     try:
-        challenge = msgspec.json.decode(base64.b64decode(header))
         for option in challenge["accepts"]:
             for network in NETWORKS.values():
                 asked = (option["scheme"], option["network"], option["asset"].lower())
-                if asked == ("exact", network.caip2, network.usdc.lower()):
+                if asked == (scheme, network.caip2, network.usdc.lower()):
                     offer = Offer(challenge["resource"]["url"], "", int(option["amount"]))
-                    return Terms(network, option["payTo"]), offer
+                    return Terms(network, option["payTo"]), offer, option.get("extra", {})
     except (LookupError, TypeError, AttributeError):
         pass
-    raise ValueError("the server does not ask for USDC on Base or Base Sepolia")
+    raise ValueError(f"the server does not take {scheme} payments of USDC on Base or Base Sepolia")
 
 
 def authorize(wallet: LocalAccount, terms: Terms, price: int) -> Authorization:

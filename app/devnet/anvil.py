@@ -1,4 +1,4 @@
-"""Foundry's anvil, with Base Sepolia's chain id and our token at USDC's address."""
+"""Foundry's anvil, with Base Sepolia's chain id, and our stand-ins at the real addresses."""
 
 import fcntl
 import platform
@@ -14,12 +14,14 @@ from typing import Any
 import httpx
 from eth_utils.conversions import to_hex
 
+from app.chain.escrow import COLLECTOR, ESCROW, MULTICALL
 from app.chain.networks import NETWORKS
 from app.chain.rpc import ChainError
 from app.chain.usdc import encode_call
 from app.sandbox import toolchain
 
 NETWORK = NETWORKS["base-sepolia"]
+CONTRACTS = {"usdc": NETWORK.usdc, "escrow": ESCROW, "collector": COLLECTOR, "multicall": MULTICALL}
 _HERE = Path(__file__).parent
 _VERSION = "1.7.1"
 _MINTER = "0x" + "40" * 20
@@ -119,7 +121,7 @@ def running(binary: Path, folder: Path, *, lasting: bool = True) -> Iterator[Anv
             httpx.Client(trust_env=False, timeout=30) as http,
         ):
             anvil = Anvil(f"http://127.0.0.1:{port}", http)
-            while not _place_token(anvil):
+            while not _place_contracts(anvil):
                 if keeper.poll() is not None:
                     raise ChainError(f"anvil did not start: {(folder / 'log').read_text()[-500:]}")
                 time.sleep(0.02)
@@ -145,9 +147,10 @@ def _wait_for_predecessor(lock: int, folder: Path) -> None:
     raise ChainError(f"another server is using {folder.parent}: stop it, or pass another folder")
 
 
-def _place_token(anvil: Anvil) -> bool:
+def _place_contracts(anvil: Anvil) -> bool:
     try:
-        anvil.ask("anvil_setCode", NETWORK.usdc, (_HERE / "usdc.hex").read_text().strip())
+        for name, address in CONTRACTS.items():
+            anvil.ask("anvil_setCode", address, (_HERE / f"{name}.hex").read_text().strip())
     except httpx.TransportError:
         return False
     return True

@@ -1,4 +1,4 @@
-"""KeyedLock settings into those of a service on the local chain, and adds its faucet."""
+"""Turns settings into those of a service on the local chain, and adds its faucet."""
 
 import asyncio
 import re
@@ -58,7 +58,10 @@ def _pointed_at(settings: Settings, url: str) -> Settings:
     payee = settings.pay_to or Account.from_key(_throwaway_key(folder / "payee.key")).address
     relayer = None if settings.facilitator_url else _throwaway_key(folder / "relayer.key")
     local = {"host": "127.0.0.1", "network": anvil.NETWORK.name, "rpc_url": url}
-    return msgspec.structs.replace(settings, pay_to=payee, relayer_key=relayer, **local)
+    metered = settings.metered is not False
+    return msgspec.structs.replace(
+        settings, pay_to=payee, relayer_key=relayer, metered=metered, **local
+    )
 
 
 def faucet(chain: anvil.Anvil) -> HTTPRouteHandler:

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import structlog
 
 from app.errors import TooManyError, UnavailableError
+from app.executions.billing import Billing
 from app.sandbox.capacity import BusyError, CallerBusyError, Capacity
 from app.sandbox.cases import CaseWatcher, run_cases
 from app.sandbox.pool import Pool
@@ -30,9 +31,11 @@ def busy_error(busy: BusyError) -> TooManyError | UnavailableError:
 
 
 class Engine:
-    def __init__(self, pool: Pool, capacity: Capacity) -> None:
+    def __init__(self, pool: Pool, capacity: Capacity, billing: Billing | None = None) -> None:
         self.pool, self.capacity, self.backend = pool, capacity, pool.backend
-        self.languages = pool.backend.languages
+        self.languages, self.billing = pool.backend.languages, billing or Billing()
+        self.versions: dict[str, str] = {}
+        """Of each language, as the health check's own runs have printed it."""
         self.recent: deque[float | None] = deque(maxlen=200)
         """The milliseconds of each run, or None where the failure was ours."""
         self.failed_at = 0.0

@@ -36,4 +36,5 @@ def _by_tier(
     settings: Settings, path: str, languages: Languages, about: dict[str, Any]
 ) -> dict[str, Offer]:
     url, description = settings.url + path, run_description(languages)
-    return {tier: Offer(url, description, settings.prices[tier], about) for tier in TIERS}
+    prices = settings.prices
+    return {it: Offer(url, description, prices[it], about, takes_channel=True) for it in TIERS}

@@ -9,18 +9,22 @@ from typing import Any
 
 import msgspec
 
+from app import receipts
 from app.concurrency import in_thread_if
 from app.errors import UnavailableError
+from app.executions.billing import BillRequest
 from app.executions.cases.grader import Grader, Grading
 from app.executions.engine import Engine, Run
 from app.executions.request import RunRequest
 from app.executions.result import describe
 from app.http.bodies import Incoming, is_large
+from app.http.paywall import not_metered
 from app.http.spool import LARGE
 from app.payments.claim import Claim
 from app.payments.order import Fulfilled, Order, Work
 from app.sandbox.program import Outcome, Program
 from app.sandbox.transcript import Watcher
+from app.units import UNITS_PER_DOLLAR
 
 
 class RunOrder(Order):
@@ -36,6 +40,7 @@ class RunOrder(Order):
         *more: object,
         watcher: Watcher | None = None,
         grading: Grading | None = None,
+        bill: BillRequest | None = None,
     ) -> None:
         files = {path: hashlib.sha256(data).digest() for path, data in program.files.items()}
         request = (program.language.name, program.tier.name, program.seconds, program.code)
@@ -48,10 +53,18 @@ class RunOrder(Order):
                 for it in program.cases
             ]
             more = (*more, cases, program.case_seconds, grading)
+        self._bill = bill = bill or BillRequest()
+        if bill.metered is not None or bill.request_hash:
+            more = (*more, {"metered": bill.metered, "receipt": bill.request_hash})
+        self.metered = bill.metered if engine.billing.rates else False
         super().__init__(price, *request, program.stdin, files, *more)
         self._engine, self.program, self._grading = engine, program, grading
         self.seconds = program.most_seconds
         self._watcher, self._can_store = watcher, asyncio.Event()
+
+    def check_for_sale(self) -> None:
+        if self._bill.metered and not self.metered:
+            raise not_metered()
 
     def on_settlement_ended(self) -> None:
         self._can_store.set()
@@ -73,9 +86,24 @@ class RunOrder(Order):
         outcome = await run(self._watcher)
         result = self.describe(f"exec_{claim.id}", outcome)
         is_big = bool(outcome.files or self._grader) or len(outcome.output) > LARGE
-        return Fulfilled(
-            await in_thread_if(is_big, lambda: msgspec.json.encode(result)), claim.amount
-        )
+        return await in_thread_if(is_big, lambda: self._billed(claim, outcome, result))
+
+    def _billed(self, claim: Claim, outcome: Outcome, result: dict[str, Any]) -> Fulfilled:
+        """Adds the charge to `result`, and a receipt if one was asked for."""
+        billing, tier, language = self._engine.billing, self.program.tier, self.program.language
+        cost = claim.amount
+        if claim.metered and billing.rates:
+            cost = min(cost, billing.rates.cost(tier, outcome, result.get("cases", [])))
+        result["charged"] = cost / UNITS_PER_DOLLAR
+        if self._bill.request_hash and billing.receipt_key:
+            result |= self._bill.ignored
+            runtime = f"{language.name} {self._engine.versions.get(language.name, '')}".strip()
+            result["receipt"] = receipts.issue(
+                billing.receipt_key, self._bill.request_hash, result, runtime, claim.payer
+            )
+        run_ms = round(outcome.milliseconds + outcome.compile_milliseconds, 3)
+        usage = {"language": language.name, "tier": tier.name, "run_ms": run_ms}
+        return Fulfilled(msgspec.json.encode(result), cost, usage=usage)
 
 
 async def prepare(
@@ -86,3 +114,12 @@ async def prepare(
     if engine.capacity.is_overrun:
         raise UnavailableError("busy", "The queue is full. This request charged nothing.")
     return await in_thread_if(is_large(request), lambda: order(run.program()))
+
+
+async def prepare_paid_call(
+    engine: Engine, request: Incoming, run: RunRequest, price: int, watcher: Watcher | None = None
+) -> RunOrder:
+    def order(program: Program) -> RunOrder:
+        return RunOrder(engine, program, price, watcher=watcher, grading=run.grading, bill=run.bill)
+
+    return await prepare(engine, request, run, order)

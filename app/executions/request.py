@@ -3,6 +3,7 @@
 import base64
 import re
 import string
+from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -11,9 +12,11 @@ from msgspec.structs import replace
 
 from app.concurrency import in_thread_if
 from app.errors import InvalidError, TooLargeError
+from app.executions.billing import BillRequest
 from app.executions.cases.comparison import Comparison
 from app.executions.cases.grader import Grading
-from app.http.bodies import Incoming, checked, is_large
+from app.http.bodies import Incoming, checked, is_large, take_ignored
+from app.receipts import json_hash
 from app.sandbox.languages import LANGUAGES, Language, Languages, by_spelling
 from app.sandbox.program import Case, Program, path_fault
 from app.sandbox.tiers import TIERS, Tier
@@ -41,6 +44,7 @@ class RunRequest(Struct, frozen=True):
     without_files: Program
     files: dict[str, dict[str, str]]
     grading: Grading | None = None
+    bill: BillRequest = BillRequest()
 
     @property
     def tier(self) -> Tier:
@@ -61,15 +65,34 @@ def read_program(
 
 
 async def validate(
-    request: Incoming, fields: dict[str, Any], languages: Languages = LANGUAGES
+    request: Incoming,
+    fields: dict[str, Any],
+    languages: Languages = LANGUAGES,
+    adapt: Callable[[dict[str, Any]], object] = lambda _: None,
 ) -> RunRequest:
-    """The body of the paid call, checked against its schema and our limits. Raises ApiError."""
+    """The body of the paid call, checked against its schema and our limits. Raises ApiError.
+
+    `adapt` may change the fields first, though a receipt is for the request as it was sent."""
 
     def read() -> RunRequest:
+        as_sent = _hash_for_receipt(fields) if fields.get("receipt") else None
+        adapt(fields)
         checked(request, "execute-request", fields, languages)
-        return read_paid_call(fields, languages)
+        run = read_paid_call(fields, languages)
+        if not fields.get("receipt"):
+            return run
+        bill = replace(run.bill, request_hash=as_sent, ignored=take_ignored(request))
+        return replace(run, bill=bill)
 
     return await in_thread_if(is_large(request), read)
+
+
+def _hash_for_receipt(fields: dict[str, Any]) -> str:
+    try:
+        return json_hash(fields)
+    except ValueError:
+        message = "A request for a receipt may hold only finite numbers, and integers below 2**53."
+        raise InvalidError("invalid_request", message) from None
 
 
 def check_fits(language: Language, tier: Tier) -> None:
@@ -102,7 +125,7 @@ def read_request(
     _check_args_and_env(args, env)
     code = clean_code(fields["code"])
     program = Program(language, tier, code, float(seconds), stdin, {}, args, env, is_notebook)
-    return RunRequest(program, files)
+    return RunRequest(program, files, bill=BillRequest(fields.get("metered")))
 
 
 def read_paid_call(fields: dict[str, Any], languages: Languages) -> RunRequest:
@@ -110,8 +133,8 @@ def read_paid_call(fields: dict[str, Any], languages: Languages) -> RunRequest:
     run = read_request(fields, TIERS[fields["tier"]], languages=languages)
     program, tier = run.without_files, run.tier
     if "cases" not in fields:
-        for name in fields.keys() & {"caseTimeoutSecs", "compare", "tolerance"}:
-            raise InvalidError("invalid_request", f"{name} is only for a request with cases.")
+        if stray := fields.keys() & {"caseTimeoutSecs", "compare", "tolerance"}:
+            raise InvalidError("invalid_request", f"{min(stray)} is only for a request with cases.")
         return run
     seconds = float(fields.get("caseTimeoutSecs", CASE_SECONDS))
     tolerance = float(fields["tolerance"]) if "tolerance" in fields else None
@@ -122,7 +145,7 @@ def read_paid_call(fields: dict[str, Any], languages: Languages) -> RunRequest:
         f"caseTimeoutSecs may be at most {tier.seconds} on the {tier.name} tier": seconds
         > tier.seconds,
     }
-    for fault in filter(faults.get, faults):
+    if fault := next(filter(faults.get, faults), None):
         raise InvalidError("invalid_request", f"{fault}.")
     cases, expected = [], []
     for index, given in enumerate(fields["cases"]):
@@ -134,7 +157,7 @@ def read_paid_call(fields: dict[str, Any], languages: Languages) -> RunRequest:
         if "args" in given:
             _check_args_and_env(cases[-1].args, {}, f"cases[{index}].args")
     with_cases = replace(program, cases=tuple(cases), case_seconds=seconds)
-    return RunRequest(with_cases, run.files, Grading(tuple(expected), comparison))
+    return replace(run, without_files=with_cases, grading=Grading(tuple(expected), comparison))
 
 
 def case_input(name: str, text: str) -> bytes:

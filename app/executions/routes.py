@@ -6,7 +6,7 @@ from litestar.types import ASGIApp
 
 from app.executions.engine import Engine
 from app.executions.offers import TOPIC
-from app.executions.orders import RunOrder, prepare
+from app.executions.orders import prepare_paid_call
 from app.executions.request import validate
 from app.http.bodies import LARGE_BODY, Incoming, read_object
 from app.http.operations import Operation, quoting
@@ -33,6 +33,8 @@ def routes(paywall: Paywall, engine: Engine, offers: dict[str, Offer]) -> list[B
     @post("/api/execute", operation=described)
     async def execute(request: Incoming) -> ASGIApp:
         fields = await read_object(request, LARGE_BODY)
+        if fields is None and (refunded := await paywall.refund(request, listed)):
+            return refunded
         if fields is None and is_unpaid(request):
             return paywall.quote(request, listed)
         run = await validate(request, fields or {}, engine.languages)
@@ -41,16 +43,11 @@ def routes(paywall: Paywall, engine: Engine, offers: dict[str, Offer]) -> list[B
             return paywall.quote(request, offer)
         stream = EventStream.if_asked(request)
         watcher = stream.on_output if stream else None
-        order = await prepare(
-            engine,
-            request,
-            run,
-            lambda it: RunOrder(engine, it, offer.price, watcher=watcher, grading=run.grading),
-        )
+        order = await prepare_paid_call(engine, request, run, offer.price, watcher)
         return await paywall.charge(request, offer, order, stream=stream)
 
     @get("/api/execute", operation=quoting(TOPIC, "quoteExecute", "a run"))
     async def quote(request: Incoming) -> ASGIApp:
-        return paywall.quote(request, listed)
+        return await paywall.refund(request, listed) or paywall.quote(request, listed)
 
     return [execute, quote]

@@ -3,9 +3,10 @@
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 
-import msgspec
+from msgspec.structs import replace
 
 from app.agents.registry import Agent
+from app.executions.billing import BillRequest
 from app.executions.engine import Engine, Run
 from app.executions.orders import RunOrder
 from app.executions.result import describe
@@ -23,9 +24,16 @@ class RecordedRunOrder(RunOrder):
     product = "recorded_run"
 
     def __init__(
-        self, runs: Runs, hub: Hub, engine: Engine, program: Program, price: int, agent: Agent
+        self,
+        runs: Runs,
+        hub: Hub,
+        engine: Engine,
+        program: Program,
+        price: int,
+        agent: Agent,
+        bill: BillRequest | None = None,
     ) -> None:
-        super().__init__(engine, program, price, agent.private)
+        super().__init__(engine, program, price, agent.private, bill=bill)
         self._runs, self._hub, self._agent = runs, hub, agent
         self._publishing = ExitStack()
 
@@ -43,4 +51,4 @@ class RecordedRunOrder(RunOrder):
         result = describe(run_id, self.program, publisher.outcome, self._engine.languages)
         result["private"] = self._agent.private
         record = self._runs.recorder(self._agent, self.program, result)
-        return Fulfilled(msgspec.json.encode(result), claim.amount, record)
+        return replace(self._billed(claim, publisher.outcome, dict(result)), apply=record)

@@ -13,6 +13,7 @@ import structlog
 from app import VERSION
 from app.feature import Core, Feature
 from app.health import checks
+from app.payments.channel.collector import unclaimed
 from app.payments.exact.payment import ExactScheme
 from app.payments.purchases import Purchases
 from app.sandbox.languages import LANGUAGES
@@ -50,7 +51,8 @@ class Monitor:
         )
         self._purchases, self._exact, self._features = purchases, exact, features
         self._results = results
-        self.versions: dict[str, str] = {}
+        self.versions = core.engine.versions
+        self._unclaimed: tuple[int, float | None] = (0, None)
         self._added = deque(name for name in core.engine.languages if name not in LANGUAGES)
         self.faults: dict[str, str | None] = dict.fromkeys(PARTS)
         self._found_at = dict.fromkeys(PARTS, 0.0)
@@ -83,6 +85,9 @@ class Monitor:
                 log.warning("unhealthy", part=name, reason=fault)
         self._reported_at = 0.0
 
+    async def read_unclaimed(self) -> None:
+        self._unclaimed = await self._database.read(unclaimed)
+
     def unready(self) -> str | None:
         """Why this server should get no requests, or None."""
         # One that cannot settle or store can still hand over what it owes.
@@ -99,7 +104,7 @@ class Monitor:
         return self._report
 
     def report(self) -> dict[str, Any]:
-        capacity = self._engine.capacity
+        capacity, (amount, since) = self._engine.capacity, self._unclaimed
         faults = self.faults | {"settlement": self._exact.fault() or self.faults["settlement"]}
         # A resource that has run out is the cause of whatever else fails.
         causes = (*self._resources.values(), self.unready(), *faults.values())
@@ -116,6 +121,8 @@ class Monitor:
             "network": self._exact.terms.network.name,
             "languages": self.versions,
             "tiers": {name: self._tier(name) for name in TIERS},
+            "metered": msgspec.to_builtins(self._engine.billing.rates),
+            "channels": {"unclaimed": dollars(amount), "unclaimedSince": since and iso(since)},
             "capacity": {"slots": capacity.total, "free": capacity.free, "queued": capacity.queued},
             "recent": self._recent(),
         }

@@ -15,7 +15,7 @@ from app.errors import InvalidError, TooLargeError, UnauthorizedError, Unavailab
 from app.http import contract
 from app.sandbox.languages import LANGUAGES, Languages
 from app.store.paging import MAX_PAGE, Page
-from app.units import MIB
+from app.units import MIB, atomic
 
 Incoming = Request[Any, Any, Any]
 
@@ -124,6 +124,13 @@ def ignored(request: Incoming) -> dict[str, list[str]]:
     return {"ignoredFields": names} if names else {}
 
 
+def take_ignored(request: Incoming) -> dict[str, list[str]]:
+    """The same, for a caller that puts them into the answer itself."""
+    found = ignored(request)
+    cast(dict[str, Any], request.scope).pop("ignored", None)
+    return found
+
+
 async def read_valid(
     request: Incoming, schema: str, limit: int = SMALL_BODY, languages: Languages = LANGUAGES
 ) -> dict[str, Any]:
@@ -141,6 +148,13 @@ def bearer_key(header: str | None) -> str | None:
 def key_required() -> UnauthorizedError:
     message = "Send `Authorization: Bearer KEY`. POST /api/agents sells keys."
     return UnauthorizedError("key_required", message)
+
+
+def read_dollars(fields: dict[str, Any], name: str) -> int | None:
+    try:
+        return atomic(fields[name]) if name in fields else None
+    except ValueError as error:
+        raise InvalidError("invalid_request", f"{name} must be {error}.") from None
 
 
 def read_page(request: Incoming) -> Page:

@@ -17,13 +17,16 @@ from app.http.checkout import Checkout
 from app.http.replies import Reply
 from app.http.spool import LARGE, Spool, Spooled
 from app.http.streams import EventStream
+from app.payments.channel.payment import ChannelPayment
+from app.payments.channel.refunds import refund
+from app.payments.channel.scheme import ChannelError, ChannelScheme
 from app.payments.exact.payment import ExactPayment, ExactScheme
 from app.payments.order import Order
 from app.payments.payment import Payment
 from app.payments.purchase import Sale
 from app.payments.purchases import Purchases
 from app.units import dollars
-from app.x402 import wire
+from app.x402 import channel, wire
 from app.x402.offer import Offer
 
 T = TypeVar("T")
@@ -33,6 +36,10 @@ _RECEIPT_HEADERS = {1: "x-payment-response", 2: "payment-response"}
 
 def please_pay(offer: Offer) -> UnpaidError:
     return UnpaidError("payment_required", f"Pay ${dollars(offer.price)} in USDC through x402.")
+
+
+def not_metered() -> InvalidError:
+    return InvalidError("invalid_request", "This server has no metered prices: leave metered out.")
 
 
 def answer_body(sale: Sale, payment: Payment, more: Mapping[str, object] | None = None) -> bytes:
@@ -67,29 +74,62 @@ class Paywall:
         *,
         behind_fly: bool,
         spool: Spool | None = None,
+        channels: ChannelScheme | None = None,
     ) -> None:
         self._purchases, self._exact, self._credit_of_key = purchases, exact, credit_of_key
         self._behind_fly, self.spool = behind_fly, spool or Spool()
-        self._quote = functools.lru_cache(256)(self._payment_required)
+        self._channels = channels
+        self._quote = functools.lru_cache(256)(lambda offer, _: self._payment_required(offer))
 
     def quote(self, request: Incoming, offer: Offer) -> ASGIApp:
         """The 402 for a request that came with no payment."""
         cast(dict[str, Any], request.scope)["quoted"] = True
-        return self._quote(offer)
+        return self._quote(offer, bool(self._channels_for(offer)))
 
     def challenge(self, offer: Offer, error: UnpaidError, version: int) -> dict[str, Any]:
-        return self._exact.terms.challenge(offer, error, version)
+        challenge = self._exact.terms.challenge(offer, error, version)
+        if version == 2 and (channels := self._channels_for(offer)):
+            extra = error.extra if isinstance(error, ChannelError) else {}
+            challenge["accepts"].append(channels.terms.requirements(offer, **extra))
+        return challenge
+
+    def _channels_for(self, offer: Offer) -> ChannelScheme | None:
+        return self._channels if self._channels and self._channels.is_offered(offer) else None
+
+    async def refund(self, request: Incoming, offer: Offer) -> ASGIApp | None:
+        """The answer, if the request's payment asks for what is left in a channel."""
+        if not (header := payment_header(request)):
+            return None
+        try:
+            asked = channel.read_payload(wire.from_header(header))
+        except InvalidError:
+            return None
+        if not (asked.is_refund and self._channels):
+            return None
+        try:
+            receipt = await refund(self._channels, asked, self._source(request))
+        except UnpaidError as error:
+            return self._payment_required(offer, error)
+        body = msgspec.json.encode(receipt)
+        return Reply(200, body, {_RECEIPT_HEADERS[2]: wire.to_header(receipt)})
 
     async def payment(
         self, request: Incoming, offer: Offer, payload: object = None, *, takes_credit: bool = True
     ) -> Payment | None:
         """From `payload`, an x402 message that came in the body; else from the headers."""
         if payload is not None:
-            return ExactPayment(self._exact, wire.read_payload(payload), offer)
+            return self._x402_payment(payload, offer)
         if header := payment_header(request):
-            return ExactPayment(self._exact, wire.read_header(header), offer)
+            return self._x402_payment(wire.from_header(header), offer)
         key = bearer_key(request.headers.get("authorization"))
         return await self._credit_of_key(key) if takes_credit and key is not None else None
+
+    def _x402_payment(self, message: object, offer: Offer) -> Payment:
+        if not channel.is_channel_payload(message):
+            return ExactPayment(self._exact, wire.read_payload(message), offer)
+        if channels := self._channels_for(offer):
+            return ChannelPayment(channels, channel.read_payload(message), offer)
+        raise UnpaidError("unsupported_scheme", "The scheme must be exact.")
 
     async def stored_result(self, claim_id: str) -> bytes | None:
         return await self._purchases.stored_result(claim_id)
@@ -118,9 +158,13 @@ class Paywall:
         stream: EventStream | None = None,
     ) -> ASGIApp:
         """Sells to whoever brought a payment or a key, and quotes to anyone else."""
-        if payment := await self.payment(request, offer, takes_credit=takes_credit):
-            return self.sell(request, order, payment, offer, stream)
-        return self.quote(request, offer)
+        try:
+            payment = await self.payment(request, offer, takes_credit=takes_credit)
+        except UnpaidError as error:
+            return self._payment_required(offer, error)
+        if payment is None:
+            return self.quote(request, offer)
+        return self.sell(request, order, payment, offer, stream)
 
     def sell(
         self,

@@ -21,8 +21,9 @@ refunded    the money was sent back, in `refund_tx`
 RECEIVED: tuple[State, ...] = ("paid", "refund_due", "refunded")
 UNSETTLED: tuple[State, ...] = ("pending", "refused")
 
-# What each event does to a claim's state. A claim starts as pending, paid or alias, and an event
-# leaves a claim in any state that its row does not name untouched. docs/architecture.md draws it.
+# What each event does to a claim's state. A claim starts as pending, paid or alias, or as
+# refund_due if it is a withdrawal. An event leaves a claim in any state that its row does not name
+# untouched. docs/architecture.md draws it.
 TRANSITIONS: dict[str, dict[State, State]] = {
     "settled": {"pending": "paid", "refused": "paid"},
     "declined": {"pending": "refused", "refused": "refused"},
@@ -39,7 +40,7 @@ TRANSITIONS: dict[str, dict[State, State]] = {
 class Claim(Struct, kw_only=True):
     id: str
     network: str
-    """A CAIP-2 name, or "credit"."""
+    """A CAIP-2 name, "channel", "credit" or, for credit that goes back, "withdrawal"."""
     asset: str
     payer: str
     """A wallet's address in lower case, or a credit account."""

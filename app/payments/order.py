@@ -4,6 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -28,6 +29,8 @@ class Fulfilled(Struct, frozen=True):
     return Unfulfillable, having changed nothing."""
     lasting: bool = False
     """The body is never pruned."""
+    usage: dict[str, Any] = {}
+    """For the ledger: a run's language, tier and run_ms."""
 
 
 Work = Callable[[Claim], Awaitable[Fulfilled | Unfulfillable]]
@@ -40,6 +43,8 @@ class Order(ABC):
     """The longest that the work can take."""
     secret = False
     """Whether the answer holds a secret, which a replayed payment never gets."""
+    metered: bool | None = False
+    """Whether it is to cost what it uses. None leaves that to the payment."""
 
     def __init__(self, price: int, *request: object) -> None:
         """Retries are recognised by `request`, so its form must stay the same across releases."""

@@ -2,13 +2,20 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
-from typing import Any
+from typing import Any, Protocol
 
 from sqlalchemy import Connection
 
 from app.chain.settlement import Paid, Settlement
 from app.payments.attempt import Attempt
 from app.payments.claim import Claim
+from app.payments.order import Order
+
+
+class Returnable(Protocol):
+    """As much of a payment as it takes to let go of a claim whose request has gone."""
+
+    def give_back(self, connection: Connection, claim: Claim) -> bool: ...
 
 
 class Payment(ABC):
@@ -19,6 +26,9 @@ class Payment(ABC):
     asset: str
     payer: str
     nonce: str
+
+    def bind(self, order: Order, attempt: Attempt) -> None:  # noqa: B027
+        """Comes first, and tells it what it is to buy."""
 
     async def authenticate(self, attempt: Attempt) -> None:  # noqa: B027
         """Checks that it comes from its payer, and is meant for us."""
@@ -52,6 +62,9 @@ class Payment(ABC):
     def give_back(self, connection: Connection, claim: Claim) -> bool:
         """Returns a paid claim's whole amount at once, or False if it cannot."""
         return False
+
+    async def on_sale(self, claim: Claim) -> None:  # noqa: B027
+        """Tells it which claim answers the request: its own, or an earlier one."""
 
     def receipt(self, version: int, tx: str = "", reason: str = "") -> dict[str, Any] | None:
         """What x402 of that version tells the payer of a transfer, or of why there was none."""

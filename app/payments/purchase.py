@@ -60,6 +60,7 @@ class Purchase(Struct, frozen=True):
         while True:
             match outcome:
                 case Sale():
+                    await self.payment.on_sale(outcome.claim)
                     return await self._reveal(outcome)
                 case Buy():
                     outcome = await self._buy()

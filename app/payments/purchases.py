@@ -66,6 +66,7 @@ class Purchases:
         attempt.is_working = True
         try:
             self._limits.check_may_start(attempt)
+            payment.bind(purchase.order, attempt)
             await payment.authenticate(attempt)
             # Copies of one payment line up here, and all but the first find its result stored.
             async with self._locks[payment.payer, payment.nonce]:

@@ -59,7 +59,11 @@ def check_collectable(claim: Claim) -> None:
 def _order_of(draft: Claim) -> Any:
     """As much of an order as the ledger reads."""
     return SimpleNamespace(
-        product=draft.product, price=draft.amount, fingerprint=draft.fingerprint, secret=False
+        product=draft.product,
+        price=draft.amount,
+        fingerprint=draft.fingerprint,
+        secret=False,
+        metered=False,
     )
 
 

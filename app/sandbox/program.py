@@ -77,6 +77,12 @@ class File(Struct, frozen=True):
     content: str
     encoding: Literal["utf-8", "base64"] = "utf-8"
 
+    @property
+    def size(self) -> int:
+        if self.encoding == "base64":
+            return len(self.content.rstrip("=")) * 3 // 4
+        return len(self.content.encode())
+
 
 class Omitted(Struct, frozen=True):
     path: str

@@ -12,6 +12,7 @@ from app.agents import routes as agent_routes
 from app.agents.registry import Agents
 from app.concurrency import every
 from app.executions import routes as run_routes
+from app.executions import signers
 from app.executions.mcp import routes as mcp_routes
 from app.executions.offers import run_offers, tool_offers
 from app.executions.sandboxfusion import routes as sandboxfusion
@@ -22,6 +23,8 @@ from app.health.monitor import PARTS, RETRY_SECONDS, Monitor
 from app.http.application import OPEN_TO_ALL, RequestMiddleware, ServedApp, application
 from app.http.paywall import Paywall
 from app.http.spool import Spool
+from app.payments.channel.collector import Collector
+from app.payments.channel.payment import free_abandoned
 from app.payments.credit.payment import return_abandoned
 from app.payments.exact.reconciler import Reconciler
 from app.payments.purchases import Purchases
@@ -46,7 +49,8 @@ async def open_service(
 ) -> AsyncIterator[ServedApp]:
     async with AsyncExitStack() as stack:
         money = await stack.enter_async_context(wiring.payments(settings))
-        engine = await stack.enter_async_context(wiring.engine(settings, isolation))
+        billing = await wiring.billing(settings, money.database)
+        engine = await stack.enter_async_context(wiring.engine(settings, isolation, billing))
         agents, purchases = Agents(money.database), Purchases(money.ledger, settings.settle_seconds)
         paywall = Paywall(
             purchases,
@@ -54,6 +58,7 @@ async def open_service(
             agents.credit_of_key,
             behind_fly=settings.behind_fly,
             spool=Spool(settings.data_dir),
+            channels=money.channels,
         )
         facts: dict[str, Any] = {}
         core = Core(settings, money.database, money.replica, agents, paywall, engine, facts)
@@ -95,15 +100,15 @@ def with_core_features(core: Core, monitor: Monitor, optional: Sequence[Feature]
     """Every feature, in the order in which the documents list their routes."""
     settings, paywall, engine = core.settings, core.paywall, core.engine
     metrics, tools = Metrics(engine, core.database), tool_offers(settings, engine.languages)
+    paid_call = run_routes.routes(paywall, engine, run_offers(settings, engine.languages))
+    keys = agent_routes.routes(paywall, core.agents, settings.url, can_meter=bool(settings.metered))
     return [
-        Feature(
-            "executions", run_routes.routes(paywall, engine, run_offers(settings, engine.languages))
-        ),
+        Feature("executions", [*paid_call, signers.route(engine, core.database)]),
         Feature("mcp", mcp_routes.routes(paywall, engine, tools, core.facts, settings.mcp_origins)),
         Feature(
             "sandboxfusion", sandboxfusion.routes(paywall, core.agents, engine, settings.prices)
         ),
-        Feature("agents", agent_routes.routes(paywall, core.agents, settings.url)),
+        Feature("agents", keys),
         *optional,
         Feature("health", health_routes.routes(monitor, metrics, settings.metrics_token)),
     ]
@@ -118,8 +123,11 @@ async def _start_jobs(
         # Each part by itself, so that one that hangs does not hide what becomes of the others.
         *((RETRY_SECONDS, functools.partial(monitor.check_if_due, [part])) for part in PARTS),
         (_STORAGE_SECONDS, monitor.check_resources),
+        (_STORAGE_SECONDS, monitor.read_unclaimed),
         (_RECONCILE_SECONDS, Reconciler(money.exact.settlements, money.ledger).reconcile),
         (_RECONCILE_SECONDS, functools.partial(return_abandoned, money.database, money.ledger)),
+        (_RECONCILE_SECONDS, functools.partial(free_abandoned, money.ledger)),
+        (_RECONCILE_SECONDS, Collector(money.channels, settings.claim_minutes * 60).collect),
         (min(_PRUNE_SECONDS, settings.result_hours * 3600), money.ledger.results.prune),
         (_STORAGE_SECONDS, money.ledger.results.maintain),
         (_REFUND_SECONDS, refunds.send_due),

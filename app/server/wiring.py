@@ -13,8 +13,15 @@ from sqlalchemy import select
 
 from app.chain.networks import NETWORKS
 from app.chain.reader import Chain
+from app.executions.billing import Billing, Rates
 from app.executions.engine import Engine
+from app.executions.signers import RECEIPTS
+from app.payments.channel import rows as channel_rows
+from app.payments.channel.escrow import Escrow
+from app.payments.channel.rows import CHANNEL
+from app.payments.channel.scheme import ChannelScheme
 from app.payments.credit.accounts import CREDIT
+from app.payments.credit.withdrawals import WITHDRAWAL
 from app.payments.exact.payers import Payers
 from app.payments.exact.payment import ExactScheme
 from app.payments.exact.settlements import Settlements
@@ -30,9 +37,10 @@ from app.sandbox.pool import Pool
 from app.sandbox.tiers import TIERS
 from app.settings import Settings, SettingsError
 from app.store.db import Database
+from app.store.keys import open_key
 from app.store.replicas import Replica
 from app.store.results import ResultBudget
-from app.store.tables import claims
+from app.store.tables import channels, claims
 from app.units import MIB, dollars
 from app.x402.facilitator_keys import CoinbaseAuth
 from app.x402.wire import Terms
@@ -78,11 +86,13 @@ def capacity(settings: Settings) -> Capacity:
 
 
 @asynccontextmanager
-async def engine(settings: Settings, isolation: Isolation) -> AsyncIterator[Engine]:
+async def engine(
+    settings: Settings, isolation: Isolation, billing: Billing | None = None
+) -> AsyncIterator[Engine]:
     room = capacity(settings)
     with isolation.open() as backend:
         async with Pool(backend, settings.pool_mib * MIB) as pool:
-            yield Engine(pool, room)
+            yield Engine(pool, room, billing)
 
 
 def terms(settings: Settings) -> Terms:
@@ -136,8 +146,11 @@ def _check_least_price(settings: Settings, least: int) -> None:
 
 async def check_network(settings: Settings, database: Database) -> None:
     """Refuses a ledger of another network, whose test USDC would pay for real calls."""
-    others = claims.c.network.not_in((CREDIT, NETWORKS[settings.network].caip2))
-    if await database.rows(select(claims.c.id).where(others).limit(1)):
+    network = NETWORKS[settings.network]
+    others = claims.c.network.not_in((CREDIT, CHANNEL, WITHDRAWAL, network.caip2))
+    first_channel = await database.read(lambda db: channel_rows.read(db, select(channels).limit(1)))
+    has_other_token = any(each.config.token != network.usdc.lower() for each in first_channel)
+    if has_other_token or await database.rows(select(claims.c.id).where(others).limit(1)):
         raise SettingsError(
             f"this ledger has payments from a network other than {settings.network}: give it a "
             "new TOLLBOX_DATA_DIR, and a new database if TOLLBOX_DATABASE_URL is set"
@@ -151,6 +164,17 @@ def refund_address(settings: Settings) -> str | None:
     return address
 
 
+async def billing(settings: Settings, database: Database) -> Billing:
+    if settings.receipt_key:
+        with_money = (settings.relayer_key, settings.refund_key)
+        taken = {terms(settings).payee, *(Account.from_key(it).address for it in with_money if it)}
+        if Account.from_key(settings.receipt_key).address in taken:
+            raise SettingsError("TOLLBOX_RECEIPT_KEY holds money: use a key just for receipts.")
+    key = await database.write(lambda db: open_key(db, RECEIPTS, settings.receipt_key))
+    rates = (settings.metered_per_call, settings.metered_per_core_second, settings.metered_per_mib)
+    return Billing(Rates(*rates) if settings.metered else None, key)
+
+
 def result_budget(settings: Settings) -> ResultBudget:
     return ResultBudget(settings.results_mib * MIB, settings.evict_delivered)
 
@@ -162,6 +186,7 @@ class Payments(Struct, frozen=True):
     replica: Replica
     ledger: Ledger
     exact: ExactScheme
+    channels: ChannelScheme
 
 
 @asynccontextmanager
@@ -180,9 +205,9 @@ async def payments(settings: Settings) -> AsyncIterator[Payments]:
         payers, budget = Payers(database), result_budget(settings)
         settlements = Settlements(node, settles, payers, settings.settle_seconds)
         exact = ExactScheme(payee, node, settles, payers, settlements)
-        yield Payments(
-            database,
-            replica,
-            Ledger(database, replica, settings.result_hours * 3600, budget),
-            exact,
-        )
+        ledger = Ledger(database, replica, settings.result_hours * 3600, budget)
+        # Also with metering off, since open channels must still be claimed and refunded.
+        authorizer = await database.write(lambda db: open_key(db, "channels"))
+        escrow = Escrow(database, node, settles, settings.settle_seconds)
+        by_channel = ChannelScheme(payee, authorizer, escrow, is_on=bool(settings.metered))
+        yield Payments(database, replica, ledger, exact, by_channel)

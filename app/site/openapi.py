@@ -35,6 +35,7 @@ _QUERIES = {
         "schema": {"type": "integer", "minimum": 1, "maximum": MAX_PAGE, "default": Page().limit},
     },
     "cursor": {"description": "The `nextCursor` of the page before.", "schema": _TEXT},
+    "format": {"description": "JSON unless given.", "schema": _TEXT | {"enum": ["json", "csv"]}},
     "agentId": {"description": "Only this agent's.", "schema": _TEXT},
 }
 _IDEMPOTENCY = {
@@ -112,6 +113,8 @@ def _responses(endpoint: Endpoint, parts: _Components) -> dict[str, Schema]:
         responses["402"] |= quote
     if operation.streams:
         done["content"]["text/event-stream"] = {"schema": _TEXT}
+    if "format" in operation.query:
+        done["content"]["text/csv"] = {"schema": _TEXT}
     return responses
 
 

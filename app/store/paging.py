@@ -27,4 +27,8 @@ async def newest_first(
     rows = await database.rows(query.order_by(when.desc(), row_id.desc()).limit(page.limit + 1))
     if len(rows) <= page.limit:
         return rows, None
-    return rows[:-1], f"{rows[-2].created_at!r}-{rows[-2].id}"
+    return rows[:-1], cursor_after(rows[-2])
+
+
+def cursor_after(row: Row[Any]) -> str:
+    return f"{row.created_at!r}-{row.id}"

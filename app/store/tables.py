@@ -81,7 +81,7 @@ claims = Table(
     _partial("claims_watched", "payer", where="check_at IS NOT NULL"),
     _partial("claims_held", "holder", where="holder IS NOT NULL"),
     _partial("claims_settled", "payer", "paid_at", where="tx IS NOT NULL"),
-    _partial("claims_from_credit", "payer", "created_at", where="network = 'credit'"),
+    _partial("claims_from_credit", "payer", "created_at", where="asset = 'credit'"),
 )
 
 # payments.channel.rows.Channel explains these columns.

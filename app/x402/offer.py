@@ -14,6 +14,8 @@ class Offer(Struct, frozen=True):
     description: str
     price: int
     extensions: dict[str, Any] = {}
+    takes_channel: bool = False
+    """Whether a channel's voucher may pay for it, where the server has channels."""
 
     def __hash__(self) -> int:
         return hash((self.url, self.price))

@@ -16,22 +16,24 @@ MAX_HEADER_BYTES = 32_768
 # Settling starts when the run does, so this covers the queue and the settlement, not the run.
 VALID_SECONDS = 120
 
-_Address = Annotated[str, Meta(pattern=r"^0[xX][0-9a-fA-F]{40}\Z")]
+Address = Annotated[str, Meta(pattern=r"^0[xX][0-9a-fA-F]{40}\Z")]
+Bytes32 = Annotated[str, Meta(pattern=r"^0[xX][0-9a-fA-F]{64}\Z")]
+Signature = Annotated[str, Meta(pattern=r"^0[xX]([0-9a-fA-F]{2}){1,8192}\Z")]
 # Both forms fit in 256 bits.
-_Number = Annotated[str, Meta(pattern=r"^[0-9]{1,77}\Z")] | Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Number = Annotated[str, Meta(pattern=r"^[0-9]{1,77}\Z")] | Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class _Terms(Struct, rename="camel"):
-    payer: _Address = field(name="from")
-    to: _Address
-    value: _Number
-    valid_after: _Number
-    valid_before: _Number
-    nonce: Annotated[str, Meta(pattern=r"^0[xX][0-9a-fA-F]{64}\Z")]
+    payer: Address = field(name="from")
+    to: Address
+    value: Number
+    valid_after: Number
+    valid_before: Number
+    nonce: Bytes32
 
 
 class _Payload(Struct):
-    signature: Annotated[str, Meta(pattern=r"^0[xX]([0-9a-fA-F]{2}){1,8192}\Z")]
+    signature: Signature
     authorization: _Terms
 
 
@@ -60,14 +62,17 @@ def to_header(message: object) -> str:
     return base64.b64encode(msgspec.json.encode(message)).decode()
 
 
-def read_header(header: str) -> PaymentPayload:
+def from_header(header: str) -> Any:
     if len(header) > MAX_HEADER_BYTES:
         raise InvalidError("invalid_payload", f"A payment is at most {MAX_HEADER_BYTES} bytes.")
     try:
-        message = msgspec.json.decode(base64.urlsafe_b64decode(header + "=="))
+        return msgspec.json.decode(base64.urlsafe_b64decode(header + "=="))
     except (ValueError, RecursionError):
         raise InvalidError("invalid_payload", "The payment must be base64 of JSON.") from None
-    return read_payload(message)
+
+
+def read_header(header: str) -> PaymentPayload:
+    return read_payload(from_header(header))
 
 
 def read_payload(message: object) -> PaymentPayload:

@@ -10,10 +10,10 @@ from app.errors import ApiError, InvalidError, UnpaidError
 from app.executions.engine import Engine
 from app.executions.mcp.links import result_url
 from app.executions.mcp.result import Result, as_text, present
-from app.executions.orders import RunOrder, prepare
+from app.executions.orders import prepare_paid_call
 from app.executions.request import validate
 from app.http import contract, replies
-from app.http.bodies import Incoming, ignored, is_large
+from app.http.bodies import Incoming, ignored
 from app.http.checkout import Checkout
 from app.http.mcp.arguments import unquoted
 from app.http.paywall import Paywall, answer_body, is_unpaid, please_pay
@@ -27,6 +27,11 @@ PAYMENT, RECEIPT = "x402/payment", "x402/payment-response"
 # Most clients set their headers once for all calls, so a call can carry its own key.
 IDEMPOTENCY = "tollbox/idempotency-key"
 USUAL_TIER = "standard"
+
+
+def _adapt(arguments: Result) -> None:
+    unquoted(arguments, contract.schema("execute-request"))
+    arguments["tier"] = arguments.get("tier") or USUAL_TIER
 
 
 class Call:
@@ -71,18 +76,13 @@ class Call:
         is_buyer = payload is not None or not is_unpaid(request)
         if not self._arguments and not is_buyer:
             raise please_pay(self._offer)
-        rule = contract.schema("execute-request")
-        fields = await in_thread_if(is_large(request), lambda: unquoted(self._arguments, rule))
-        fields["tier"] = fields.get("tier") or USUAL_TIER
-        run = await validate(request, fields, engine.languages)
+        run = await validate(request, self._arguments, engine.languages, _adapt)
         self._offer = offer = self._offers[run.tier.name]
         if not is_buyer:
             raise please_pay(offer)
         if not isinstance(key := meta.get(IDEMPOTENCY), str | None):
             raise InvalidError("invalid_request", f"{IDEMPOTENCY} must be a string.")
-        order = await prepare(
-            engine, request, run, lambda it: RunOrder(engine, it, offer.price, grading=run.grading)
-        )
+        order = await prepare_paid_call(engine, request, run, offer.price)
         payment = await self._paywall.payment(request, offer, payload)
         assert payment is not None
         return self._paywall.checkout(request, order, payment, self._as_result, key)
@@ -101,7 +101,8 @@ class Call:
                 advice = (
                     f"A run costs ${dollars(self._offer.price)}: if this host cannot pay through "
                     f"x402, buy a key with POST {self._url}/api/agents (see {self._url}/llms.txt) "
-                    "and add `Authorization: Bearer KEY` to this server's headers."
+                    "and add `Authorization: Bearer KEY` to this server's headers; or connect "
+                    f"through `tollbox mcp --url {self._url}`, which pays from a wallet."
                 )
             # x402 has the terms as the first text, so the sentence for a model leads them.
             facts = {"message": advice} | self._paywall.challenge(self._offer, error, 2)

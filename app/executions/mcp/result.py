@@ -63,7 +63,7 @@ def present(run: Result, url: str) -> Result:
     listed = _fitting(links, _LINKS)
     if cases := run.get("cases"):
         run["cases"] = _fitting(_failures_first(cases), _CASES)
-    if listed != links or cases or run["omittedFiles"] != omitted:
+    if listed != links or cases or run["omittedFiles"] != omitted or "receipt" in run:
         listed.append({"name": "the whole result", "uri": f"{url}/result"})
     run |= {"links": listed} if listed else {}
     # The text is what most hosts show a model, and `output` already holds both streams.

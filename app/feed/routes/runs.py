@@ -62,7 +62,7 @@ def routes(
             is_large(request), lambda: read_request(fields, tier, languages=engine.languages)
         )
         recorded = functools.partial(
-            RecordedRunOrder, runs, hub, engine, price=prices[tier.name], agent=agent
+            RecordedRunOrder, runs, hub, engine, price=prices[tier.name], agent=agent, bill=run.bill
         )
         order = await prepare(engine, request, run, recorded)
         return paywall.sell(request, order, agents.credit_of(agent))

@@ -3,7 +3,7 @@
 import secrets
 import time
 
-from sqlalchemy import Connection, bindparam, func, insert, select, update
+from sqlalchemy import BigInteger, Connection, bindparam, case, func, insert, select, update
 
 from app.store.prepared import Prepared
 from app.store.tables import accounts, grants
@@ -12,12 +12,19 @@ CREDIT = "credit"
 """The network and the asset of a claim that is paid from an account."""
 
 _BALANCE = accounts.c.balance
-_ADD = Prepared(
+_AMOUNT = bindparam("amount", type_=BigInteger)
+_IS_TODAY = accounts.c.day == bindparam("today")
+_SPENT_TODAY = case((_IS_TODAY, accounts.c.spent), else_=0)
+_ADJUST = (
     update(accounts)
-    .where(accounts.c.id == bindparam("account"), _BALANCE + bindparam("amount") >= 0)
-    .values(balance=_BALANCE + bindparam("amount"))
-    .returning(_BALANCE)
+    .where(accounts.c.id == bindparam("account"), _BALANCE + _AMOUNT >= 0)
+    .values(balance=_BALANCE + _AMOUNT)
+    .returning(_BALANCE, accounts.c.spent)
 )
+_ADD = Prepared(_ADJUST)
+_CHARGE = Prepared(_ADJUST.values(day=bindparam("today"), spent=_SPENT_TODAY - _AMOUNT))
+_RETURN = Prepared(_ADJUST.values(spent=accounts.c.spent - case((_IS_TODAY, _AMOUNT), else_=0)))
+DAY = 86400
 
 
 def open_account(connection: Connection, account: str) -> None:
@@ -32,6 +39,22 @@ def adjust(connection: Connection, account: str, amount: int) -> int | None:
     """Returns the new balance, or None if it would be below zero, and is then left as it was."""
     found = _ADD.run(connection, account=account, amount=amount)
     return found[0][0] if found else None
+
+
+def charge(connection: Connection, account: str, amount: int, at: float) -> tuple[int, int] | None:
+    """Returns the new balance and the day's spending, or None if the balance is too small."""
+    found = _CHARGE.run(connection, account=account, amount=-amount, today=int(at // DAY))
+    return (found[0][0], found[0][1]) if found else None
+
+
+def uncharge(connection: Connection, account: str, amount: int, at: float) -> int:
+    """Returns part of what was charged `at` that time to the account, and the new balance."""
+    return int(_RETURN.run(connection, account=account, amount=amount, today=int(at // DAY))[0][0])
+
+
+def spent_today(connection: Connection, account: str) -> int:
+    spent = select(_SPENT_TODAY).where(accounts.c.id == account)
+    return int(connection.execute(spent, {"today": int(time.time() // DAY)}).scalar_one())
 
 
 def grant(connection: Connection, account: str, amount: int, claim: str | None) -> None:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from app.errors import UnpaidError
 from app.payments.attempt import Attempt
 from app.payments.claim import Claim
-from app.payments.credit.accounts import CREDIT, adjust, balance_of
+from app.payments.credit.accounts import CREDIT, balance_of, charge, spent_today, uncharge
 from app.payments.ledger import rows
 from app.payments.ledger.claims import Ledger
 from app.payments.payment import Payment
@@ -34,9 +34,17 @@ class CreditPayment(Payment):
     network = asset = CREDIT
 
     def __init__(
-        self, database: Database, account: str, balance: int, *, is_free: bool = False
+        self,
+        database: Database,
+        account: str,
+        balance: int,
+        *,
+        is_free: bool = False,
+        metered: bool = False,
+        daily_limit: int | None = None,
     ) -> None:
-        self._is_free = is_free
+        """`metered` is for an order that does not say."""
+        self._is_free, self._metered, self._daily_limit = is_free, metered, daily_limit
         self._database, self.payer, self.nonce = database, account, secrets.token_hex(16)
         self.balance = balance
         """As last seen: after the debit, if there was one."""
@@ -48,21 +56,35 @@ class CreditPayment(Payment):
             self.balance = await self._database.read(lambda db: balance_of(db, self.payer))
         if self.balance < ceiling:
             raise NoCreditError(ceiling)
+        if self._daily_limit is not None:
+            spent = await self._database.read(lambda db: spent_today(db, self.payer))
+            self._check_limit(spent, ceiling)
         yield
 
     def commit(self, connection: Connection, draft: Claim) -> Claim:
-        draft = replace(draft, amount=0) if self._is_free else draft
-        if (left := adjust(connection, self.payer, -draft.amount)) is None:
-            raise NoCreditError(draft.amount)
-        self.balance = left
-        return replace(draft, state="paid", paid_at=time.time())
+        amount = 0 if self._is_free else draft.amount
+        if (after := charge(connection, self.payer, amount, draft.created_at)) is None:
+            raise NoCreditError(amount)
+        self._check_limit(after[1] - amount, amount)
+        self.balance = after[0]
+        metered = self._metered if draft.metered is None else draft.metered
+        return replace(draft, state="paid", paid_at=time.time(), amount=amount, metered=metered)
+
+    def _check_limit(self, spent: int, price: int) -> None:
+        if self._daily_limit is not None and spent + price > self._daily_limit:
+            raise UnpaidError(
+                "daily_limit_reached",
+                f"This needs up to ${dollars(price)}, and the key has used ${dollars(spent)} of "
+                f"its ${dollars(self._daily_limit)} for today, in UTC. "
+                "PATCH /api/agents/me changes dailyLimit.",
+            )
 
     def waive(self, connection: Connection) -> None:
         self.balance = balance_of(connection, self.payer)
 
     def capture(self, connection: Connection, claim: Claim, cost: int) -> int:
         if cost < claim.amount:
-            self.balance = adjust(connection, self.payer, claim.amount - cost) or 0
+            self.balance = uncharge(connection, self.payer, claim.amount - cost, claim.created_at)
         return cost
 
     def give_back(self, connection: Connection, claim: Claim) -> bool:

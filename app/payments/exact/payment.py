@@ -2,18 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any, NoReturn
 
 import msgspec
-import structlog
 from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from app.chain.reader import BAD_SIGNATURE, EXPIRED, NO_FUNDS, NONCE_USED, NOT_YET_VALID, Chain
-from app.chain.rpc import ChainError
+from app.chain.rpc import ChainError, errors_as_503
 from app.chain.settlement import Settlement
 from app.errors import TooManyError, UnavailableError, UnpaidError
 from app.payments.attempt import Attempt
@@ -26,8 +25,6 @@ from app.payments.settlers.settler import Proof, Settler
 from app.units import dollars
 from app.x402.offer import Offer
 from app.x402.wire import PaymentPayload, Terms
-
-log = structlog.get_logger()
 
 MIN_SECONDS_LEFT = 6
 MAX_SECONDS_LEFT = 24 * 3600
@@ -91,7 +88,7 @@ class ExactPayment(Payment):
             return
         # Anyone can name a known payer, so without its signature the source gets no exemption.
         self._payers.check_source(attempt.source)
-        with _chain_errors_as_503():
+        with errors_as_503():
             if await self._chain.wallet_accepts(self._authorization):
                 return
         if self._authorization.needs_deployment:
@@ -101,7 +98,7 @@ class ExactPayment(Payment):
 
     async def check_unspent(self, attempt: Attempt) -> None:
         self._check_time(attempt)
-        with _chain_errors_as_503():
+        with errors_as_503():
             if await self._chain.is_used(self._authorization):
                 self._refuse(attempt, NONCE_USED)
 
@@ -127,7 +124,8 @@ class ExactPayment(Payment):
         if promised + draft.amount > self._balance:
             raise _payments_pending()
         proof, check_at = msgspec.msgpack.encode(self._proof), time.time() + WATCH_SECONDS
-        return replace(draft, proof=proof, from_block=self._from_block, check_at=check_at)
+        settling = {"proof": proof, "from_block": self._from_block, "check_at": check_at}
+        return replace(draft, metered=False, **settling)
 
     async def settle(self, claim: Claim) -> Settlement:
         try:
@@ -170,7 +168,7 @@ class ExactPayment(Payment):
     async def _read_funds(self, attempt: Attempt) -> None:
         self._check_time(attempt)
         self._read_at = self._shown_until()
-        with _chain_errors_as_503():
+        with errors_as_503():
             self._from_block = await self._chain.scan_start()
             self._check_accepted()
             self._balance, refused = await asyncio.gather(
@@ -195,12 +193,3 @@ class ExactPayment(Payment):
 
 def _payments_pending() -> TooManyError:
     return TooManyError("payments_pending", "Earlier payments are still settling.")
-
-
-@contextmanager
-def _chain_errors_as_503() -> Iterator[None]:
-    try:
-        yield
-    except ChainError as error:
-        log.warning("chain_unreachable", reason=str(error))
-        raise UnavailableError("chain_unreachable", "The chain does not answer.") from None

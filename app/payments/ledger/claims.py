@@ -14,7 +14,7 @@ from app.payments.decision import Buy, Decision, ExistingClaim, Reject, decide
 from app.payments.ledger import rows
 from app.payments.ledger.rows import UPDATE, c, transition
 from app.payments.order import Fulfilled, Order, Unfulfillable
-from app.payments.payment import Payment
+from app.payments.payment import Payment, Returnable
 from app.store.compression import pack
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
@@ -178,7 +178,7 @@ class Ledger:
             if fulfilled.apply and isinstance(why := fulfilled.apply(connection), Unfulfillable):
                 return now, why
             kept = payment.capture(connection, now, min(fulfilled.cost, now.amount))
-            changes = {"holder": None, "stored_at": at, "amount": kept}
+            changes = {"holder": None, "stored_at": at, "amount": kept, **fulfilled.usage}
             rows.change(connection, now.id, **changes)
             self.results.add(connection, now.id, now.payer, packed, lasting=fulfilled.lasting)
             return replace(now, **changes), fulfilled
@@ -188,7 +188,7 @@ class Ledger:
         return await self._database.write(write)
 
     async def release(
-        self, claim: Claim, holder: str | None, payment: Payment, *, failures: int = 0
+        self, claim: Claim, holder: str | None, payment: Returnable, *, failures: int = 0
     ) -> Claim:
         """Lets go of a claim that `holder` has not filled. Its money goes back if the payment
         can do that at once. Otherwise the result stays owed, until MAX_FAILURES."""
@@ -295,6 +295,7 @@ def _draft(order: Order, payment: Payment, attempt: Attempt) -> Claim:
         state="pending",
         created_at=time.time(),
         idempotency=attempt.idempotency,
+        metered=order.metered,
     )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 import httpx
 import msgspec
@@ -12,8 +12,9 @@ from msgspec import Struct
 
 from app.chain.authorization import Authorization
 from app.chain.settlement import Refused, Unknown
-from app.payments.settlers.settler import Proof, Submitted
+from app.payments.settlers.settler import EscrowCall, Proof, Submitted
 from app.telemetry import quoted
+from app.x402 import channel
 from app.x402.offer import Offer
 from app.x402.wire import Terms
 
@@ -35,6 +36,7 @@ _BEFORE_BROADCAST = re.compile(
     r"|self_send_not_allowed|unsupported_payload_type|eip6492_factory_not_allowed"
 )
 _ABOUT_OUR_ACCOUNT = (401, 402, 403)
+_TX = "0x[0-9a-fA-F]{64}"
 
 
 class _Answer(Struct, rename="camel"):
@@ -51,6 +53,7 @@ class Facilitator:
         self._http = httpx.AsyncClient(base_url=url, auth=auth, timeout=seconds)
         self._account_fault: str | None = None
         self._outage: str | None = None
+        self.takes_channels = False
 
     async def __aenter__(self) -> Self:
         return self
@@ -68,12 +71,22 @@ class Facilitator:
             if isinstance(answer, Refused) or not answer.success:
                 return Unknown()
         payer, reason = proof.authorization.payer, answer.error_reason or ""
-        has_sent = re.fullmatch("0x[0-9a-fA-F]{64}", answer.transaction or "")
+        has_sent = re.fullmatch(_TX, answer.transaction or "")
         if answer.success and has_sent and (answer.payer or payer).lower() == payer:
             return Submitted(has_sent[0].lower())
         if answer.success is False and not has_sent and _BEFORE_BROADCAST.fullmatch(reason[:100]):
             return Refused(reason[:100])
         return Unknown()
+
+    async def send(self, call: EscrowCall) -> Submitted | Refused | Unknown:
+        answer = await self._ask("/settle", call.payment, call.payment["accepted"])
+        if isinstance(answer, Refused):
+            return answer
+        if has_sent := re.fullmatch(_TX, answer.transaction or ""):
+            return Submitted(has_sent[0].lower())
+        reason = quoted(answer.error_reason or "")
+        is_unsent = reason.startswith("invalid_") and "transaction_failed" not in reason
+        return Refused(reason) if answer.success is False and is_unsent else Unknown()
 
     async def deploys_wallet(self, proof: Proof) -> bool:
         answer = await self._post("/verify", proof)
@@ -102,6 +115,7 @@ class Facilitator:
                 f"the facilitator does not answer /supported ({said}): "
                 "check TOLLBOX_FACILITATOR_URL"
             )
+        self.takes_channels = (channel.SCHEME, self._terms.network.caip2) in kinds
         if ("exact", self._terms.network.caip2) not in kinds:
             name = self._terms.network.name
             self._outage = f"the facilitator does not settle exact payments on {name}"
@@ -117,14 +131,16 @@ class Facilitator:
         return self.fault()
 
     async def _post(self, path: str, proof: Proof) -> _Answer | Refused:
-        """Refused if the facilitator has not so much as looked at the payment."""
         terms = Terms(self._terms.network, to_checksum_address(proof.authorization.payee))
         # The signature is the same in both versions, and only version 2 gets a service listed.
-        message = {
-            "x402Version": 2,
-            "paymentPayload": terms.payment(proof.offer, proof.authorization, 2),
-            "paymentRequirements": terms.requirements(proof.offer, 2),
-        }
+        payment = terms.payment(proof.offer, proof.authorization, 2)
+        return await self._ask(path, payment, terms.requirements(proof.offer, 2))
+
+    async def _ask(
+        self, path: str, payment: dict[str, Any], requirements: dict[str, Any]
+    ) -> _Answer | Refused:
+        """Refused if the facilitator has not so much as looked at the payment."""
+        message = {"x402Version": 2, "paymentPayload": payment, "paymentRequirements": requirements}
         try:
             reply = await self._http.post(path, json=message)
         except httpx.HTTPError as error:

@@ -14,11 +14,12 @@ from eth_utils.conversions import to_hex
 from msgspec import Struct
 from sqlalchemy import ColumnElement, delete, func, insert, select, update
 
+from app.chain.escrow import ESCROW
 from app.chain.reader import Chain
-from app.chain.rpc import ChainError
+from app.chain.rpc import ChainError, RevertError
 from app.chain.settlement import Refused, Unknown
 from app.concurrency import every
-from app.payments.settlers.settler import Proof, Submitted
+from app.payments.settlers.settler import EscrowCall, Proof, Submitted
 from app.settings import SettingsError
 from app.store.db import Database
 from app.store.locks import lock_file_or_fail
@@ -52,6 +53,8 @@ class _Entry(Struct, frozen=True):
 
 
 class Relayer:
+    takes_channels = True
+
     def __init__(
         self, key: str, chain: Chain, database: Database, max_gwei: float, gas_limit: int
     ) -> None:
@@ -84,20 +87,40 @@ class Relayer:
         await self._stack.aclose()
 
     async def submit(self, claim_id: str, proof: Proof) -> Submitted | Refused | Unknown:
-        earlier = await self._entries(transactions.c.claim == claim_id)
-        if earlier and earlier[-1].nonce >= await self._mined():
-            return Submitted(await self._send(earlier[-1]))
+        if waiting := await self._send_again(claim_id):
+            return waiting
         # Once a nonce is journaled its transaction must be mined, so gas is spent for certain.
         if refused := await self._chain.simulate(proof.authorization, urgent=True):
             return refused
-        base_fee = await self._read_base_fee()
+        return await self._send_new(claim_id, proof.authorization.calldata())
+
+    async def send(self, call: EscrowCall) -> Submitted | Refused | Unknown:
+        if waiting := await self._send_again(call.name):
+            return waiting
+        tried = {"to": ESCROW, "data": to_hex(call.data), "gas": hex(call.most_gas)}
+        try:
+            await self._chain.ask("eth_call", tried, "latest", urgent=True)
+        except RevertError as error:
+            return Refused(str(error))
+        return await self._send_new(call.name, call.data, ESCROW, call.most_gas)
+
+    async def _send_again(self, name: str) -> Submitted | None:
+        """If an earlier transaction by this name is yet to be mined."""
+        earlier = await self._entries(transactions.c.claim == name)
+        if earlier and earlier[-1].nonce >= await self._mined():
+            return Submitted(await self._send(earlier[-1]))
+        return None
+
+    async def _send_new(
+        self, name: str, data: bytes, recipient: str | None = None, gas: int | None = None
+    ) -> Submitted:
         tip = self._ceiling // 100
+        max_fee = min(2 * await self._read_base_fee() + tip, self._ceiling)
         async with self._numbering:
             # If the write fails, it may still have happened; the journal is then read again.
             nonce, self._next = self._next, None
             nonce = await self._first_free_nonce() if nonce is None else nonce
-            data, max_fee = proof.authorization.calldata(), min(2 * base_fee + tip, self._ceiling)
-            entry = _Entry(self.name, nonce, claim_id, data, max_fee, tip, time.time())
+            entry = _Entry(self.name, nonce, name, data, max_fee, tip, time.time(), recipient, gas)
             await self._database.change(_ADD, **msgspec.structs.asdict(entry))
             self._next = nonce + 1
         return Submitted(await self._send(entry))
@@ -161,9 +184,9 @@ class Relayer:
             {
                 "chainId": self._chain.network.chain_id,
                 "nonce": entry.nonce,
-                "to": self._chain.network.usdc,
+                "to": entry.recipient or self._chain.network.usdc,
                 "data": entry.data,
-                "gas": self._gas_limit,
+                "gas": entry.gas or self._gas_limit,
                 "maxFeePerGas": entry.max_fee,
                 "maxPriorityFeePerGas": entry.tip,
             }

@@ -1,4 +1,4 @@
-"""A settler sends authorizations to the chain: a facilitator, or our own relayer."""
+"""A settler sends payments to the chain: a facilitator, or our own relayer."""
 
 from typing import Any, Protocol
 
@@ -29,7 +29,23 @@ class Submitted(Struct, frozen=True):
     tx: str
 
 
+class EscrowCall(Struct, frozen=True):
+    """A call of the channels' escrow, in the form that each kind of settler takes."""
+
+    name: str
+    """The same for a repeat of the call."""
+    data: bytes
+    payment: dict[str, Any]
+    """As an x402 payment."""
+    most_gas: int
+
+
 class Settler(Protocol):
+    takes_channels: bool
+
+    async def send(self, call: EscrowCall) -> Submitted | Refused | Unknown:
+        """Safe to repeat: the contract lets each call take effect once."""
+
     async def submit(self, claim_id: str, proof: Proof) -> Submitted | Refused | Unknown:
         """Safe to repeat: the token lets an authorization move money once."""
 

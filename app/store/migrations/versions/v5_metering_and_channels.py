@@ -22,7 +22,7 @@ def upgrade() -> None:
     op.add_column("claims", sa.Column("language", sa.Text()))
     op.add_column("claims", sa.Column("tier", sa.Text()))
     op.add_column("claims", sa.Column("run_ms", sa.Double()))
-    _index("claims_from_credit", "claims", ["payer", "created_at"], "network = 'credit'")
+    _index("claims_from_credit", "claims", ["payer", "created_at"], "asset = 'credit'")
     op.add_column("transactions", sa.Column("recipient", sa.Text()))
     op.add_column("transactions", sa.Column("gas", sa.BigInteger()))
     op.add_column("accounts", _counter("day"))

@@ -1,0 +1,69 @@
+"""A receipt: the operator's signed statement of what was run, what came of it, and its cost."""
+
+import hashlib
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import rfc8785
+from eth_account.signers.local import LocalAccount
+from eth_utils.conversions import to_bytes, to_hex
+
+from app.chain import typed_data
+from app.units import UNITS_PER_DOLLAR
+
+DOMAIN = {"name": "Tollbox receipt", "version": "1"}
+FIELDS = {
+    "requestHash": "bytes32",
+    "resultHash": "bytes32",
+    "runtime": "string",
+    "payer": "string",
+    "charged": "uint256",
+    "issuedAt": "uint256",
+}
+_NOT_HASHED = ("receipt", "balance")
+
+
+class ReceiptError(ValueError):
+    """The message says what does not match."""
+
+
+def json_hash(value: Mapping[str, Any]) -> str:
+    """SHA-256 of its RFC 8785 form. Raises ValueError for a number that JSON readers change."""
+    return to_hex(hashlib.sha256(rfc8785.dumps(msgspec.to_builtins(value))).digest())
+
+
+def _result_hash(result: Mapping[str, Any]) -> str:
+    return json_hash({name: value for name, value in result.items() if name not in _NOT_HASHED})
+
+
+def _digest(receipt: Mapping[str, Any]) -> bytes:
+    return typed_data.digest(DOMAIN, {"Receipt": FIELDS}, {name: receipt[name] for name in FIELDS})
+
+
+def issue(
+    key: LocalAccount, request_hash: str, result: Mapping[str, Any], runtime: str, payer: str
+) -> dict[str, Any]:
+    charged = round(result["charged"] * UNITS_PER_DOLLAR)
+    stated = (request_hash, _result_hash(result), runtime, payer, charged, int(time.time()))
+    receipt = dict(zip(FIELDS, stated, strict=True))
+    signature = to_hex(typed_data.sign(key, _digest(receipt)))
+    return receipt | {"signer": key.address, "signature": signature}
+
+
+def verify(result: Mapping[str, Any], request: Mapping[str, Any], signer: str) -> dict[str, Any]:
+    """Returns the result's receipt if `signer` signed it for this request. Raises ReceiptError."""
+    if not isinstance(receipt := result.get("receipt"), dict):
+        raise ReceiptError('the result has no receipt: the request must say "receipt": true')
+    try:
+        found = typed_data.signer_of(_digest(receipt), to_bytes(hexstr=receipt["signature"]))
+        hashes = {"request": json_hash(request), "result": _result_hash(result)}
+    except Exception as error:  # The encoders raise many kinds.
+        raise ReceiptError(f"the receipt is malformed ({type(error).__name__})") from None
+    if not found == signer.lower() == str(receipt.get("signer")).lower():
+        raise ReceiptError(f"the receipt was not signed by {signer}, or has been changed")
+    for name, right in hashes.items():
+        if receipt[f"{name}Hash"] != right:
+            raise ReceiptError(f"the {name} is not the one that the receipt was signed for")
+    return receipt
