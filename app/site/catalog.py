@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -33,12 +34,13 @@ class Catalog:
     ) -> None:
         """`health` is a report, which has the tiers and each language's real version."""
         packages = packages or Packages.read(settings.packages_file)
-        languages = packages.languages
+        languages, rates = packages.languages, health.get("metered") or {}
         self.facts: dict[str, Any] = {
             "url": settings.url,
             "description": run_description(languages),
             "network": NETWORKS[settings.network],
             "tiers": health["tiers"],
+            "rates": {name: f"{Decimal(str(it)):f}" for name, it in rates.items()},
             "languages": health["languages"],
             "version_of": {name: language.version_of for name, language in languages.items()},
             "compiled": [name for name, language in languages.items() if language.compile],

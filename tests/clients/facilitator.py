@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from x402 import x402FacilitatorSync
+from x402.mechanisms.evm.batch_settlement.facilitator import BatchSettlementEvmFacilitator
 from x402.mechanisms.evm.exact.register import register_exact_evm_facilitator
 from x402.mechanisms.evm.signers import FacilitatorWeb3Signer
 from x402.schemas.helpers import parse_payment_payload, parse_payment_requirements
@@ -25,7 +26,8 @@ class Facilitator(ThreadingHTTPServer):
         signer = FacilitatorWeb3Signer(secrets.token_hex(32), chain.url)
         chain.give_ether(signer.address)
         self.address = signer.address
-        self.sdk = register_exact_evm_facilitator(x402FacilitatorSync(), signer, NETWORK.caip2)
+        sdk = register_exact_evm_facilitator(x402FacilitatorSync(), signer, NETWORK.caip2)
+        self.sdk = sdk.register([NETWORK.caip2], BatchSettlementEvmFacilitator(signer))
 
 
 class _Routes(BaseHTTPRequestHandler):

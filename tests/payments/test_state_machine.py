@@ -1,7 +1,7 @@
 """Random retries, copies, crashes, late money and refusals, against the real ledger.
 
-The purchase, the ledger, its database, credit and the reconciler are the real ones. The chain and
-the work are scripted, so that each stops where a rule can choose how it goes on.
+The purchase, the ledger, its database, credit, vouchers and the reconciler are the real ones. The
+chain and the work are scripted, so that each stops where a rule can choose how it goes on.
 """
 
 import asyncio
@@ -26,9 +26,13 @@ from hypothesis.stateful import (
 from msgspec.structs import replace
 from sqlalchemy import delete, select, update
 
+from app.chain.escrow import Config, State, Voucher
 from app.chain.settlement import Paid, Refused, Unknown
 from app.errors import ApiError
 from app.payments import purchase
+from app.payments.channel import rows as channel_rows
+from app.payments.channel.payment import ChannelPayment, free_abandoned
+from app.payments.channel.rows import Channel
 from app.payments.claim import RECEIVED, UNSETTLED
 from app.payments.credit import accounts
 from app.payments.credit.payment import CreditPayment, return_abandoned
@@ -42,8 +46,11 @@ from app.payments.purchases import Purchases
 from app.store.db import Database
 from app.store.replicas import Replica
 from app.store.tables import claims, metadata
+from app.x402.channel import ChannelPayload
+from app.x402.offer import Offer
 
-PRICE, CREDIT = 10, 60
+PRICE, CREDIT, DEPOSIT, METERED = 10, 60, 25, 3
+CHANNEL = Channel(id="channel", config=Config(*"abcde", 900, "salt"))
 ANY = st.integers(0, 100)
 
 
@@ -111,6 +118,18 @@ class WalletPayment(Payment):
         return replace(draft, check_at=0)
 
 
+def voucher_payment(database, most):
+    """Its signature is taken for good, and its channel is as the ledger has it."""
+
+    async def load(sent, _source):
+        return await database.read(lambda db: channel_rows.find(db, sent.channel_id))
+
+    escrow = SimpleNamespace(database=database)
+    scheme = SimpleNamespace(authenticate=lambda _: None, load=load, escrow=escrow)
+    sent = ChannelPayload("chain", CHANNEL.config, CHANNEL.id, Voucher(most, b"signed"))
+    return ChannelPayment(scheme, sent, Offer("", "", PRICE))
+
+
 class ScriptedOrder(DatabaseOrder):
     """Request 0 is like a run, and request 1 like a top-up, which changes the database."""
 
@@ -128,7 +147,7 @@ class ScriptedOrder(DatabaseOrder):
             return Unfulfillable("It is gone.")
         body = json.dumps({"request": self._request, "run": next(self._world.numbers)}).encode()
         apply = (lambda _: self._world.applied.append(claim.id)) if self._request else None
-        return Fulfilled(body, PRICE, apply)
+        return Fulfilled(body, METERED if claim.metered else PRICE, apply)
 
 
 @dataclass
@@ -136,7 +155,8 @@ class Call:
     request: int
     key: str | None
     nonce: str | None
-    """None for a call from credit."""
+    """None for a call from credit or by voucher."""
+    voucher: int | None = None
     attempt: object = None
     task: asyncio.Task = None
 
@@ -153,6 +173,14 @@ class Buyer(RuleBasedStateMachine):
     def send_a_new_payment(self, request, key, credit):
         self._send(Call(request, key, None if credit else str(next(self.world.numbers))))
 
+    @rule(
+        request=st.integers(0, 1),
+        key=st.sampled_from([None, "a", "b"]),
+        behind=st.sampled_from([0, 0, METERED]),
+    )
+    def send_a_voucher(self, request, key, behind):
+        self._send(Call(request, key, None, self._channel().charged + PRICE - behind))
+
     @precondition(lambda self: self.calls)
     @rule(which=ANY, signs_afresh=st.booleans(), copies=st.integers(1, 2))
     def retry(self, which, signs_afresh, copies):
@@ -160,7 +188,10 @@ class Buyer(RuleBasedStateMachine):
         nonces = [earlier.nonce] * copies
         if signs_afresh and earlier.nonce:
             nonces = [str(next(self.world.numbers)) for _ in nonces]
-        self._send(*(Call(earlier.request, earlier.key, nonce) for nonce in nonces))
+        voucher = earlier.voucher
+        if signs_afresh and voucher:
+            voucher = self._channel().charged + PRICE
+        self._send(*(Call(earlier.request, earlier.key, nonce, voucher) for nonce in nonces))
 
     @precondition(lambda self: self.world.waiting)
     @rule(which=ANY, how=st.sampled_from(["well", "well", "badly", "never"]))
@@ -187,6 +218,7 @@ class Buyer(RuleBasedStateMachine):
         self.database.transact(lambda db: db.execute(watched.values(check_at=0, created_at=0)))
         self.loop.run_until_complete(Reconciler(self.world, self.ledger).reconcile())
         self.loop.run_until_complete(return_abandoned(self.database, self.ledger))
+        self.loop.run_until_complete(free_abandoned(self.ledger))
         self._run()
 
     @precondition(lambda self: self._open_calls())
@@ -209,7 +241,7 @@ class Buyer(RuleBasedStateMachine):
         for claim in self._claims().values():
             assert (
                 claim.state not in RECEIVED
-                or claim.network == "credit"
+                or claim.network in ("credit", "channel")
                 or claim.nonce in self.world.moved
             )
 
@@ -228,7 +260,7 @@ class Buyer(RuleBasedStateMachine):
         charges = [
             (each.network, each.idempotency)
             for each in rows
-            if each.nonce in can_pay or (each.network, each.state) == ("credit", "paid")
+            if each.nonce in can_pay or (each.network != "chain" and each.state == "paid")
         ]
         assert len(set(charges)) == len(charges)
 
@@ -239,6 +271,25 @@ class Buyer(RuleBasedStateMachine):
         assert self._balance() == CREDIT - spent >= 0
         may_be_paid = {each.nonce for each in rows if each.state in (*RECEIVED, *UNSETTLED)}
         assert self.world.submitted - self.world.expired <= may_be_paid
+
+    @invariant()
+    def a_channel_is_charged_for_its_results_and_holds_a_voucher_for_that(self):
+        channel = self._channel()
+        paid = [e for e in self._claims().values() if (e.network, e.state) == ("channel", "paid")]
+        assert channel.charged == METERED * sum(bool(each.stored_at) for each in paid)
+        assert channel.claimable == channel.charged
+        assert not channel.voucher or channel.voucher.most <= DEPOSIT
+        running = [each.id for each in paid if not each.stored_at]
+        assert running == ([channel.open_claim] if channel.open_claim else [])
+        for _, sale in self._sales():
+            assert self._claims()[sale.claim.id].stored_at
+
+    @invariant()
+    def a_voucher_without_a_key_never_gets_a_409_for_being_used(self):
+        for call in self.calls:
+            if call.voucher and not call.key and call.task.done() and not call.task.cancelled():
+                error = call.task.exception()
+                assert not error or error.status != 409 or error.code == "unfulfillable"
 
     def teardown(self):
         """Paid means served: each payment that moved money now gets its result, or its refund."""
@@ -255,6 +306,8 @@ class Buyer(RuleBasedStateMachine):
                     "paid" if None in errors else "refund_due"
                 )
         assert self.world.submitted == submitted
+        self.reconcile()
+        assert self._channel().open_claim is None
 
     def _send(self, *calls):
         owed = self._owed(calls[0])
@@ -262,7 +315,9 @@ class Buyer(RuleBasedStateMachine):
         def start():
             for call in calls:
                 payment = WalletPayment(self.world, call.nonce)
-                if call.nonce is None:
+                if call.voucher:
+                    payment = voucher_payment(self.database, call.voucher)
+                elif call.nonce is None:
                     payment = CreditPayment(self.database, "account", self._balance())
                 call.attempt = self.purchases.attempt("", call.key)
                 order = ScriptedOrder(self.world, call.request)
@@ -281,7 +336,7 @@ class Buyer(RuleBasedStateMachine):
         awaited = {each.attempt.claim_id for each in self._open_calls()}
         return call.key is None and any(
             (each.fingerprint, each.state, each.delivered_at) == (fingerprint, "paid", None)
-            and (each.network == "credit") == (call.nonce is None)
+            and each.network == ("channel" if call.voucher else "chain" if call.nonce else "credit")
             and each.id not in awaited
             for each in self._claims().values()
         )
@@ -320,6 +375,9 @@ class Buyer(RuleBasedStateMachine):
         found = self.database.transact(lambda db: db.execute(select(claims)).all(), False)
         return {claim.id: claim for claim in found}
 
+    def _channel(self):
+        return self.database.transact(lambda db: channel_rows.find(db, CHANNEL.id), False)
+
     def _balance(self):
         return self.database.transact(lambda db: accounts.balance_of(db, "account"), False)
 
@@ -329,6 +387,7 @@ class Buyer(RuleBasedStateMachine):
             connection.execute(delete(table))
         accounts.open_account(connection, "account")
         accounts.grant(connection, "account", CREDIT, None)
+        channel_rows.note_state(connection, CHANNEL, State(DEPOSIT, 0, 0, 0, 0, 1))
 
 
 @pytest.fixture
