@@ -7,13 +7,15 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import structlog
-from litestar import Litestar
+from litestar import Litestar, Response
 from litestar.config.cors import CORSConfig
+from litestar.exceptions import MethodNotAllowedException, NotFoundException
 from litestar.types import ASGIApp
 from msgspec import Struct
 
-from app.http.bodies import give_back_room
-from app.http.replies import handle_error
+from app.http.bodies import Incoming, give_back_room
+from app.http.pages import SHARED_TEMPLATES, Pages
+from app.http.replies import JSON, handle_error
 from app.telemetry import REQUESTS
 
 log = structlog.get_logger()
@@ -28,6 +30,7 @@ OPEN_TO_ALL = CORSConfig(
 _SECURITY_HEADERS = [(b"x-content-type-options", b"nosniff"), (b"referrer-policy", b"no-referrer")]
 _NO_STORE = (b"cache-control", b"no-store")
 _PROBED = {"/health", "/health.json", "/ready", "/metrics"}
+_ERROR_PAGES = Pages(SHARED_TEMPLATES, {})
 _counter = functools.cache(REQUESTS.labels)
 
 
@@ -39,10 +42,23 @@ class ServedApp(Struct, frozen=True):
     """Finishes the work in progress, before the listener closes."""
 
 
+def _is_browsing(request: Incoming) -> bool:
+    if request.method != "GET" or request.accept.best_match([JSON, "text/html"]) != "text/html":
+        return False
+    # Some HTTP libraries, such as Java's, prefer HTML unless told otherwise, but never XHTML.
+    return "xhtml" in request.headers["accept"] or not request.scope["path"].startswith("/api/")
+
+
+def _handle_error(request: Incoming, error: Exception) -> Response[Any]:
+    if isinstance(error, NotFoundException | MethodNotAllowedException) and _is_browsing(request):
+        return _ERROR_PAGES.render_error(request, error)
+    return handle_error(request, error)
+
+
 def application(routes: list[Any], **options: Any) -> Litestar:
     return Litestar(
         routes,
-        exception_handlers={Exception: handle_error},
+        exception_handlers={Exception: _handle_error},
         logging_config=None,
         openapi_config=None,
         **options,

@@ -14,7 +14,7 @@ from app.http.filters import FILTERS
 from app.http.replies import Reply, as_api_error
 
 _HERE = Path(__file__).parent
-SHARED_STATIC = _HERE / "static"
+SHARED_STATIC, SHARED_TEMPLATES = _HERE / "static", _HERE / "templates"
 HEADERS = {
     "content-type": "text/html; charset=utf-8",
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -54,18 +54,22 @@ class Pages:
     """Renders the templates of one folder inside the frame that all public pages share."""
 
     def __init__(self, folder: Path, service: Mapping[str, Any]) -> None:
-        """`service` is what templates know of the whole service; see `Core.facts`."""
-        self._templates = templates(folder, _HERE / "templates")
+        """`service` is what templates know of the whole service; see `Core.facts`.
+
+        If it is empty, the frame has no links and no footer.
+        """
+        self._templates = templates(folder, SHARED_TEMPLATES)
         self._templates.globals["service"] = service
 
     def show(self, name: str, /, **facts: Any) -> Reply:
         return Reply(200, self._render(name, facts), HEADERS)
 
     def render_error(self, _request: object, error: Exception) -> Response[bytes]:
-        """An exception handler that shows the folder's error.html."""
+        """An exception handler that answers with a page."""
         known = as_api_error(error)
         html = self._render("error", {"error": known})
-        return Response(html, status_code=known.status, headers=HEADERS)
+        headers = HEADERS | (getattr(error, "headers", None) or {})
+        return Response(html, status_code=known.status, headers=headers)
 
     def _render(self, name: str, facts: dict[str, Any]) -> bytes:
         return self._templates.get_template(f"{name}.html").render(facts).encode()
