@@ -5,9 +5,19 @@ export function duration(milliseconds) {
   return `${milliseconds.toFixed(milliseconds < 10 ? 1 : 0)} ms`;
 }
 
-// What a terminal would leave showing: no colour codes, and a progress bar's last state.
+const UNSEEN =
+  /\x1b\[[0-?]*[ -/]*[@-~]?|\x1b[\]PX^_][^\x07\x1b\n]*|\x1b[ -/]*[0-~]|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]/g;
+
+// What a terminal would leave showing, by the rules of `screen` in filters.py.
 export function screen(line) {
-  return line.replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "").split("\r").findLast(Boolean) ?? "";
+  const states = line.replace(/\x1b\[[01]?G/g, "\r").replace(UNSEEN, "").split("\r");
+  const shown = [];
+  let cursor = 0;
+  for (const character of states.findLast((state) => /[^\x08]/.test(state)) ?? "") {
+    if (character === "\b") cursor = Math.max(0, cursor - 1);
+    else shown[cursor++] = character;
+  }
+  return shown.join("");
 }
 
 export function setBadge(badge, text, tone) {
