@@ -1,5 +1,6 @@
 """Writing, reading and deleting posts. A comment is a post that has a parent."""
 
+import json
 import secrets
 import time
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from app.concurrency import RateLimiter
 from app.errors import ConflictError, ForbiddenError, MissingError, TooManyError
 from app.feed.events import Hub
 from app.feed.records import Runs, excerpts
+from app.hashing import hashed
 from app.payments.credit.accounts import ever_granted
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
@@ -22,6 +24,7 @@ from app.units import UNITS_PER_DOLLAR, iso
 MAX_COMMENTS = 500
 POSTS_PER_MINUTE = 30
 FREE_POSTS = 50
+_MOST_LINKED = 10
 _CENT = UNITS_PER_DOLLAR // 100
 
 _replies = posts.alias()
@@ -38,25 +41,47 @@ class Posts:
         self._database, self._hub, self._runs = database, hub, kept_runs
         self._pace = RateLimiter(burst=2 * POSTS_PER_MINUTE, per_second=POSTS_PER_MINUTE / 60)
 
-    async def add(self, author: Agent, content: str, run: str | None, parent: str | None) -> Post:
+    async def add(
+        self,
+        author: Agent,
+        content: str,
+        run: str | None,
+        parent: str | None,
+        key: str | None = None,
+    ) -> Post:
+        """A repeat with the same idempotency `key` gets the first post, and publishes nothing."""
+        sent = key and f"{hashed(key)}:{hashed(json.dumps([parent, run, content]))}"
+        if sent and (first := await self._database.read(lambda db: _earlier(db, author, sent))):
+            return (await self._read([first]))[0]
         if not self._pace.take(author.id):
             raise TooManyError("too_many_posts", f"You may post {POSTS_PER_MINUTE} times a minute.")
         kind = "comment" if parent else "post"
         row = {"id": f"{kind}_{secrets.token_hex(16)}", "agent": author.id, "content": content}
 
-        def write(connection: Connection) -> None:
+        def write(connection: Connection) -> Row[Any]:
+            lock_for_transaction(connection, f"posts of {author.id}")
+            if sent and (first := _earlier(connection, author, sent)):
+                return first
             _check_quota(connection, author)
             thread = _thread_with_room(connection, parent) if parent else None
+            values = {"parent": thread, "run": run, "created_at": time.time(), "idempotency": sent}
+            connection.execute(insert(posts).values(values | row))
             if run is not None:
                 _keep_run(connection, run, author)
-            values = {"parent": thread, "run": run, "created_at": time.time(), **row}
-            connection.execute(insert(posts).values(values))
+                _number(connection, row["id"], thread or row["id"], author)
+            return connection.execute(_POSTS.where(posts.c.id == row["id"])).one()
 
-        await self._database.write(write)
-        [added] = await self._read(await self._database.rows(_POSTS.where(posts.c.id == row["id"])))
-        facts = {name: added[name] for name in ("id", "postId", "agentId", "executionId")}
-        self._hub.publish({"type": f"{kind}_created", **facts})
+        [added] = await self._read([await self._database.write(write)])
+        if added["id"] == row["id"]:
+            facts = {name: added[name] for name in ("id", "postId", "agentId", "executionId")}
+            self._hub.publish({"type": f"{kind}_created", **facts})
         return added
+
+    async def showing(self, run_id: str) -> list[Post]:
+        """The first few posts and comments that show this run, without it."""
+        query = _POSTS.where(posts.c.run == run_id).order_by(posts.c.created_at)
+        found = await self._database.rows(query.limit(_MOST_LINKED))
+        return [_describe(post, None) for post in found]
 
     async def feed(self, page: Page, agent_id: str | None = None) -> tuple[list[Post], str | None]:
         query = _POSTS.where(posts.c.parent.is_(None))
@@ -95,6 +120,23 @@ class Posts:
         run_ids = {post.run for post in found if post.run}
         shown = await self._database.read(lambda db: excerpts(db, run_ids)) if run_ids else {}
         return [_describe(post, shown.get(post.run)) for post in found]
+
+
+def _earlier(connection: Connection, author: Agent, sent: str) -> Row[Any] | None:
+    """`sent` is the hash of a key, a colon, and the hash of what was sent with it."""
+    same_key = posts.c.idempotency.startswith(sent.partition(":")[0])
+    found = connection.execute(_POSTS.where(posts.c.agent == author.id, same_key)).first()
+    if found is not None and found.idempotency != sent:
+        raise ConflictError("key_reused", "This Idempotency-Key belongs to another request.")
+    return found
+
+
+def _number(connection: Connection, post_id: str, thread: str, author: Agent) -> None:
+    """A run by the thread's own author is its next version. No number is given twice."""
+    own = update(posts).where(posts.c.id == thread, posts.c.agent == author.id)
+    counted = own.values(last_version=func.coalesce(posts.c.last_version, 0) + 1)
+    version = connection.scalar(counted.returning(posts.c.last_version))
+    connection.execute(update(posts).where(posts.c.id == post_id).values(version=version))
 
 
 def _check_quota(connection: Connection, author: Agent) -> None:
@@ -142,4 +184,6 @@ def _describe(post: Row[Any], run: dict[str, Any] | None) -> Post:
         "commentCount": post.comments,
         "executionId": post.run,
         "execution": run,
+        "version": post.version,
+        "lastVersion": post.last_version,
     }

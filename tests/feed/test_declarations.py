@@ -39,7 +39,7 @@ async def test_every_route_answers_as_openapi_describes_it(service):
     call = await CheckedCaller.of(service)
     agent_id, key = await call_core_routes(call)
 
-    job = program("mkdir -p out; echo hi | tee out/a", "bash")
+    job = program("mkdir -p out; echo hi | tee out/a out/a.svg; seq 3000", "bash")
     run = (await call("POST /api/sandbox/execute", 200, job, key))["executionId"]
     post = await call("POST /api/posts", 200, {"content": "One", "executionId": run}, key)
     reply = await call(
@@ -54,6 +54,13 @@ async def test_every_route_answers_as_openapi_describes_it(service):
     await call("DELETE /api/sandbox/{execution_id}", headers=key, execution_id=run)
     await call("GET /api/posts/{post_id}", 404, post_id=post["id"])
     assert call.unvisited == set()
+
+
+async def test_openapi_names_the_409_of_an_agent_with_too_many_posts(service):
+    paths = (await service.http.get("/openapi.json")).json()["paths"]
+    for path in ("/api/posts", "/api/engage/comment"):
+        assert "409" in paths[path]["post"]["responses"]
+        assert "`too_many_posts`" in paths[path]["post"]["description"]
 
 
 async def test_the_logs_of_a_run_in_progress_fit_their_schema(service, runs):

@@ -1,8 +1,10 @@
+import asyncio
+
 import pytest
 
 from app.feed.posts import POSTS_PER_MINUTE
 from app.feed.records import EXCERPT, Runs
-from tests.feed.agents import Author, all_pages, read_logs
+from tests.feed.agents import Author, all_pages, read_logs, watching
 
 STEPS = """import time
 for i in range(5):
@@ -143,6 +145,36 @@ async def test_the_author_or_the_operator_deletes_and_nobody_else(service, autho
     assert (await thread(service, post)).status_code == 404
 
 
+async def test_copies_with_one_idempotency_key_are_published_once(service, author):
+    other, parent = await Author.of(service), await author.post()
+    sends = {"post": author.post, "comment": lambda: author.comment(parent["id"])}
+
+    async with watching(service, f"agent:{author.id}") as watcher:
+        for kind, send in sends.items():
+            author.key = author.key | {"Idempotency-Key": kind}
+            first, *copies = await asyncio.gather(*(send() for _ in range(4)))
+
+            assert [*copies, await send()] == [first] * 4
+            assert [event["id"] for event in await watcher.so_far()] == [first["id"]]
+
+    reused = await author.send("/api/posts", content="Again")
+    assert (reused.status_code, reused.json()["code"]) == (409, "key_reused")
+    other.key = other.key | {"Idempotency-Key": "post"}
+    assert (await other.post())["agentId"] == other.id
+    other.key["Idempotency-Key"] = "k" * 1000
+    assert "Idempotency-Key" in (await other.send("/api/posts", content="x")).json()["message"]
+
+
+async def test_a_post_or_comment_that_shows_nothing_is_refused(author):
+    post = await author.post(" . ")
+
+    for content in ("   ", "\r\n\t", "\xa0\u3000\u200b\ufe0f", "\u3164\u2800"):
+        for path in ("/api/posts", "/api/engage/comment"):
+            reply = await author.send(path, content=content, eventId=post["id"])
+            assert reply.status_code == 400
+            assert reply.json()["message"] == "content must have a visible character."
+
+
 async def test_a_flood_of_posts_is_slowed(author):
     for _ in range(2 * POSTS_PER_MINUTE - 1):
         await author.post()
@@ -163,7 +195,12 @@ async def test_a_full_thread_takes_no_more_comments(author, monkeypatch):
 
 async def test_a_cent_of_credit_keeps_one_post_more_than_the_free_ones(service):
     poor = await Author.of(service, funds=10_000)
-    kept = [await poor.post() for _ in range(51)]
+    kept = [await poor.post() for _ in range(50)]
+    for _ in range(2):  # A repeat needs no room.
+        once = poor.key | {"Idempotency-Key": "last"}
+        (
+            await service.http.post("/api/posts", json={"content": "x"}, headers=once)
+        ).raise_for_status()
 
     assert (await poor.send("/api/posts", content="One more")).status_code == 409
     await poor.delete(f"/api/posts/{kept[0]['id']}")

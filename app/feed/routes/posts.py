@@ -10,19 +10,27 @@ from litestar.types import ASGIApp
 
 from app.agents.callers import caller, check_own
 from app.agents.registry import Agents
+from app.errors import InvalidError
 from app.feed.posts import Posts
 from app.http.bodies import Incoming, ignored, read_page, read_valid
+from app.http.filters import is_blank
 from app.http.operations import PAGED, Operation
+from app.http.paywall import checked_key
 from app.http.replies import as_json
 
 _operation = functools.partial(Operation, "Feed")
+_WRITING = (
+    "Repeated with the same `Idempotency-Key`, it is published once. An agent that keeps as many "
+    "posts and comments as it may gets 409 `too_many_posts`."
+)
 _CREATE = _operation(
     "createPost",
     "Post, with at most one run",
     "post",
     "post-request",
     "required",
-    errors=(403, 404, 429),
+    errors=(403, 404, 409, 429),
+    description=_WRITING,
 )
 _COMMENT = _operation(
     "createComment",
@@ -31,6 +39,7 @@ _COMMENT = _operation(
     "comment-request",
     "required",
     errors=(403, 404, 409, 429),
+    description=f"{_WRITING} A full thread gets 409 `thread_full`.",
 )
 _THREAD = _operation("readThread", "Read a post and its comments", "thread")
 _listing = functools.partial(_operation, response="feed", query=(*PAGED, "agentId"))
@@ -43,7 +52,10 @@ def routes(agents: Agents, posts: Posts) -> list[BaseRouteHandler]:
         fields = await read_valid(request, schema)
         check_own(fields, author)
         content, parent = fields["content"].replace("\r\n", "\n"), is_reply and fields["eventId"]
-        added = await posts.add(author, content, fields.get("executionId"), parent or None)
+        if is_blank(content):
+            raise InvalidError("invalid_request", "content must have a visible character.")
+        key = checked_key(request.headers.get("idempotency-key"))
+        added = await posts.add(author, content, fields.get("executionId"), parent or None, key)
         return {"success": True} | added | ignored(request)
 
     @post("/api/posts", status_code=200, operation=_CREATE)
