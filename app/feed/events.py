@@ -24,6 +24,8 @@ class _Running(Struct):
     lines: deque[Event]
     told: int = 0
     """How many of its lines have been shown, or counted as missed."""
+    unfinished: dict[str, Event] = {}
+    """By stream, the line that is being printed."""
 
     def notice(self, count: int) -> Event:
         about = {name: self.start[name] for name in ("executionId", "agentId", "private")}
@@ -32,14 +34,15 @@ class _Running(Struct):
     def recap(self, most_lines: int) -> list[Event]:
         shown = list(self.lines)[-most_lines:]
         earlier = self.told - len(shown)
-        return [self.start, *([self.notice(earlier)] if earlier else []), *shown]
+        notices = [self.notice(earlier)] if earlier else []
+        return [self.start, *notices, *shown, *self.unfinished.values()]
 
 
 def _channels(event: Event) -> list[str]:
     own = [f"agent:{event['agentId']}"]
     if event.get("private"):
         return own
-    if event["type"] in ("execution_line", "missed"):
+    if event["type"] in ("execution_line", "execution_progress", "missed"):
         return ["live", *own]
     return ["feed", "live", *own] if event["type"].startswith("execution_") else ["feed", *own]
 
@@ -130,7 +133,12 @@ class Hub:
             name: run.start[name] for name in ("executionId", "agentId", "language", "private")
         }
         output = "".join(f"{event['line']}\n" for event in run.lines)
-        return facts | {"status": "running", "createdAt": run.start["at"], "output": output}
+        return facts | {
+            "status": "running",
+            "createdAt": run.start["at"],
+            "output": output + "\n".join(event["line"] for event in run.unfinished.values()),
+            "omittedLines": run.told - len(run.lines),
+        }
 
     def publish(self, event: Event) -> None:
         self.deliver(event)
@@ -158,6 +166,9 @@ class Hub:
                     self.deliver(run.notice(lost_on_the_way))
                 run.told = event["number"]
                 run.lines.append(event)
+                run.unfinished.pop(event["stream"], None)
+            case "execution_progress" if run := self._running.get(event["executionId"]):
+                run.unfinished[event["stream"]] = event
             case "missed" if run := self._running.get(event["executionId"]):
                 run.told += event["count"]
             case "execution_complete":

@@ -9,20 +9,23 @@ from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from app.agents.registry import Agent
 from app.errors import MissingError
-from app.sandbox.program import Program
+from app.feed import figures
+from app.feed.endings import ENDING, cut
+from app.feed.events import Hub
+from app.sandbox.program import File, Program
 from app.store.db import Database
 from app.store.paging import Page, newest_first
 from app.store.tables import posts, runs
 from app.units import iso
 
 EXCERPT = 4000
-"""How much of a run's code and output a post shows. The run's logs have the rest."""
+"""How much of the beginning of a run's code and output a post shows."""
 
 MOST_KEPT = 256 * 1024
-"""Of each text, in bytes of JSON. Anyone may read a record, as often as they like."""
+"""Of each text's beginning, in bytes of JSON. Anyone may read a record, as often as they like."""
 
-# `detail` is two lines of JSON, the excerpt and the whole, so that a feed reads only its start.
-_EXCERPT_BYTES = 2 * 6 * EXCERPT + 200
+# `detail` is lines of JSON: the excerpt, each figure, and the whole. A feed reads only its start.
+_EXCERPT_BYTES = 2 * 6 * (EXCERPT + ENDING) + 2000
 _SUMMARY = [column for column in runs.c if column.name != "detail"]
 
 
@@ -47,19 +50,21 @@ def excerpts(connection: Connection, run_ids: Collection[str]) -> dict[str, dict
     start = func.substr(runs.c.detail, 1, _EXCERPT_BYTES).label("start")
     query = select(*_SUMMARY, start).where(runs.c.id.in_(run_ids))
     found: Iterable[Any] = connection.execute(query)
-    return {
+    shown = {
         run.id: summary(run) | msgspec.json.decode(run.start.partition(b"\n")[0]) for run in found
     }
+    # Release 0.1.0 stored excerpts without their endings, which the whole may still have.
+    bare = [name for name, run in shown.items() if run["truncated"] and "endings" not in run]
+    for run_id in bare:
+        row = connection.execute(select(runs).where(runs.c.id == run_id)).first()
+        if row is not None and not (whole := in_full(row))["truncated"]:
+            shown[run_id] |= _excerpt(whole)
+    return shown
 
 
-def _excerpt(detail: dict[str, Any]) -> dict[str, Any]:
-    texts = {name: detail[name][:EXCERPT] for name in ("code", "output")}
-    truncated = any(len(detail[name]) > EXCERPT for name in texts)
-    return (
-        texts
-        | {name: detail[name] for name in ("exitCode", "memoryPeak")}
-        | {"truncated": truncated}
-    )
+def _excerpt(whole: dict[str, Any]) -> dict[str, Any]:
+    texts = {name: whole[name] for name in ("code", "output")}
+    return cut(texts, {name: text[:EXCERPT] for name, text in texts.items()})
 
 
 def _beginning(text: str) -> str:
@@ -84,9 +89,13 @@ class Runs:
         texts = {"code": program.code} | {
             name: result[name] for name in ("output", "stdout", "stderr")
         }
-        kept = {name: _beginning(text) for name, text in texts.items()}
-        detail: dict[str, Any] = kept | {name: result[name] for name in ("exitCode", "memoryPeak")}
-        detail["truncated"] = kept != texts
+        whole = cut(texts, {name: _beginning(text) for name, text in texts.items()})
+        images = figures.chosen(result.get("files", ()), private=agent.private)
+        facts = {name: result[name] for name in ("exitCode", "memoryPeak")} | {
+            "figures": figures.paths(result["executionId"], images),
+            "otherFiles": len(result.get("files", ())) - len(images),
+        }
+        lines = (_excerpt(texts) | facts, *images, whole | facts)
         row = {
             "id": result["executionId"],
             "agent": agent.id,
@@ -96,16 +105,32 @@ class Runs:
             "milliseconds": result["executionTime"],
             "created_at": now,
             "expires_at": now + self.keep_seconds,
-            "detail": b"\n".join(map(msgspec.json.encode, (_excerpt(detail), detail))),
+            "detail": b"\n".join(map(msgspec.json.encode, lines)),
         }
         return lambda connection: connection.execute(insert(runs), row)
 
-    async def get(self, run_id: str, reader: str | None) -> dict[str, Any]:
+    async def get(self, run_id: str, reader: str | None, hub: Hub | None = None) -> dict[str, Any]:
+        """With `hub`, also a run that is still going."""
+        # Read in this order, a run that ends in between is found by one or the other.
+        so_far = hub.so_far(run_id, reader) if hub else None
+        if found := await self._visible(run_id, reader):
+            return in_full(found)
+        if so_far is None:
+            raise no_such_run()
+        return so_far
+
+    async def figure(self, run_id: str, number: int) -> File:
+        """Of a public run, counting from 1."""
+        found = await self._visible(run_id, None)
+        lines = found.detail.split(b"\n") if found else []
+        if not 0 < number < len(lines) - 1:
+            raise MissingError("not_found", "There is no such figure.")
+        return msgspec.json.decode(lines[number], type=File)
+
+    async def _visible(self, run_id: str, reader: str | None) -> Row[Any] | None:
         visible = ~runs.c.private | (runs.c.agent == reader)
         found = await self._database.rows(select(runs).where(runs.c.id == run_id, visible))
-        if not found:
-            raise no_such_run()
-        return in_full(found[0])
+        return found[0] if found else None
 
     async def history(
         self, agent_id: str, reader: str | None, page: Page
@@ -129,7 +154,7 @@ class Runs:
         await self._database.write(remove)
 
     async def prune(self) -> None:
-        # A few at a time: each may be a megabyte, and purchases wait for the transaction.
+        # A few at a time: each may be megabytes, and purchases wait for the transaction.
         expired = select(runs.c.id).where(runs.c.expires_at < time.time()).limit(8)
         while await self._database.change(delete(runs).where(runs.c.id.in_(expired))):
             pass

@@ -1,5 +1,6 @@
 """Every line is either shown to a watcher or counted in a notice."""
 
+import itertools
 import json
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from app.agents.registry import Agent
 from app.executions.request import read_program
 from app.feed.events import BACKLOG, Hub
-from app.feed.publisher import LONGEST_LINE, RunPublisher
+from app.feed.publisher import BURST_LINES, LAST_LINES, LONGEST_LINE, RunPublisher
 from app.sandbox.tiers import TIERS
 from tests.feed.agents import lines, missed
 from tests.support.services import program
@@ -52,6 +53,37 @@ def test_a_long_line_comes_in_pieces_that_fit_a_postgres_notification(length):
     assert "".join(lines(events)) == "\0" * length
     assert all(lines(events))
     assert max(len(json.dumps(event)) for event in events) < 7900
+
+
+@given(st.lists(st.integers(0, 2 * BURST_LINES) | st.integers(0, 2 * LAST_LINES), max_size=6))
+def test_a_floods_last_lines_are_shown_and_all_are_numbered_or_counted(sizes):
+    numbers = itertools.count(1)
+    events = publish(*("".join(f"{next(numbers)}\n" for _ in range(size)) for size in sizes))
+
+    printed = [str(number + 1) for number in range(sum(sizes))]
+    assert lines(events)[-LAST_LINES:] == printed[-LAST_LINES:]
+    assert lines(events) == [str(event["number"]) for event in events if "number" in event]
+    assert len(lines(events)) + missed(events) == len(printed)
+
+
+def test_a_progress_bar_is_one_line_however_often_it_is_drawn():
+    [line] = lines(publish(*(f"\r{step} of 5000" for step in range(5001))))
+
+    assert line.endswith("\r5000 of 5000")
+
+
+async def test_what_waits_is_shown_although_the_program_prints_no_more():
+    hub = Hub()
+    with hub.watch() as inbox, hub.watch() as late, publisher(hub) as telling:
+        hub.subscribe(inbox, "live")
+        telling.on_output("stdout", "line\n" * 5000 + "last\n1%\r2%")
+        events = []
+        while not events or events[-1]["type"] != "execution_progress":
+            events.append(json.loads(await inbox.next())["data"])
+        hub.subscribe(late, "live")
+
+        assert [event["line"] for event in events[-2:]] == ["last", "1%\r2%"]
+        assert (await drain(late))[-2:] == events[-2:]
 
 
 async def test_a_full_inbox_drops_its_oldest_and_says_how_many():

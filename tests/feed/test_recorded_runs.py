@@ -1,5 +1,6 @@
 import pytest
 
+from app.feed.endings import ENDING
 from app.feed.records import MOST_KEPT
 from tests.feed.agents import Author, all_pages, read_logs, watching
 from tests.support.results import EVERY_STATUS, check_result
@@ -123,7 +124,9 @@ async def test_a_record_keeps_the_beginning_of_a_flood_and_says_so(service, auth
 
     assert len(run["output"]) == 1_000_006
     assert (logs.json()["output"][:6], logs.json()["truncated"]) == ("start\0", True)
-    assert len(logs.content) < 2 * MOST_KEPT + 1000
+    assert len(logs.content) < 2 * (MOST_KEPT + 6 * ENDING) + 1000
+    ending = logs.json()["endings"]["output"]
+    assert len(logs.json()["output"] + ending["text"]) + ending["omittedCharacters"] == 1_000_006
 
 
 @pytest.mark.parametrize(("status", "fields"), EVERY_STATUS)

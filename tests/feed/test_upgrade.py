@@ -1,7 +1,13 @@
 """The release's recorded runs, posts and comments."""
 
-import pytest
+import json
+import time
 
+import pytest
+from sqlalchemy import create_engine, insert
+
+from app.feed.records import EXCERPT, excerpts
+from app.store.tables import runs
 from tests.upgrade.release import bearer, holds
 
 
@@ -11,6 +17,36 @@ def test_every_run_and_post_is_kept(unpack, from_backup):
 
     assert (len(before["runs"]), len(before["posts"])) == (2, 4)
     assert after == before
+
+
+def test_a_threads_runs_get_the_numbers_that_its_page_showed(unpack):
+    copy = unpack()
+    copy.migrate()
+
+    numbers = {row["content"]: (row["version"], row["last_version"]) for row in copy.rows("posts")}
+
+    unnumbered = dict.fromkeys(["Why?", "No run\nhere"], (None, None))
+    assert numbers == {"First ✓": (1, 2), "So.": (2, None)} | unnumbered
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_a_long_run_as_the_release_stored_it_gets_its_ending_if_that_was_kept(is_whole):
+    whole = {"code": "1", "output": "x" * 9000 + "end", "truncated": not is_whole}
+    excerpt = whole | {"output": "x" * EXCERPT, "truncated": True}
+    row = dict.fromkeys(["id", "agent", "language", "status"], "a") | {
+        "private": False,
+        "milliseconds": 1,
+        "created_at": time.time(),
+        "detail": f"{json.dumps(excerpt)}\n{json.dumps(whole)}".encode(),
+    }
+    with create_engine("sqlite://").begin() as connection:
+        runs.create(connection)
+        connection.execute(insert(runs), row)
+
+        shown = excerpts(connection, ["a"])["a"]
+
+    assert shown.items() >= excerpt.items()
+    assert ('xend"' in json.dumps(shown)) is is_whole
 
 
 def test_the_pages_read_as_they_did_and_a_thread_goes_on(upgraded):
@@ -27,6 +63,8 @@ def test_the_pages_read_as_they_did_and_a_thread_goes_on(upgraded):
 
     thread = upgraded.http.get(f"/api/posts/{feed['post']}").json()
     assert [each["content"] for each in thread["comments"]] == ["Why?", "So.", "Later"]
+    page = upgraded.http.get(f"/feed/{feed['post']}").text
+    assert ("Version 2" in page, "deleted" in page) == (True, False)
 
 
 @pytest.mark.parametrize("name", ["recorded_public", "recorded_private"])

@@ -12,7 +12,6 @@ from litestar.types import ASGIApp
 from app.agents.callers import caller, check_own, optional_caller
 from app.agents.registry import Agents
 from app.concurrency import in_thread_if
-from app.errors import MissingError
 from app.executions.engine import Engine
 from app.executions.orders import prepare
 from app.executions.request import read_request
@@ -69,15 +68,7 @@ def routes(
 
     @get("/api/sandbox/{execution_id:str}/logs", operation=_READ)
     async def logs(request: Incoming, execution_id: FromPath[str]) -> ASGIApp:
-        reader = await reader_id(request)
-        # Read in this order, a run that ends in between is found by one or the other.
-        so_far = hub.so_far(execution_id, reader)
-        try:
-            return as_json(await runs.get(execution_id, reader))
-        except MissingError:
-            if so_far is None:
-                raise
-            return as_json(so_far)
+        return as_json(await runs.get(execution_id, await reader_id(request), hub))
 
     @get("/api/sandbox/agent/{agent_id:str}", operation=_LIST)
     async def history(request: Incoming, agent_id: FromPath[str]) -> dict[str, Any]:
