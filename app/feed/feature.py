@@ -18,11 +18,12 @@ _PRUNE_SECONDS = 60
 
 def declare(core: Core, hub: Hub, kept_runs: Runs, kept_posts: Posts) -> Feature:
     agents, prices = core.agents, core.settings.prices
+    templates = Pages(FOLDER / "templates", core.facts)
     routes = [
         *runs.routes(core.paywall, agents, core.engine, kept_runs, hub, prices),
         *posts.routes(agents, kept_posts),
         *watchers.routes(hub, agents),
-        *pages.routes(Pages(FOLDER / "templates", core.facts), agents, kept_posts, kept_runs),
+        *pages.routes(templates, agents, kept_posts, kept_runs, hub),
         *static((FOLDER / "static").iterdir()),
     ]
     links = {"Live": "/live", "Feed": "/feed"}

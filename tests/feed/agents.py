@@ -6,6 +6,18 @@ from contextlib import asynccontextmanager
 
 import websockets
 
+# What a program prints, and what a terminal then shows.
+SCREENS = {
+    "\x1b]8;;https://example.com\x1b\\link\x1b]8;;\x1b\\": "link",
+    "\x1b]0;title\x07text": "text",
+    "50%\b\b\b100%": "100%",
+    "abc\b\bX": "aXc",
+    "\b\bwait\b\b\b\b": "wait",
+    "done\r\b": "done",
+    "\x1b(B\x1b7\x1b[1mbold\x1b[0m\x07\x0e": "bold",
+    "old\x1b[2K\x1b[1Gnew\r": "new",
+}
+
 
 class Author:
     def __init__(self, service, agent_id, key):
