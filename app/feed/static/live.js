@@ -1,76 +1,104 @@
 // Watches the WebSocket, and keeps a terminal for each run.
 
+import { stayConnected } from "./connection.js";
 import { Terminal } from "./terminal.js";
 import { setBadge } from "./wording.js";
 
 const MOST_TERMINALS = 12;
-const LONGEST_PAUSE_MS = 10_000;
 const CATCH_UP_MS = 2000;
 
 const byId = (id) => document.getElementById(id);
 const agent = new URLSearchParams(location.search).get("agent");
+const channel = agent ? `agent:${agent}` : "live";
 const terminals = new Map();
-let catchingUp;
+let send, catchingUp, resubscribing;
 
-// A new run takes the place of the oldest that has finished, and never of one still running.
-function terminalFor(event) {
-  if (terminals.has(event.executionId)) return terminals.get(event.executionId);
-  if (terminals.size >= MOST_TERMINALS) {
-    const finished = [...terminals.values()].find((each) => !each.isRunning);
-    byId("crowd").hidden = Boolean(finished);
-    if (!finished) return undefined;
-    finished.element.remove();
-    terminals.delete(finished.id);
-  }
-  const terminal = new Terminal(event);
-  terminals.set(terminal.id, terminal);
-  byId("terminals").prepend(terminal.element);
+const inOrder = () => [...byId("terminals").children].map((each) => terminals.get(each.id));
+const running = () => inOrder().filter((each) => each.isRunning);
+const finished = () => inOrder().filter((each) => !each.isRunning);
+
+// Running ones stay on top, oldest first. Below them are the finished ones, newest first.
+function place(terminal) {
+  const below = finished().find((each) => each !== terminal);
+  byId("terminals").insertBefore(terminal.element, below?.element ?? null);
   byId("quiet").hidden = true;
+  terminal.scrollToEnd();
+}
+
+function add(start) {
+  const terminal = new Terminal(start, place);
+  terminals.set(terminal.id, terminal);
+  place(terminal);
   return terminal;
+}
+
+// Finished runs make room for a new one. Running ones never do, however many there are.
+function start(event) {
+  if (terminals.has(event.executionId)) return;
+  add(event);
+  for (const oldest of finished().reverse()) {
+    if (terminals.size <= MOST_TERMINALS) break;
+    oldest.element.remove();
+    terminals.delete(oldest.id);
+  }
 }
 
 function catchUpSoon() {
   catchingUp ??= setTimeout(async () => {
+    const answers = await Promise.allSettled(running().map((each) => each.catchUp()));
     catchingUp = undefined;
-    const running = [...terminals.values()].filter((each) => each.isRunning);
-    await Promise.allSettled(running.map((each) => each.catchUp()));
+    if (answers.some(({ status }) => status === "rejected")) catchUpSoon();
+  }, CATCH_UP_MS);
+}
+
+// We fell behind, and a run's start may be among what was dropped. A new subscription repeats it.
+function resubscribeSoon() {
+  resubscribing ??= setTimeout(() => {
+    resubscribing = undefined;
+    for (const type of ["unsubscribe", "subscribe"]) send({ type, channel });
   }, CATCH_UP_MS);
 }
 
 const handlers = {
   subscribed() {
     setBadge(byId("connection"), "connected", "good");
-    if (terminals.size) catchUpSoon();
+    if (running().length) catchUpSoon();
   },
   error: ({ message }) => setBadge(byId("connection"), message, "bad"),
-  execution_start: terminalFor,
-  execution_line: (event) => terminalFor(event)?.line(event),
-  execution_complete(event) {
-    terminals.get(event.executionId)?.finish(event);
-    byId("crowd").hidden = true;
-  },
-  missed(event) {
-    if (event.executionId) terminals.get(event.executionId)?.missed(event.count);
-    else handlers.subscribed(); // We fell behind, and anything may be among what was dropped.
-  },
+  execution_start: (event, terminal) => (terminal ? terminal.setHeard(true) : start(event)),
+  execution_line: (event, terminal) => terminal?.line(event),
+  execution_progress: (event, terminal) => terminal?.progress(event),
+  execution_complete: (event, terminal) => terminal?.finish(event),
+  missed: (event, terminal) => (event.executionId ? terminal?.missed(event.count) : resubscribeSoon()),
 };
 
-function connect(pause) {
-  const socket = new WebSocket(location.origin.replace("http", "ws"));
-  socket.onopen = () => {
-    socket.send(JSON.stringify({ type: "subscribe", channel: agent ? `agent:${agent}` : "live" }));
-  };
-  socket.onmessage = ({ data }) => {
-    const message = JSON.parse(data);
-    pause = 500;
-    handlers[message.type]?.(message.data);
-  };
-  socket.onclose = () => {
-    setBadge(byId("connection"), "reconnecting", "busy");
-    // At random, so that a restarted server does not get every watcher at once.
-    setTimeout(connect, pause * (0.5 + Math.random()), Math.min(2 * pause, LONGEST_PAUSE_MS));
-  };
+// The tab keeps its terminals, for whoever opens a run and comes back.
+function withStorage(use) {
+  try {
+    use(sessionStorage, `terminals of ${channel}`);
+  } catch (error) {
+    if (!(error instanceof DOMException)) throw error; // Storage may be full, or switched off.
+  }
 }
 
+addEventListener("pagehide", () => {
+  withStorage((storage, name) => storage.setItem(name, JSON.stringify(inOrder())));
+});
+withStorage((storage, name) => {
+  const kept = JSON.parse(storage.getItem(name)) ?? [];
+  const ended = kept.filter(({ end }) => end).reverse();
+  for (const each of [...kept.filter(({ end }) => !end), ...ended]) add(each.start).restore(each);
+});
+
 byId("everyone").hidden = !agent;
-connect(500);
+stayConnected({
+  onOpen(sender) {
+    send = sender;
+    send({ type: "subscribe", channel });
+  },
+  onMessage: ({ type, data }) => handlers[type]?.(data, terminals.get(data.executionId)),
+  onLost() {
+    setBadge(byId("connection"), "reconnecting", "busy");
+    for (const terminal of running()) terminal.setHeard(false);
+  },
+});

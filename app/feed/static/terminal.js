@@ -2,31 +2,68 @@
 
 import { duration, screen, setBadge } from "./wording.js";
 
-const MOST_LINES = 300;
+const MOST_ROWS = 300;
+const FIRST_ROWS = 20;
+const LONGEST_LINE = 1000;
+const PATIENCE_MS = 10_000;
+
+const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const lines = (count) => `${count.toLocaleString("en")} ${count === 1 ? "line" : "lines"}`;
+// `count` is how many of the program's lines the row stands for.
+const row = (textContent, className, count = 1) => make("span", { textContent, className, count });
 
 export class Terminal {
-  isRunning = true;
+  #start;
+  #end;
+  #onFinish;
+  #rows = [];
+  #unfinished = new Map();
   #lastNumber = 0;
   #missedAtEnd = 0;
   #follows = true;
   #frame = 0;
 
-  constructor({ executionId, agentId, agentName = agentId, language = "" }) {
-    this.id = executionId;
+  constructor(start, onFinish) {
+    const { executionId, agentId, agentName, language } = start;
+    [this.id, this.#start, this.#onFinish] = [executionId, start, onFinish];
     this.element = document.getElementById("terminal").content.firstElementChild.cloneNode(true);
+    this.element.id = executionId;
     const part = (name) => this.element.querySelector(`.${name}`);
-    [this.about, this.state, this.output] = ["about", "state", "output"].map(part);
-    Object.assign(part("agent"), { textContent: agentName, href: `/agents/${agentId}` });
+    [this.about, this.state, this.output, this.link] = ["about", "state", "output", "open"].map(part);
+    part("agent").textContent = agentName.trim() || "Unnamed agent";
+    part("agent").href = `/agents/${agentId}`;
+    this.link.href = `/runs/${executionId}`;
     this.about.textContent = language;
+    new ResizeObserver(() => this.#follows && this.scrollToEnd()).observe(this.output);
+  }
+
+  get isRunning() {
+    return !this.#end;
+  }
+
+  // Whether we know that it still runs.
+  setHeard(isHeard) {
+    if (this.isRunning) setBadge(this.state, isHeard ? "running" : "unknown", isHeard && "busy");
   }
 
   // Lines are numbered, so those that come again after a reconnection are dropped, and gaps show.
   line({ number, line, stream }) {
     this.#missedAtEnd = 0;
-    if (number <= this.#lastNumber) return;
-    this.#ownUp(number - this.#lastNumber - 1);
+    if (number <= this.#lastNumber || !this.isRunning) return;
+    this.#dropUnfinished(stream);
+    this.#noteMissed(number - this.#lastNumber - 1);
     this.#lastNumber = number;
-    this.#add(screen(line), stream);
+    this.#add(row(screen(line), stream));
+  }
+
+  // A line that has not ended, such as a progress bar. Each state replaces the one before.
+  progress({ line, stream }) {
+    if (!this.isRunning) return;
+    this.#follow();
+    if (!this.#unfinished.has(stream)) {
+      this.#unfinished.set(stream, this.output.appendChild(row("", stream)));
+    }
+    this.#unfinished.get(stream).textContent = screen(line);
   }
 
   // If a line follows, its number tells better: we may have seen what a recap counts as missed.
@@ -34,49 +71,92 @@ export class Terminal {
     this.#missedAtEnd += count;
   }
 
-  finish({ status, success, executionTime }) {
+  finish({ status, success, executionTime, figures = [] }) {
     if (!this.isRunning) return;
-    this.isRunning = false;
-    this.#ownUp(this.#missedAtEnd);
+    this.#end = { status, success, executionTime, figures };
+    this.#noteMissed(this.#missedAtEnd);
     setBadge(this.state, status.replace("_", " "), success ? "good" : "bad");
-    if (executionTime === undefined) return;
-    this.about.textContent += ` · ${duration(executionTime)}`;
-    this.state.href = `/runs/${this.id}`;
+    if (executionTime === undefined) this.link.style.visibility = "hidden"; // It left no record.
+    else this.about.textContent += ` · ${duration(executionTime)}`;
+    for (const [index, src] of figures.entries()) {
+      const figure = this.output.appendChild(make("a", { className: "figure", href: src }));
+      const onload = () => this.scrollToEnd();
+      figure.append(make("img", { src, alt: `Figure ${index + 1}`, onload }));
+    }
+    this.#onFinish(this);
   }
 
-  // For a run whose end may have passed while we were not listening.
+  // For a run whose end may have passed while we were not listening. Rejects if it cannot tell.
   async catchUp() {
-    const answer = await fetch(`/api/sandbox/${this.id}/logs`);
-    const run = answer.status === 404 ? { status: "interrupted" } : await answer.json();
-    if (!this.isRunning || [undefined, "running"].includes(run.status)) return;
-    if (run.output) {
-      const lines = run.output.replace(/\n$/, "").split("\n");
-      const earlier = Math.max(0, lines.length - MOST_LINES + 1);
-      this.output.replaceChildren();
-      this.#missedAtEnd = 0;
-      this.#ownUp(earlier);
-      for (const line of lines.slice(earlier)) this.#add(screen(line.slice(0, 1000)), "stdout");
-    }
+    const signal = AbortSignal.timeout(PATIENCE_MS);
+    const answer = await fetch(`/api/sandbox/${this.id}/logs`, { signal });
+    if (answer.status === 404) return this.finish({ status: "interrupted" });
+    if (!answer.ok) throw new Error(`The logs answered ${answer.status}.`);
+    const run = await answer.json();
+    if (!this.isRunning || run.status === "running") return;
+    this.output.replaceChildren();
+    this.#unfinished.clear();
+    [this.#rows, this.#missedAtEnd] = [[], 0];
+    const { text = "", omittedCharacters, omittedLines } = run.endings?.output ?? {};
+    if (omittedCharacters) {
+      this.#print(run.output.slice(0, run.output.lastIndexOf("\n") + 1 || undefined));
+      this.#add(row(`… ${lines(omittedLines + 1)} left out`, "notice", omittedLines + 1));
+      this.#print(text.replace(/^[^\n]*\n(?=.)/s, ""));
+    } else this.#print(run.output + text);
     this.finish(run);
   }
 
-  #ownUp(count) {
-    const lines = `${count.toLocaleString("en")} ${count === 1 ? "line" : "lines"}`;
-    if (count) this.#add(`… missed ${lines}`, "notice");
+  toJSON() {
+    const rows = this.#rows.map((each) => [each.textContent, each.className, each.count]);
+    return { start: this.#start, end: this.#end, rows, lastNumber: this.#lastNumber };
   }
 
-  #add(text, kind) {
-    const { output } = this;
-    // Measuring forces a layout, so it is done once a frame, however many lines come.
-    if (!this.#frame) {
-      this.#follows = output.scrollHeight - output.scrollTop - output.clientHeight < 30;
-      this.#frame = requestAnimationFrame(() => {
-        this.#frame = 0;
-        if (this.#follows) output.scrollTop = output.scrollHeight;
-      });
+  restore({ end, rows, lastNumber }) {
+    for (const each of rows) this.#add(row(...each));
+    this.#lastNumber = lastNumber;
+    if (end) this.finish(end);
+    else this.setHeard(false);
+  }
+
+  scrollToEnd() {
+    this.output.scrollTop = this.output.scrollHeight;
+  }
+
+  #print(text) {
+    for (const line of text ? text.replace(/\n$/, "").split("\n") : []) {
+      this.#add(row(screen(line).slice(0, LONGEST_LINE), "stdout"));
     }
-    const row = document.createElement("span");
-    output.append(Object.assign(row, { textContent: text, className: kind }));
-    if (output.childElementCount > MOST_LINES) output.firstElementChild.remove();
+  }
+
+  #dropUnfinished(stream) {
+    this.#unfinished.get(stream)?.remove();
+    this.#unfinished.delete(stream);
+  }
+
+  #noteMissed(count) {
+    if (count) this.#add(row(`… missed ${lines(count)}`, "notice", count));
+  }
+
+  // The first rows stay, and the one after them counts what has made room for the latest.
+  #add(added) {
+    this.#follow();
+    if (this.#rows.length) this.#rows.at(-1).after(added);
+    else this.output.prepend(added);
+    if (this.#rows.push(added) <= MOST_ROWS) return;
+    const [gap, [dropped]] = [this.#rows[FIRST_ROWS], this.#rows.splice(FIRST_ROWS + 1, 1)];
+    gap.count += dropped.count;
+    Object.assign(gap, { className: "notice", textContent: `… ${lines(gap.count)} left out` });
+    dropped.remove();
+  }
+
+  // Measuring forces a layout, so it is done once a frame, however many lines come.
+  #follow() {
+    if (this.#frame) return;
+    const { output } = this;
+    this.#follows = output.scrollHeight - output.scrollTop - output.clientHeight < 30;
+    this.#frame = requestAnimationFrame(() => {
+      this.#frame = 0;
+      if (this.#follows) this.scrollToEnd();
+    });
   }
 }
