@@ -40,11 +40,12 @@ def between(first: datetime | None, last: datetime | None) -> ColumnElement[bool
     return (c.created_at >= start) & (c.created_at < end)
 
 
-def usage(connection: Connection, which: ColumnElement[bool]) -> list[Row[Any]]:
+def usage(connection: Connection, which: ColumnElement[bool]) -> list[tuple[Any, ...]]:
     """For each language and tier: how many runs, their milliseconds, and their charges."""
     query = select(c.language, c.tier, func.count(), func.sum(c.run_ms), func.sum(c.amount))
     query = query.where(which, c.language.is_not(None), c.state == "paid")
-    return list(connection.execute(query.group_by(c.language, c.tier).order_by(c.language, c.tier)))
+    query = query.group_by(c.language, c.tier).order_by(c.language, c.tier)
+    return [tuple(row) for row in connection.execute(query)]
 
 
 def total(connection: Connection, which: ColumnElement[bool]) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from datetime import datetime
 from pathlib import Path
 
 import click
@@ -10,6 +11,9 @@ from app.cli.console import data_option, existing_database, say
 from app.units import dollars
 
 _MOST_LISTED = 20
+_DAY = click.DateTime(["%Y-%m-%d"])
+_first_option = click.option("--from", "first", type=_DAY, help="The first day to count, in UTC.")
+_last_option = click.option("--to", "last", type=_DAY, help="The last day to count, in UTC.")
 
 
 def _folder(context: click.Context, own: Path | None) -> Path | None:
@@ -17,37 +21,69 @@ def _folder(context: click.Context, own: Path | None) -> Path | None:
     return own or context.obj
 
 
+def _days(
+    context: click.Context, first: datetime | None, last: datetime | None
+) -> tuple[datetime | None, datetime | None]:
+    """So may --from and --to."""
+    before = context.parent.params if context.parent else {}
+    first, last = first or before.get("first"), last or before.get("last")
+    if first and last and first > last:
+        raise click.UsageError("--from is after --to")
+    return first, last
+
+
 @click.group(invoke_without_command=True)
 @data_option
+@_first_option
+@_last_option
 @click.pass_context
-def ledger(context: click.Context, data_dir: Path | None) -> None:
-    """Show revenue, and what is owed, unknown or due a refund."""
+def ledger(
+    context: click.Context,
+    data_dir: Path | None,
+    first: datetime | None = None,
+    last: datetime | None = None,
+) -> None:
+    """Show revenue, runs by language and tier, and what is owed, unknown or due a refund."""
     from app.accounting import totals
     from app.payments.credit.accounts import unspent_credit
 
     context.obj = data_dir
     if context.invoked_subcommand:
+        if (first or last) and context.invoked_subcommand != "export":
+            raise click.UsageError(f"{context.invoked_subcommand} takes no --from or --to")
         return
+    days = totals.between(*_days(context, first, last))
     with existing_database(data_dir) as (_, database), database.engine.connect() as connection:
         for name, which in totals.TOTALS.items():
-            count, amount = totals.total(connection, which)
+            count, amount = totals.total(connection, which & days)
             click.echo(f"{name:<18}{'$' + dollars(amount):>12}{count:>9} payments")
         click.echo(f"{'unspent credit':<18}{'$' + dollars(unspent_credit(connection)):>12}")
+        for language, tier, runs, ms, amount in totals.usage(connection, days):
+            earned, seconds = "$" + dollars(int(amount)), (ms or 0) / 1000
+            click.echo(f"{language + ' ' + tier:<22}{earned:>8}{runs:>9} runs{seconds:>12.3f} s")
         for name, which in totals.ATTENTION.items():
-            for claim in totals.listed(connection, which, _MOST_LISTED):
+            for claim in totals.listed(connection, which & days, _MOST_LISTED):
                 note = " (being sent)" if totals.is_being_refunded(connection, claim.id) else ""
                 click.echo(f"{name}: {claim.id}, ${dollars(claim.amount)} from {claim.payer}{note}")
 
 
 @ledger.command()
 @data_option
+@_first_option
+@_last_option
 @click.pass_context
-def export(context: click.Context, data_dir: Path | None) -> None:
+def export(
+    context: click.Context,
+    data_dir: Path | None,
+    first: datetime | None = None,
+    last: datetime | None = None,
+) -> None:
     """Print every claim as CSV."""
     from app.accounting import totals
 
+    days = totals.between(*_days(context, first, last))
     with existing_database(_folder(context, data_dir)) as (_, database):
-        database.transact(lambda connection: totals.export(connection, sys.stdout), writes=False)
+        database.transact(lambda db: totals.export(db, sys.stdout, days), writes=False)
 
 
 @ledger.command()

@@ -77,6 +77,7 @@ class Buyer:
         if answer := await self._post(http, "/api/execute", purchase, headers):
             purchase.wrong = answer["output"] != f"{purchase.output}\n"
             purchase.results = int(not purchase.wrong)
+        return answer
 
     async def _post(self, http, path, purchase, headers):
         self.purchases.append(purchase)

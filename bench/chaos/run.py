@@ -15,6 +15,7 @@ from app.settings import read_settings
 from bench.chaos import verdict
 from bench.chaos.balancer import Balancer
 from bench.chaos.buyers import Buyer, CreditBuyer, run_of
+from bench.chaos.channel_buyer import ChannelBuyer
 from bench.chaos.database import CUTS, DatabaseProxy
 from bench.chaos.disk import Disk
 from bench.chaos.faults import FaultPicker, Progress
@@ -26,6 +27,7 @@ from tests.support.wallets import PRICE
 
 BUYERS = 24
 CREDIT_BUYERS = 6
+CHANNEL_BUYERS = 4
 CALLS_PER_KILL = 200
 CALLS_PER_FULL_DISK = 500
 CALLS_PER_DATABASE_CUT = 25
@@ -40,6 +42,7 @@ FULL_DISKS = {
 }
 # Time for the servers to see late transfers, and for a relayer to send again what was stuck.
 _REST_SECONDS = 9
+_COLLECT_SECONDS = 60
 
 
 def say(text):
@@ -63,7 +66,7 @@ class Run:
             )
             node, facilitator = (
                 Node(chain, self._faults("rpc")),
-                Facilitator(chain, self._faults("pay")),
+                Facilitator(chain, self._faults("pay"), self._faults("escrow")),
             )
             # Each fault once at the start, so that a short run has them all.
             plan = [*SETTLE_ODDS, *[None] * len(SETTLE_ODDS)]
@@ -77,17 +80,20 @@ class Run:
             await self._trade(buyers, node)
 
             balancer.faults.calm = node.faults.calm = facilitator.faults.calm = True
+            facilitator.escrow_faults.calm = True
             self._cuts.planned.clear()
             await node.land_the_rest()
             await facilitator.land_the_rest()
             await asyncio.sleep(_REST_SECONDS)
             await asyncio.gather(*(buyer.review() for buyer in buyers))
+            by_channel = await self._collected(chain, buyers)
             audit = await asyncio.to_thread(_audit, servers[0].given)
 
             purchases = [purchase for buyer in buyers for purchase in buyer.purchases]
             paid = verdict.transfers(chain, self._payee)
             return _findings(purchases, paid, balancer.written) | {
                 "audit": {"agrees": audit.returncode == 0, "says": audit.stdout + audit.stderr},
+                "paid by channel": by_channel,
                 "transfers": _by_settler(chain, paid, facilitator.address),
                 "kills": self._kills,
                 "failed starts": dict(sum((each.failed_starts for each in servers), Counter())),
@@ -95,8 +101,18 @@ class Run:
                 "database cuts": dict(self._cuts.happened),
                 "dropped connections": dict(balancer.faults.happened),
                 "facilitator faults": dict(facilitator.faults.happened),
+                "escrow call faults": dict(facilitator.escrow_faults.happened),
                 "RPC faults": dict(node.faults.happened),
             }
+
+    async def _collected(self, chain, buyers):
+        """What channels' results said, and what the payee has once the servers have claimed it."""
+        charged = sum(buyer.charged for buyer in buyers if isinstance(buyer, ChannelBuyer))
+        for _ in range(_COLLECT_SECONDS):
+            if (received := verdict.from_escrow(chain, self._payee)) == charged:
+                break
+            await asyncio.sleep(1)
+        return {"charged": charged, "received": received}
 
     def _random(self, purpose):
         return random.Random(f"{self._options.seed}/{purpose}")
@@ -106,6 +122,7 @@ class Run:
 
     async def _start_servers(self, stack, chain, node, facilitator):
         shared = {"pay_to": self._payee, "settle_seconds": SETTLE_SECONDS, "pool_mib": 64}
+        shared |= {"metered": True, "claim_minutes": 0.1}
         shared["rpc_url"] = await stack.enter_async_context(node.listening())
         url = await stack.enter_async_context(facilitator.listening())
         settlers = [{}, {"facilitator_url": url, "relayer_key": None}]
@@ -129,8 +146,12 @@ class Run:
         keyed, buyers = self._options.clients == "keyed", []
         for number in range(BUYERS):
             own = self._random(f"buyer{number}")
-            on_credit = keyed and number < CREDIT_BUYERS
-            buyers.append(CreditBuyer(url, own) if on_credit else Buyer(url, own, keyed=keyed))
+            if keyed and number < CREDIT_BUYERS:
+                buyers.append(CreditBuyer(url, own))
+            elif keyed and number < CREDIT_BUYERS + CHANNEL_BUYERS:
+                buyers.append(ChannelBuyer(url, own, chain))
+            else:
+                buyers.append(Buyer(url, own, keyed=keyed))
             stack.push_async_callback(buyers[-1].close)
             # An empty wallet would hide a double charge.
             chain.mint(buyers[-1].account.address, 100 * PRICE * self._options.calls)
@@ -227,4 +248,6 @@ def _findings(purchases, paid, written):
 def holds(report, clients):
     """Without a key, no server can tell the retry of a written answer from a new purchase."""
     excused = report["double charges after a written answer"] if clients == "stock" else 0
-    return report["audit"]["agrees"] and sum(report["breaches"].values()) == excused
+    by_channel = report["paid by channel"]
+    adds_up = report["audit"]["agrees"] and by_channel["charged"] == by_channel["received"]
+    return adds_up and sum(report["breaches"].values()) == excused

@@ -10,7 +10,9 @@ from aiohttp import web
 from eth_account import Account
 
 from app.devnet.anvil import NETWORK
+from app.x402.channel import SCHEME
 from app.x402.wire import read_payload
+from tests.clients.facilitator import arguments, sdk_on
 
 SETTLE_SECONDS = 5
 _RPC_SECONDS = 10
@@ -38,8 +40,10 @@ AFTER_BROADCAST = (
 REFUSAL, ACCOUNT_REFUSED = "kyt_risk_detected", "payment_method_required"
 _EXPIRED = "invalid_exact_evm_payload_authorization_valid_before"
 _WOULD_REVERT = "invalid_exact_evm_transaction_simulation_failed"
+_NO_ANSWER = ("timeout", "5xx", "garbage", "reply lost")
+ESCROW_ODDS = dict.fromkeys(_NO_ANSWER, 0.04)
 SETTLE_ODDS = {
-    **dict.fromkeys(("timeout", "5xx", "garbage", "reply lost"), 0.015),
+    **dict.fromkeys(_NO_ANSWER, 0.015),
     **dict.fromkeys(("false success", "false refusal", REFUSAL), 0.015),
     **dict.fromkeys(AFTER_BROADCAST, 0.008),
     # Rare, since it stops a server's sales until its next check of the facilitator.
@@ -145,10 +149,12 @@ def _error(envelope, status, code, message):
 
 class Facilitator:
     """Answers as Coinbase's does, and worse. After any fault but REFUSAL and ACCOUNT_REFUSED,
-    the transfer lands all the same: at once, later, or at the very end."""
+    the transfer lands all the same: at once, later, or at the very end. The x402 SDK's
+    facilitator sends the calls of the escrow."""
 
-    def __init__(self, chain, faults):
-        self._chain, self.faults = chain, faults
+    def __init__(self, chain, faults, escrow_faults):
+        self._chain, self.faults, self.escrow_faults = chain, faults, escrow_faults
+        self._sdk, self._sdk_turn = sdk_on(chain)[0], asyncio.Lock()
         self.address = Account.create().address
         self._held, self._late = {}, []
         self._account_refused_until = 0
@@ -170,13 +176,16 @@ class Facilitator:
 
     async def _supported(self, _):
         kind = {"x402Version": 2, "scheme": "exact", "network": NETWORK.caip2}
-        return web.json_response({"kinds": [kind]})
+        return web.json_response({"kinds": [kind, kind | {"scheme": SCHEME}]})
 
     async def _settle(self, request):
         try:
-            authorization = read_payload((await request.json())["paymentPayload"]).authorization
+            message = await request.json()
         except OSError:  # Its sender was killed.
             return web.Response()
+        if message["paymentRequirements"]["scheme"] == SCHEME:
+            return await self._call_escrow(request, message)
+        authorization = read_payload(message["paymentPayload"]).authorization
         if time.monotonic() < self._account_refused_until:
             return _account_refusal()
         if authorization.valid_before <= time.time():  # As is a server's probe of its account.
@@ -204,17 +213,21 @@ class Facilitator:
         if fault in AFTER_BROADCAST:
             return _verdict(authorization, tx if fault == "settlement_pending" else None, fault)
         match fault:
-            case "timeout":
-                await asyncio.sleep(SETTLE_SECONDS + 1)
-            case "5xx":
-                return web.Response(status=502, text="Bad Gateway")
-            case "garbage":
-                return web.Response(body=random.choice((b"[]", b'{"success":', b"\xff\0", b"")))
             case "false refusal":
                 return _verdict(authorization, None, REFUSAL)
             case "false success":
                 return _verdict(authorization, f"0x{random.randbytes(32).hex()}", None)
-        return _hang_up(request)
+        return await _give_no_answer(fault, request, random)
+
+    async def _call_escrow(self, request, message):
+        """After a fault, the call is made in half of the cases."""
+        fault, random = self.escrow_faults.pick(ESCROW_ODDS), self.escrow_faults.random
+        if not fault or random.random() < 0.5:
+            async with self._sdk_turn:
+                answer = await asyncio.to_thread(self._sdk.settle, *arguments(message))
+        if fault:
+            return await _give_no_answer(fault, request, random)
+        return web.json_response(text=answer.model_dump_json(by_alias=True, exclude_none=True))
 
     async def _land(self, authorization, after=0):
         """The transaction, once it is in a block, or None if the token would refuse it."""
@@ -234,6 +247,17 @@ class Facilitator:
         call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         async with self._http.post(self._chain.url, json=call) as reply:
             return (await reply.json()).get("result")
+
+
+async def _give_no_answer(fault, request, random):
+    match fault:
+        case "timeout":
+            await asyncio.sleep(SETTLE_SECONDS + 1)
+        case "5xx":
+            return web.Response(status=502, text="Bad Gateway")
+        case "garbage":
+            return web.Response(body=random.choice((b"[]", b'{"success":', b"\xff\0", b"")))
+    return _hang_up(request)
 
 
 def _verdict(authorization, tx, reason):

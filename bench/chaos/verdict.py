@@ -5,6 +5,7 @@ from collections import Counter
 
 from eth_utils import keccak
 
+from app.chain.escrow import ESCROW
 from app.devnet.anvil import NETWORK
 
 _USED = f"0x{keccak(b'AuthorizationUsed(address,bytes32)').hex()}"
@@ -24,6 +25,13 @@ def transfers(chain, payee):
         if (used["topics"][0], moved["topics"][0]) == (_USED, _TRANSFER)
         and int(moved["topics"][2], 16) == int(payee, 16)
     }
+
+
+def from_escrow(chain, payee):
+    """All that the escrow has sent the payee."""
+    topics = [_TRANSFER, *(f"0x{int(address, 16):064x}" for address in (ESCROW, payee))]
+    logs = chain.ask("eth_getLogs", {"address": NETWORK.usdc, "fromBlock": "0x0", "topics": topics})
+    return sum(int(log["data"], 16) for log in logs)
 
 
 def charges(purchase, paid):

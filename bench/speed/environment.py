@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import sys
 import tempfile
 import time
@@ -17,6 +18,7 @@ from app.settings import read_settings
 from bench.speed.bare import Bare
 from bench.speed.client import Client, check, order
 from bench.speed.containers import Containers
+from tests.support.channels import DEPOSIT, Payer, units
 from tests.support.services import Service, as_process, on_chain
 
 # Enough that the machine's queue fills before any payer's own.
@@ -43,14 +45,28 @@ class Server:
 
     def x402(self, make_job):
         """As a stock client calls: the 402, the signing and the paid request are all timed."""
-        wallet = self.service.wallet(FUNDS)
+        return self._after_402(make_job, self.service.wallet(FUNDS).pay, lambda answer: None)
 
+    async def channel(self, make_job):
+        """Timed in the same way. The first call makes the deposit."""
+        payer = await Payer.of(self.service)
+
+        def count(answer):
+            payer.charged += units(json.loads(answer.body)["charged"])
+
+        def pay():
+            return payer.pay(deposit=None if payer.charged else DEPOSIT)
+
+        return self._after_402(make_job, pay, count)
+
+    def _after_402(self, make_job, pay, on_answer):
         async def call():
             job, started = make_job(), time.perf_counter()
             await self.client.send(order(job, {}))
-            answer = await self.client.send(order(job, wallet.pay()))
+            answer = await self.client.send(order(job, pay()))
             ended = time.perf_counter()
             check(job, answer)
+            on_answer(answer)
             return (ended - started) * 1000
 
         return call

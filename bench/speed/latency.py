@@ -116,14 +116,21 @@ async def x402(environment):
 
 async def blocks(environment):
     with environment.new_chain() as chain:
-        async with environment.new_server(chain) as server:
-            call, count = server.x402(programs.python), environment.size(7, 1)
+        async with environment.new_server(chain, metered=True) as server:
+            calls = server.x402(programs.python), await server.channel(programs.python)
             chain.ask("evm_setAutomine", False)
             chain.ask("evm_setIntervalMining", _BLOCK_SECONDS)
-            await call()
-            times = []
-            for number in range(count):
-                # A call ends just after a block, so these start evenly across the interval.
-                await asyncio.sleep(_BLOCK_SECONDS * (number + 0.5) / count)
-                times.append(await call())
-    yield Row(f"Python, x402, {_BLOCK_SECONDS} s blocks", "ms", statistics.median(times))
+            exact, channel = [await _across_a_block(each, environment.size(7, 1)) for each in calls]
+    measure = f"Python, by channel, {_BLOCK_SECONDS} s blocks"
+    yield Row(measure, "ms", channel, "x402 `exact`", exact, 1 / 30)
+
+
+async def _across_a_block(call, count):
+    """The median time. An `exact` call ends just after a block, so these start evenly across the
+    interval."""
+    await call()
+    times = []
+    for number in range(count):
+        await asyncio.sleep(_BLOCK_SECONDS * (number + 0.5) / count)
+        times.append(await call())
+    return statistics.median(times)

@@ -2,12 +2,14 @@
 
 import csv
 import io
+import re
 
 import pytest
 from sqlalchemy import delete, update
 
 from app.store.tables import accounts, claims, grants
 from tests.support.ledger import abandon, claims_of, differences, first_claim, sql, unique_program
+from tests.support.services import program
 from tests.support.wallets import PRICE
 
 REFUND = "0x" + "ab" * 32
@@ -19,8 +21,9 @@ async def service(start_service, database_url):
 
 
 async def summary(service):
+    """The lines of `tollbox ledger`, with each run time as T."""
     lines = (await service.command("ledger")).stdout.splitlines()
-    return [" ".join(line.split()) for line in lines]
+    return [re.sub(r"[\d.]+ s$", "T s", " ".join(line.split())) for line in lines]
 
 
 async def test_the_ledger_shows_what_was_earned_and_what_is_owed(service, runs):
@@ -33,7 +36,8 @@ async def test_the_ledger_shows_what_was_earned_and_what_is_owed(service, runs):
         await service.execute(body, failed.pay())
     await abandon(service, runs, owed.address, unique_program(), owed.pay())
     runs.may_go.set()
-    waiting, due = claims_of(service, owed.address)[0], claims_of(service, failed.address)[0]
+    waiting = await first_claim(service, owed.address, lambda claim: claim.stored_at)
+    [due, *_] = claims_of(service, failed.address)
 
     assert await summary(service) == [
         "revenue $0.06 3 payments",
@@ -44,6 +48,7 @@ async def test_the_ledger_shows_what_was_earned_and_what_is_owed(service, runs):
         "refunded $0.00 0 payments",
         "lost to reorgs $0.00 0 payments",
         "unspent credit $0.04",
+        "bash basic $0.06 3 runs T s",
         f"owed: {waiting.id}, $0.02 from {waiting.payer}",
         f"refund due: {due.id}, $0.02 from {due.payer}",
     ]
@@ -60,6 +65,26 @@ async def test_the_ledger_shows_what_was_earned_and_what_is_owed(service, runs):
     [row] = [row for row in sheet if row["id"] == due.id]
     assert (row["tx"], row["dollars"], row["refund_tx"]) == (due.tx, "0.02", REFUND)
     assert sum(row["dollars"] == "0.02" and row["tx"] != "" for row in sheet) == 3
+
+
+async def test_the_ledger_keeps_to_the_days_asked_for_and_shows_run_time(service):
+    _, key = await service.agent()
+    moments = {"bash": 86400 - 1, "python": 86400, "javascript": 2 * 86400}
+    for language, moment in moments.items():
+        await service.execute(program("1", language, "standard"), key)
+        dated = update(claims).values(created_at=moment, run_ms=1500)
+        sql(service, dated.where(claims.c.language == language))
+    day = ("--from", "1970-01-02", "--to", "1970-01-02")
+
+    shown = " ".join((await service.command("ledger", *day)).stdout.split())
+
+    assert "spent from credit $0.02 1 payments" in shown
+    assert shown.endswith(" python standard $0.02 1 runs 1.500 s")
+    for words in (("export", *day), (*day, "export")):
+        [row] = csv.DictReader(io.StringIO((await service.command("ledger", *words)).stdout))
+        assert (row["language"], row["tier"], float(row["run_ms"])) == ("python", "standard", 1500)
+    backwards = await service.command("ledger", "--from", "1970-01-03", "--to", "1970-01-02")
+    assert (backwards.returncode, "--from is after --to" in backwards.stderr) == (2, True)
 
 
 async def test_the_audit_finds_each_kind_of_difference(service):

@@ -36,7 +36,8 @@ def test_no_cent_is_lost_amid_crashes_and_faults(database):
     assert report["breaches"] == dict.fromkeys(verdict.BREACHES, 0), report["examples"]
     assert report["audit"]["agrees"], report["audit"]["says"]
     assert status == 0
-    assert report["purchases"]["x402 call"] + report["purchases"]["credit call"] == 300
+    assert sum(report["purchases"][f"{way} call"] for way in ("x402", "credit", "channel")) == 300
+    assert report["paid by channel"]["charged"] == report["paid by channel"]["received"] > 0
     assert set(report["transfers"]) == {"relayer", "facilitator"}
     assert all(report[kind] for kind in ("kills", "dropped connections"))
     assert {"rate limit", "log limit"} <= set(report["RPC faults"])
@@ -91,6 +92,7 @@ def test_only_a_keyless_retry_of_a_written_answer_may_be_charged_again(clients, 
         "breaches": verdict.judge(purchases, paid),
         "double charges after a written answer": excused,
         "audit": {"agrees": True},
+        "paid by channel": {"charged": 0, "received": 0},
     }
 
     assert holds(report, clients) is passes

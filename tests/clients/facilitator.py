@@ -15,6 +15,20 @@ from x402.schemas.helpers import parse_payment_payload, parse_payment_requiremen
 from app.devnet.anvil import NETWORK
 
 
+def sdk_on(chain):
+    """The SDK's facilitator, and the address that pays its gas."""
+    signer = FacilitatorWeb3Signer(secrets.token_hex(32), chain.url)
+    chain.give_ether(signer.address)
+    sdk = register_exact_evm_facilitator(x402FacilitatorSync(), signer, NETWORK.caip2)
+    return sdk.register([NETWORK.caip2], BatchSettlementEvmFacilitator(signer)), signer.address
+
+
+def arguments(message):
+    """Of the SDK's `verify` and `settle`, from a request's body."""
+    terms = parse_payment_requirements(message["x402Version"], message["paymentRequirements"])
+    return parse_payment_payload(message["paymentPayload"]), terms
+
+
 class Facilitator(ThreadingHTTPServer):
     """Listens at once, but answers 503 until it is given a chain."""
 
@@ -23,11 +37,7 @@ class Facilitator(ThreadingHTTPServer):
         self.url, self.sdk, self.address = f"http://127.0.0.1:{self.server_port}", None, None
 
     def settle_on(self, chain):
-        signer = FacilitatorWeb3Signer(secrets.token_hex(32), chain.url)
-        chain.give_ether(signer.address)
-        self.address = signer.address
-        sdk = register_exact_evm_facilitator(x402FacilitatorSync(), signer, NETWORK.caip2)
-        self.sdk = sdk.register([NETWORK.caip2], BatchSettlementEvmFacilitator(signer))
+        self.sdk, self.address = sdk_on(chain)
 
 
 class _Routes(BaseHTTPRequestHandler):
@@ -39,8 +49,7 @@ class _Routes(BaseHTTPRequestHandler):
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["content-length"])))
         act = {"/verify": self.server.sdk.verify, "/settle": self.server.sdk.settle}[self.path]
-        terms = parse_payment_requirements(message["x402Version"], message["paymentRequirements"])
-        self._answer(act(parse_payment_payload(message["paymentPayload"]), terms))
+        self._answer(act(*arguments(message)))
 
     def _answer(self, model):
         self.send_response(200)

@@ -71,13 +71,14 @@ def refusal(chain, data, sender=ZERO, block="pending", at=None):
     return None
 
 
-def test_the_bytecode_is_that_of_the_source():
+@pytest.mark.parametrize("name", anvil.CONTRACTS)
+def test_the_bytecode_is_that_of_the_source(name):
     folder = Path(anvil.__file__).parent
-    source = (folder / "usdc.vy").read_text()
+    source = (folder / f"{name}.vy").read_text()
 
     compiled = vyper.compile_code(source, output_formats=["bytecode_runtime"])["bytecode_runtime"]
 
-    assert compiled == (folder / "usdc.hex").read_text().strip()
+    assert compiled == (folder / f"{name}.hex").read_text().strip()
 
 
 @both_forms

@@ -64,7 +64,9 @@ def verify(folder, result, request, signer, encoding="utf-8"):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_the_command_verifies_files_however_they_were_saved(tmp_path, result, signer, encoding):
+async def test_the_command_verifies_files_however_they_were_saved(
+    tmp_path, result, signer, encoding
+):
     done = verify(tmp_path, result | {"balance": 5}, REQUEST, signer.lower(), encoding)
 
     assert (done.returncode, "was charged $0.02" in done.stdout) == (0, True), done.stderr
@@ -85,7 +87,7 @@ def test_the_command_verifies_files_however_they_were_saved(tmp_path, result, si
         ({"receipt": None}, {}, {}, "has no receipt"),
     ],
 )
-def test_any_change_fails(tmp_path, result, signer, in_result, in_receipt, in_request, said):
+async def test_any_change_fails(tmp_path, result, signer, in_result, in_receipt, in_request, said):
     changed = result | {"receipt": result["receipt"] | in_receipt} | in_result
 
     done = verify(tmp_path, changed, REQUEST | in_request, signer)
@@ -93,7 +95,7 @@ def test_any_change_fails(tmp_path, result, signer, in_result, in_receipt, in_re
     assert (done.returncode, said in done.stderr) == (1, True), done.stderr
 
 
-def test_another_signer_fails_and_so_does_a_field_given_twice(tmp_path, result, signer):
+async def test_another_signer_fails_and_so_does_a_field_given_twice(tmp_path, result, signer):
     twice = '{"output": "forged", ' + json.dumps(result)[1:]
 
     assert verify(tmp_path, result, REQUEST, Account.create().address).returncode == 1

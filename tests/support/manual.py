@@ -1,4 +1,4 @@
-"""The Python and shell snippets of README.md and docs/, and a way to run them."""
+"""The Python, JavaScript and shell snippets of README.md and docs/, and a way to run them."""
 
 import asyncio
 import os
@@ -9,13 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import npm
 from tests.support.features import MENTIONS
 from tests.support.services import variables
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 _RUNNERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-eo", "pipefail", "-c"]}
-_SNIPPET = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+_SNIPPET = re.compile(r"^```(python|sh|js)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def _feature_used_by(code):
@@ -43,9 +44,12 @@ async def run_snippet(language, code, url, folder, **settings):
     """Runs it against the server at `url`. It must succeed, and print something but no error."""
     code = code.replace("http://localhost:3000", url).replace("localhost:3000", url[7:])
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    if language == "js":
+        (folder / "node_modules").symlink_to(npm.node_modules())
+    runner = _RUNNERS.get(language) or [npm.node(), "--input-type=module", "--eval"]
     done = await asyncio.to_thread(
         subprocess.run,
-        [*_RUNNERS[language], code],
+        [*runner, code],
         env=variables(**settings) | {"PATH": path, "no_proxy": "localhost,127.0.0.1"},
         cwd=folder,
         capture_output=True,
