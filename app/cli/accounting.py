@@ -129,11 +129,19 @@ def refunded(context: click.Context, claim: str, transaction: str, data_dir: Pat
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option(
+    "--disks",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Also copy workspaces' disks, to this new folder.",
+)
 @data_option
-def backup(file: Path, data_dir: Path | None) -> None:
+def backup(file: Path, data_dir: Path | None, disks: Path | None = None) -> None:
     """Write a consistent copy of the database to FILE, while the service runs."""
-    from app.store.backup import back_up
+    from app.store.backup import back_up, back_up_disks
 
-    with existing_database(data_dir) as (_, database):
+    with existing_database(data_dir) as (settings, database):
         back_up(database, file)
     click.echo(f"Wrote {file}.")
+    if disks:
+        count = back_up_disks(settings.data_dir, disks)
+        click.echo(f"Wrote {disks}. Disks in it: {count}.")

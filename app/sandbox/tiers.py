@@ -19,6 +19,11 @@ class Tier(Struct, frozen=True):
         return self.disk // 4
 
     @property
+    def disk_image(self) -> int:
+        """The size of a workspace's new image, of which a quarter goes to inodes."""
+        return self.disk * 4 // 3 // MIB * MIB
+
+    @property
     def threads(self) -> int:
         return max(1, int(self.cpu))
 

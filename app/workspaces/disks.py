@@ -20,10 +20,11 @@ UNFORMATTED = ".new"
 
 
 def unallocated(disk: Path, size: int) -> int:
-    """How many of the disk's bytes the volume has yet to give it."""
+    """How many of the disk's bytes the volume has yet to give it. `size` is that of a new one."""
     for file in (disk, disk.with_suffix(UNFORMATTED), disk):  # A start may rename it meanwhile.
         try:
-            return max(0, size - file.stat().st_blocks * 512)
+            found = file.stat()
+            return max(0, (found.st_size if file == disk else size) - found.st_blocks * 512)
         except FileNotFoundError:
             continue
     return size

@@ -1,12 +1,16 @@
 """A backup taken while calls are served is a ledger that can be served from."""
 
 import asyncio
+import itertools
+import os
 import stat
 import subprocess
 
 import pytest
 
+from app.store.backup import back_up_disks
 from app.store.db import SQLITE_FILE
+from app.store.locks import StoreError
 from tests.support.ledger import differences, first_claim, unique_program
 
 
@@ -39,3 +43,20 @@ async def test_a_backup_under_load_is_restored_audited_and_served_from(
     await service.execute(unique_program(), wallet.pay())
     [since] = await differences(restored)
     assert f"from {wallet.address}, and bought nothing" in since
+
+
+def test_a_disk_that_keeps_changing_is_named_and_left_out(tmp_path, monkeypatch):
+    (disks := tmp_path / "workspaces").mkdir()
+    for name in ("ws_busy", "ws_still", "ws_unused.new"):
+        (disks / name).write_text(name)
+    run, times = subprocess.run, itertools.count()
+
+    def while_writing(*arguments, **options):
+        os.utime(disks / "ws_busy", (0, next(times)))
+        return run(*arguments, **options)
+
+    monkeypatch.setattr(subprocess, "run", while_writing)
+
+    with pytest.raises(StoreError, match="ws_busy: it kept changing"):
+        back_up_disks(tmp_path, tmp_path / "copy")
+    assert [disk.read_text() for disk in tmp_path.glob("copy/workspaces/*")] == ["ws_still"]

@@ -16,7 +16,7 @@ from tests.workspaces.clients import PRICE, buy, order
 
 pytestmark = pytest.mark.root
 
-DISK = TIERS["basic"].disk
+DISK = TIERS["basic"].disk_image
 EARLIER = os.urandom(3 * MIB)
 WRITE_20_MIB = "head -c 20M /dev/urandom | tee new | sha256sum && sync"
 

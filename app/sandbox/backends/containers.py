@@ -189,7 +189,7 @@ class DockerBox(Box):
         if disk is None:
             self._start_container()
             return
-        size = str(self.spec.tier.disk)
+        size = str(self.spec.tier.disk_image)
         device = self._as_root(disk.parent, "attach-disk.sh", f"/disks/{disk.name}", size)
         try:
             options = {"type": "ext4", "device": device, "o": "nosuid,nodev,noinit_itable"}

@@ -197,7 +197,7 @@ class NativeBox(Box):
             scratch = f"{backend.runtime}/root/sandbox"
             # A mount namespace of its own takes the mount and its loop device down with it.
             mounting = ["unshare", "--mount", "sh", f"{backend.runtime}/inside/mount-disk.sh"]
-            mounting += [str(disk), str(tier.disk), str(uid), scratch]
+            mounting += [str(disk), str(tier.disk_image), str(uid), scratch]
             arguments += ["--bind", scratch, "/sandbox"]
         elif disk is not None:
             disk.mkdir(exist_ok=True)
