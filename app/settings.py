@@ -117,6 +117,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     workspace_days: Positive = 7
     preview_domain: Domain | None = None
     allowed_hosts: str = ""
+    private_hosts: str = ""
 
     # What the buyer's commands pay with.
     wallet_key: Key | None = None

@@ -1,4 +1,4 @@
-"""A workspace's outgoing connections, limited to allowed hosts at public addresses."""
+"""A workspace's outgoing connections, limited to the hosts that the operator names."""
 
 import asyncio
 import ipaddress
@@ -23,25 +23,41 @@ def is_public(address: str) -> bool:
     return parsed.is_global and not reserved and not any(parsed in each for each in _TRANSLATED)
 
 
-class Egress:
-    def __init__(self, allowed_hosts: str) -> None:
-        """Takes a list such as `pypi.org, *.example.org, git.example.org:8443`."""
-        self._rules: list[tuple[bool, str, tuple[int, ...]]] = []
-        for entry in allowed_hosts.lower().replace(",", " ").split():
-            if not (rule := re.fullmatch(rf"(\*\.)?({_NAME})(?::(\d{{1,5}}))?", entry)):
-                raise SettingsError(
-                    f"TOLLBOX_ALLOWED_HOSTS has {entry}: list names such as pypi.org,*.example.org"
-                )
-            self._rules.append((bool(rule[1]), rule[2], (int(rule[3]),) if rule[3] else _WEB_PORTS))
+def may_be_named(address: str) -> bool:
+    """Whether a private host may have it. A cloud's metadata service is link-local."""
+    parsed = ipaddress.ip_address(address)
+    parsed = getattr(parsed, "ipv4_mapped", None) or parsed
+    return not (parsed.is_link_local or parsed.is_multicast or parsed.is_unspecified)
 
-    def __bool__(self) -> bool:
-        return bool(self._rules)
 
-    def allows(self, host: str, port: object) -> bool:
+class _Hosts:
+    def __init__(self, listed: str, setting: str, *, wildcards: bool) -> None:
+        self.rules: list[tuple[bool, str, tuple[int, ...]]] = []
+        for entry in listed.lower().replace(",", " ").split():
+            rule = re.fullmatch(rf"(\*\.)?({_NAME})(?::(\d{{1,5}}))?", entry)
+            if not rule or (rule[1] and not wildcards):
+                example = "pypi.org,*.example.org" if wildcards else "mirror.internal:3141"
+                raise SettingsError(f"{setting} has {entry}: list names such as {example}")
+            self.rules.append((bool(rule[1]), rule[2], (int(rule[3]),) if rule[3] else _WEB_PORTS))
+
+    def has(self, host: str, port: object) -> bool:
         return bool(re.fullmatch(_NAME, host)) and any(
             (host.endswith(f".{name}") if is_wildcard else host == name) and port in ports
-            for is_wildcard, name, ports in self._rules
+            for is_wildcard, name, ports in self.rules
         )
+
+
+class Egress:
+    def __init__(self, allowed_hosts: str, private_hosts: str = "") -> None:
+        """Takes lists such as `pypi.org, *.example.org, git.example.org:8443`."""
+        self._public = _Hosts(allowed_hosts, "TOLLBOX_ALLOWED_HOSTS", wildcards=True)
+        self._private = _Hosts(private_hosts, "TOLLBOX_PRIVATE_HOSTS", wildcards=False)
+
+    def __bool__(self) -> bool:
+        return bool(self._public.rules or self._private.rules)
+
+    def allows(self, host: str, port: object) -> bool:
+        return self._public.has(host, port) or self._private.has(host, port)
 
     async def serve(self, channel: Channel, request: dict[str, Any]) -> None:
         host, port = str(request.get("host")).lower().removesuffix("."), request.get("port")
@@ -58,13 +74,12 @@ class Egress:
             await asyncio.gather(channel.tell(), splice(channel, *connection))
         return None
 
-    @staticmethod
     async def _connect(
-        host: str, port: int
+        self, host: str, port: int
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:
         found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
         *addresses, last = everything = [str(each[4][0]) for each in found]
-        if not all(map(is_public, everything)):
+        if not all(map(may_be_named if self._private.has(host, port) else is_public, everything)):
             return None
         # To the addresses that were checked: a second lookup might give others.
         for address in addresses:

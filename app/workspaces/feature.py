@@ -56,7 +56,8 @@ async def open_feature(stack: AsyncExitStack, core: Core) -> Feature | None:
 async def doctor(settings: Settings, isolation: Isolation) -> str:
     if not settings.workspaces:
         return "switched off"
-    network = "the allowed hosts" if Egress(settings.allowed_hosts) else "no network"
+    egress = Egress(settings.allowed_hosts, settings.private_hosts)
+    network = "the allowed hosts" if egress else "no network"
     with isolation.open() as backend:
         await try_out(backend, settings.data_dir)
     return f"one started, with a disk; they get {network}"

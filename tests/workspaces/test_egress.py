@@ -128,6 +128,64 @@ async def test_pip_and_npm_install_and_it_lasts(connected, registry, loopback_is
     assert await connected.run("import 'hello'", language="ts") == "from npm\n"
 
 
+@pytest.mark.slow
+async def test_pip_and_npm_take_their_options_and_a_venv_is_apart(each_workspace):
+    await each_workspace.put(WHEEL, wheel())
+    script = f"""set -ex
+    where() {{ "$@" -c 'import greeting; print(greeting.__file__)'; }}
+    pip install -q {WHEEL}
+    PYTHONPATH=src where python
+    python -m venv /tmp/venv
+    (. /tmp/venv/bin/activate; pip install -q {WHEEL}; where python)
+    pip install -q --target target {WHEEL}
+    python -m pip install -qI --prefix prefix {WHEEL}
+    test -f target/greeting.py -a -f prefix/bin/greet
+    pip uninstall -qy greeting
+    where python || echo gone
+    pip install -q --user {WHEEL}
+    echo /tmp >.local/lib/python3.11/site-packages/editable.pth
+    python -c 'import sys, numpy; assert "/tmp" in sys.path'
+    env -u PATH .local/bin/greet
+    if command -v python3.14 >/dev/null; then
+      where python3.14 && exit 1
+      python3.14 -m pip install -q {WHEEL}
+      where python3.14 | grep -q .local/lib/python3.14
+    fi
+    npm prefix --global
+    npm config set prefix /sandbox/mine
+    npm prefix --global
+    npm root"""
+
+    assert (await each_workspace.run(script)).splitlines() == [
+        "/sandbox/.local/lib/python3.11/site-packages/greeting.py",
+        "/tmp/venv/lib/python3.11/site-packages/greeting.py",
+        *("gone", "from pip", "/sandbox/.local", "/sandbox/mine", "/sandbox/node_modules"),
+    ]
+
+
+async def test_a_private_host_is_reached_if_the_operator_names_it(isolation, registry, tmp_path):
+    hosts = {
+        "private_hosts": f"localhost:{registry.port}",
+        "allowed_hosts": f"127.0.0.1:{registry.port}",
+    }
+    async with clients.local(isolation, tmp_path, **hosts) as workspace:
+        named, other = [
+            await workspace.run(f"{THROUGH_PROXY}curl -s http://{host}:{registry.port}/hello")
+            for host in ("localhost", "127.0.0.1")
+        ]
+        async with workspace.socket("/shell?launch=codex") as socket:
+            await clients.read_until(socket, "npm install -g @openai/codex")
+
+    assert (json.loads(named)["name"], other) == ("hello", "The host has a private address\n")
+
+
+def test_private_hosts_are_named_one_by_one_and_are_never_link_local():
+    with pytest.raises(SettingsError, match="TOLLBOX_PRIVATE_HOSTS"):
+        egress.Egress("", "*.internal")
+    addresses = ("10.1.2.3", "169.254.1.1", "::ffff:169.254.1.1", "fe80::1")
+    assert list(filter(egress.may_be_named, addresses)) == ["10.1.2.3"]
+
+
 @pytest.mark.parametrize(
     "address",
     [

@@ -9,7 +9,6 @@ import termios
 from contextlib import suppress
 from typing import Any
 
-_PACKAGES = "/sandbox/.local/lib/python3.11/site-packages"
 _running: dict[subprocess.Popen[bytes], asyncio.Future[int]] = {}
 
 
@@ -27,8 +26,7 @@ def start(
 
     process = subprocess.Popen(
         command,
-        env=os.environ
-        | {"PYTHONPATH": _PACKAGES, "TERM": "xterm-256color" if on_terminal else "dumb"},
+        env=os.environ | {"TERM": "xterm-256color" if on_terminal else "dumb"},
         start_new_session=True,
         preexec_fn=step_back,  # noqa: PLW1509 - the guest has no threads
         **options,
