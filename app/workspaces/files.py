@@ -24,6 +24,8 @@ class Facts(Struct):
     is_folder: bool
     size: Size
     modified: Annotated[float, Meta(ge=-(2**33), le=2**35)]
+    version: Annotated[str, Meta(pattern=r"\A[0-9a-f-]{0,80}\Z")] = ""
+    """Changes whenever the file does."""
 
 
 class Entry(Struct, omit_defaults=True):
@@ -56,11 +58,22 @@ def _check_not_root(path: str) -> None:
 
 @asynccontextmanager
 async def read(
-    workspace: Workspace, path: str, form: Literal["facts", "content", "download"]
+    workspace: Workspace,
+    path: str,
+    form: Literal["facts", "content", "download"],
+    *,
+    in_part: bool = False,
 ) -> AsyncIterator[tuple[Facts, Channel]]:
-    """The channel carries a file's bytes, or a folder's `entries` or, as a download, its zip."""
-    async with workspace.channel("read", path=path, form=form) as channel:
+    """The channel carries a file's bytes, or a folder's `entries` or, as a download, its zip.
+
+    A file that is read `in_part` sends nothing until `ask_for` says which bytes.
+    """
+    async with workspace.channel("read", path=path, form=form, in_part=in_part) as channel:
         yield await replies.head(channel, Facts, path), channel
+
+
+async def ask_for(channel: Channel, part: range) -> None:
+    await channel.tell(start=part.start, stop=part.stop)
 
 
 async def entries(channel: Channel) -> list[Entry]:
@@ -74,10 +87,12 @@ async def write(
     *,
     append: bool = False,
     mode: int | None = None,
+    expected: str | None = None,
 ) -> int:
-    """Returns the file's new size."""
+    """Returns the file's new size. `expected` is the version that it must have: "" for none."""
     _check_not_root(path)
-    async with workspace.channel("write", path=path, append=append, mode=mode) as channel:
+    request = {"path": path, "append": append, "mode": mode, "expected": expected}
+    async with workspace.channel("write", lasting=False, **request) as channel:
         with suppress(ClosedError):  # If it has given up, its reply says why.
             async for chunk in content:
                 await channel.send(chunk)
@@ -90,7 +105,11 @@ async def make_folder(workspace: Workspace, path: str) -> None:
         await replies.head(channel, replies.Done, path)
 
 
-async def remove(workspace: Workspace, path: str, *, recursive: bool) -> None:
+async def remove(
+    workspace: Workspace, path: str, *, recursive: bool, expected: str | None = None
+) -> None:
     _check_not_root(path)
-    async with workspace.channel("remove", path=path, recursive=recursive) as channel:
+    async with workspace.channel(
+        "remove", path=path, recursive=recursive, expected=expected
+    ) as channel:
         await replies.head(channel, replies.Done, path)

@@ -163,10 +163,10 @@ async def test_it_is_restarted_when_its_guest_is_attacked(workspace, attack, mon
 
 
 async def test_a_program_runs_on_a_full_disk_and_a_stop_leaves_no_upload_behind(workspace):
-    await workspace.run("mkdir .uploads; cat /dev/zero >.uploads/half")
+    await workspace.run("cat /dev/zero >.tollbox-0123456789abcdef.upload")
     assert (await workspace.run("print(1)", "py"))["stdout"] == "1\n"
     await workspace.http.post(f"{workspace.url}/restart")
-    assert (await workspace.read(".uploads")).status_code == 404
+    assert (await workspace.read(".tollbox-0123456789abcdef.upload")).status_code == 404
 
 
 async def test_a_previews_visitors_cannot_shut_the_owner_out(workspace):

@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 
 import pytest
 
+from app.units import MIB
 from app.workspaces import files, replies
 from app.workspaces.guest.mux import ClosedError
 from tests.support.services import eventually
@@ -183,20 +184,109 @@ async def _send_raw(workspace, request):
     return reader, writer
 
 
+async def _has_uploads(workspace, count):
+    return (await workspace.run("ls -l /proc/$PPID/fd")).count(".upload") == count
+
+
+async def _start_write(workspace, start):
+    _, writer = await _send_raw(workspace, start + b"\nContent-Length: 100\r\n\r\n, and half")
+    await eventually(lambda: _has_uploads(workspace, 1))
+    return writer
+
+
 @pytest.mark.parametrize("start", [b"PUT /fs/whole", b"POST /fs/whole?append=1"])
 async def test_a_write_with_no_body_or_half_of_one_leaves_the_file_whole(each_workspace, start):
     await each_workspace.put("whole", b"as it was")
 
-    async def holds(text):
-        return await each_workspace.run("cat whole .uploads/* 2>/dev/null; true") == text
-
     reader, writer = await _send_raw(each_workspace, start + b"\n\r\n")
     assert b" 400 " in await reader.readline()
     writer.close()
-    _, writer = await _send_raw(each_workspace, start + b"\nContent-Length: 100\r\n\r\n, and half")
-    await eventually(lambda: holds("as it was, and half"))
+    writer = await _start_write(each_workspace, start)
     writer.close()
-    await eventually(lambda: holds("as it was"))
+    await eventually(lambda: _has_uploads(each_workspace, 0))
+    assert (await each_workspace.get("/fs/whole")).text == "as it was"
+
+
+async def test_a_dropped_append_takes_no_other_write_with_it(each_workspace):
+    writer = await _start_write(each_workspace, b"POST /fs/shared?append=1")
+    await each_workspace.ask("POST", "/fs/shared?append=1", content=b"one ")
+    await each_workspace.run("printf two >>shared")
+
+    writer.close()
+    await eventually(lambda: _has_uploads(each_workspace, 0))
+
+    assert (await each_workspace.get("/fs/shared")).text == "one two"
+
+
+async def test_a_restart_takes_back_half_an_append_and_none_of_the_users_files(each_workspace):
+    await each_workspace.run("mkdir .uploads; echo mine >.uploads/a; echo old | tee cut >torn")
+    writer = await _start_write(each_workspace, b"POST /fs/cut?append=1")
+    # As a kill leaves it while the bytes are being added.
+    note = """printf '["/sandbox/torn", %s, 4, 100]' $(stat -c %i torn)"""
+    await each_workspace.run(f"{note} >.tollbox-0123456789abcdef.append; echo half >>torn")
+
+    await each_workspace.ask("POST", "/restart")
+    writer.close()
+
+    assert await each_workspace.run("cat .uploads/a cut torn") == "mine\nold\nold\n"
+    assert ".tollbox" not in await each_workspace.run("ls -A")
+
+
+async def test_a_basic_disk_takes_many_small_files_and_an_append_of_most_of_its_size(bought):
+    await bought.run("mkdir many; cd many; seq 20000 | split -l 1 -a 4", timeoutSecs=120)
+    size = 34 * MIB
+
+    reply = await bought.ask("POST", "/fs/large?append=1", content=bytes(size))
+    too_large = await bought.ask("PUT", "/fs/huge", content=bytes(65 * MIB))
+
+    assert reply.json()["size"] == size
+    assert (
+        too_large.json()["message"]
+        == "/sandbox/huge is larger than the workspace's disk of 64 MiB."
+    )
+
+
+@pytest.mark.parametrize(
+    ("wanted", "status", "content", "content_range"),
+    [
+        ("bytes=2-4", 206, "234", "bytes 2-4/10"),
+        ("bytes=7-", 206, "789", "bytes 7-9/10"),
+        ("bytes=8-99", 206, "89", "bytes 8-9/10"),
+        ("bytes=-2", 206, "89", "bytes 8-9/10"),
+        ("bytes=10-", 416, None, "bytes */10"),
+        ("bytes=-0", 416, None, "bytes */10"),
+        *((each, 200, "0123456789", None) for each in ("bytes=4-2", "bytes=0-1,4-5", "lines=1-2")),
+    ],
+)
+async def test_a_range_gives_that_part(local, wanted, status, content, content_range):
+    await local.put("digits", "0123456789")
+
+    reply = await local.get("/fs/digits", headers={"range": wanted})
+
+    assert (reply.status_code, reply.headers.get("content-range")) == (status, content_range)
+    assert content is None or (reply.text, reply.headers["accept-ranges"]) == (content, "bytes")
+
+
+async def test_conditions_spare_a_download_and_guard_a_change(local):
+    async def status(method, **headers):
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        body = b"second" if method == "PUT" else None
+        return (await local.ask(method, "/fs/guarded", headers=named, content=body)).status_code
+
+    assert [await status("PUT", if_none_match="*") for _ in range(2)] == [200, 412]
+    known = (await local.get("/fs/guarded")).headers
+    tag, date = known["etag"], known["last-modified"]
+    assert await status("GET", if_none_match=f"W/{tag}") == 304
+    assert await status("HEAD", if_modified_since=date) == 304
+    assert await status("GET", range="bytes=1-", if_range=tag) == 206
+    assert await status("PUT", content_range="bytes 0-5/60") == 400
+    assert await status("PUT", if_unmodified_since="Sat, 01 Jan 2000 00:00:00 GMT") == 412
+    assert [await status(each, if_match=tag) for each in ("PUT", "PUT", "DELETE")] == [
+        200,
+        412,
+        412,
+    ]
+    assert await status("GET", range="bytes=1-", if_range=tag) == 200
 
 
 @pytest.mark.parametrize("name", ["..", ".", "", "a/b"])

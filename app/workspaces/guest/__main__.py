@@ -3,19 +3,14 @@
 import asyncio
 import errno
 import os
-import pkgutil
-import shutil
 import signal
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-from . import commands, files, network, processes, terminal
+from . import commands, environment, files, network, processes, terminal, writes
 from .mux import CHUNK, Channel, ClosedError, Mux
-
-_WRAPPERS = Path("/tmp/home/.bin")
 
 
 async def ping(channel: Channel) -> None:
@@ -26,7 +21,7 @@ OPERATIONS: dict[str, Callable[..., Awaitable[None]]] = {
     operation.__name__: operation
     for operation in (
         *(ping, commands.execute, terminal.shell, network.connect),
-        *(files.read, files.write, files.make_folder, files.remove),
+        *(files.read, writes.write, files.make_folder, files.remove),
     )
 }
 
@@ -43,24 +38,9 @@ async def serve(channel: Channel, request: dict[str, Any]) -> None:
             channel.end()
 
 
-def _install_wrapper(name: str, script: str, first_line: bytes = b"") -> None:
-    _WRAPPERS.mkdir(exist_ok=True)
-    (_WRAPPERS / name).write_bytes(first_line + (pkgutil.get_data(__package__, script) or b""))
-    (_WRAPPERS / name).chmod(0o755)
-
-
-def stand_in_front_of_npm() -> None:
-    """Installs npm.sh as `npm`, with the real one beside it as `.npm`."""
-    if real := shutil.which("npm"):
-        _install_wrapper("npm", "npm.sh")
-        (_WRAPPERS / ".npm").symlink_to(real)
-
-
 async def main() -> None:
-    del os.environ["PYTHONPATH"]
-    stand_in_front_of_npm()
-    _install_wrapper("sync", "sync.py", f"#!{sys.executable} -IS\n".encode())
-    os.environ["PATH"] = f"{_WRAPPERS}:{os.environ['PATH']}"
+    writes.recover()
+    environment.prepare()
     loop, tasks = asyncio.get_running_loop(), set()
 
     def accept(channel: Channel, request: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@ cd /sandbox || exit
 ulimit -c 0
 ulimit -n 4096
 trap : INT
-rm -rf .uploads /tmp/work
+rm -rf /tmp/work
 ln -s /sandbox /tmp/work # Where /mnt/data leads.
 head -c "$1" >/tmp/home/.guest.zip
 PYTHONPATH=/tmp/home/.guest.zip python -P -S -m guest

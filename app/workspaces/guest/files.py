@@ -5,12 +5,11 @@ import errno
 import io
 import json
 import os
-import secrets
 import shutil
 import stat
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,17 @@ def within(path: str | Path) -> Path:
     return real
 
 
-def _open_regular(path: Path, flags: int, mode: str) -> io.FileIO:
+def _version(found: os.stat_result) -> str:
+    return f"{found.st_ino:x}-{found.st_size:x}-{found.st_ctime_ns:x}"
+
+
+def check_version(path: Path, expected: str | None) -> None:
+    """None expects nothing, and "" that there is no such file."""
+    if expected is not None and expected != (_version(path.stat()) if path.exists() else ""):
+        raise OSError(errno.ESTALE, "it has changed")
+
+
+def open_regular(path: Path, flags: int, mode: str) -> io.FileIO:
     descriptor = os.open(path, flags | os.O_NONBLOCK, 0o644)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
@@ -83,62 +92,36 @@ def _zipped(folder: Path) -> Iterator[bytes]:
     yield spool.take()
 
 
-async def read(channel: Channel, path: str, form: str) -> None:
-    """Sends metadata and then, by `form`: nothing ("facts"), the "content" or a "download"."""
+async def _tell_facts(channel: Channel, found: os.stat_result) -> None:
+    is_folder = stat.S_ISDIR(found.st_mode)
+    size = 0 if is_folder else found.st_size
+    await channel.tell(
+        is_folder=is_folder, size=size, modified=found.st_mtime, version=_version(found)
+    )
+
+
+async def read(channel: Channel, path: str, form: str, in_part: bool = False) -> None:
+    """Sends metadata and then, by `form`: nothing ("facts"), the "content" or a "download".
+
+    Of a file that is read `in_part`, it sends the bytes that the host then asks for.
+    """
     real = within(path)
     if real.is_dir():
         listing = json.dumps(_entries(real)).encode() if form == "content" else b""
-        await channel.tell(is_folder=True, size=0, modified=real.stat().st_mtime)
+        await _tell_facts(channel, real.stat())
         for chunk in _zipped(real) if form == "download" else [listing]:
             await channel.send(chunk)
             await asyncio.sleep(0)
         return
-    with _open_regular(real, os.O_RDONLY, "rb") as file:
-        found = os.fstat(file.fileno())
-        await channel.tell(is_folder=False, size=found.st_size, modified=found.st_mtime)
+    with open_regular(real, os.O_RDONLY, "rb") as file:
+        await _tell_facts(channel, found := os.fstat(file.fileno()))
         left = 0 if form == "facts" else found.st_size
+        if in_part:
+            part = json.loads(await channel.receive())
+            left = part["stop"] - file.seek(part["start"])
         while chunk := file.read(min(left, CHUNK)):
             left -= len(chunk)
             await channel.send(chunk)
-
-
-@contextmanager
-def _upload() -> Iterator[Path]:
-    """A place for a file until it is whole. boot.sh clears what a stop has left here."""
-    (folder := ROOT / ".uploads").mkdir(exist_ok=True)
-    try:
-        yield (path := folder / secrets.token_hex(8))
-    finally:
-        with suppress(OSError):
-            path.unlink(missing_ok=True)
-            folder.rmdir()
-
-
-async def write(channel: Channel, path: str, append: bool, mode: int | None) -> None:
-    """A write that fails or is cut short leaves the file as it was."""
-    real = within(path)
-    if real.is_dir():
-        raise OSError(errno.EISDIR, "a folder")
-    real.parent.mkdir(parents=True, exist_ok=True)
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-    with (
-        nullcontext(real) if append else _upload() as target,
-        _open_regular(target, flags, "ab") as file,
-    ):
-        before = file.tell()
-        try:
-            async for chunk in channel:
-                if file.write(chunk) < len(chunk):
-                    raise OSError(errno.ENOSPC, "the disk is full")
-            if mode is not None or real.exists():
-                target.chmod(real.stat().st_mode if mode is None else mode)
-            os.fsync(file.fileno())
-            target.rename(real)
-        except OSError:
-            file.truncate(before)
-            raise
-        size = file.tell()
-    await channel.tell(size=size)
 
 
 async def make_folder(channel: Channel, path: str) -> None:
@@ -146,8 +129,9 @@ async def make_folder(channel: Channel, path: str) -> None:
     await channel.tell()
 
 
-async def remove(channel: Channel, path: str, recursive: bool) -> None:
+async def remove(channel: Channel, path: str, recursive: bool, expected: str | None = None) -> None:
     target = within(Path(path).parent) / Path(path).name
+    check_version(target, expected)
     if target.is_symlink() or not target.is_dir():
         target.unlink()
     elif recursive:

@@ -3,7 +3,7 @@
 import mimetypes
 import posixpath
 import re
-from email.utils import formatdate
+from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import quote
 
@@ -12,11 +12,13 @@ from litestar import Response, delete, post, put, route
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from app.errors import InvalidError
+from app.errors import InvalidError, MissingError, TooLargeError
 from app.http import replies
 from app.http.bodies import Incoming, chunks
+from app.units import MIB
 from app.workspaces import files
 from app.workspaces.guest.mux import Channel, ClosedError
+from app.workspaces.routes import conditions
 from app.workspaces.routes.context import INERT, context_of
 
 _PATHS = ["/fs", "/fs/{path:path}"]
@@ -41,7 +43,7 @@ def _headers(path: str, facts: files.Facts, *, download: bool) -> dict[str, str]
     headers = {
         "x-file-type": "directory" if facts.is_folder else "file",
         "x-path": re.sub(" $", "%20", quote(path, safe="/ ")),
-        "last-modified": formatdate(facts.modified, usegmt=True),
+        "last-modified": conditions.validators(facts)["last-modified"],
         "content-security-policy": INERT,
         # Or another site could load a file as a script or an image.
         "cross-origin-resource-policy": "same-origin",
@@ -53,6 +55,7 @@ def _headers(path: str, facts: files.Facts, *, download: bool) -> dict[str, str]
     kind, packing = mimetypes.guess_type(f"/{name}")
     kind = kind if kind and not packing else "application/octet-stream"
     charset = "; charset=utf-8" if kind.startswith("text/") else ""
+    headers |= conditions.validators(facts) | {"accept-ranges": "bytes"}
     return headers | {"content-type": kind + charset, "content-length": str(facts.size)}
 
 
@@ -77,21 +80,64 @@ async def _listing(request: Incoming, channel: Channel, headers: dict[str, str])
     return replies.Reply(200, msgspec.json.encode(listing), headers)
 
 
+def _choose_part(
+    request: Incoming, facts: files.Facts, headers: dict[str, str]
+) -> tuple[int, range]:
+    """The status, and the bytes of a file to send. It changes `headers` to suit."""
+    if conditions.is_current(request.headers, facts):
+        del headers["content-length"]
+        return 304, range(0)
+    if request.method == "HEAD":
+        return 200, range(0)
+    if (part := conditions.wanted_part(request.headers, facts)) is None:
+        return 200, range(facts.size)
+    headers["content-length"] = str(len(part))
+    headers["content-range"] = f"bytes {part.start}-{part[-1]}/{facts.size}"
+    return 206, part
+
+
 @route(_PATHS, http_method=["GET", "HEAD"])
 async def read(request: Incoming) -> ASGIApp:
     path, download, is_head = path_of(request), _flag(request, "download"), request.method == "HEAD"
 
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
         form: Any = "facts" if is_head else "download" if download else "content"
-        async with files.read(context_of(request).workspace, path, form) as (facts, channel):
-            headers = _headers(path, facts, download=download)
+        workspace = context_of(request).workspace
+        in_part = any(name in request.headers for name in (*conditions.CONDITIONS, "range"))
+        async with files.read(workspace, path, form, in_part=in_part) as (facts, channel):
+            status, headers = 200, _headers(path, facts, download=download)
             if facts.is_folder and form == "content":
                 reply = await _listing(request, channel, headers)
                 return await reply(scope, receive, send)
-            await replies.start(send, 200, headers)
+            if in_part and not facts.is_folder:
+                status, part = _choose_part(request, facts, headers)
+                await files.ask_for(channel, part)
+            await replies.start(send, status, headers)
             return await _stream(channel, receive, send)
 
     return answer
+
+
+async def _expected_version(request: Incoming) -> str | None:
+    """Checks a change's conditions. The guest checks the version again when it makes the change."""
+    if conditions.CONDITIONS.isdisjoint(request.headers):
+        return None
+    try:
+        async with files.read(context_of(request).workspace, path_of(request), "facts") as found:
+            facts = found[0]
+    except MissingError:
+        facts = None
+    conditions.is_current(request.headers, facts, writing=True)
+    return facts.version if facts else ""
+
+
+async def _content(request: Incoming, path: str, disk: int) -> AsyncIterator[bytes]:
+    try:
+        async for chunk in chunks(request, disk):
+            yield chunk
+    except TooLargeError as error:
+        message = f"{path} is larger than the workspace's disk of {disk // MIB} MiB."
+        raise TooLargeError(error.code, message, **error.details, path=path) from None
 
 
 async def _write(request: Incoming, *, append: bool) -> dict[str, Any]:
@@ -100,7 +146,14 @@ async def _write(request: Incoming, *, append: bool) -> dict[str, Any]:
     if not {"content-length", "transfer-encoding"} & set(request.headers):
         message = "Send the file's content as the body; Content-Length: 0 writes an empty one."
         raise InvalidError("invalid_request", message, path=path)
-    size = await files.write(workspace, path, chunks(request, workspace.tier.disk), append=append)
+    if "content-range" in request.headers:  # Else the part would replace the whole.
+        message = "A write takes no Content-Range: send the whole file, or use ?append=1."
+        raise InvalidError("invalid_request", message, path=path)
+    content, expected = (
+        _content(request, path, workspace.tier.disk),
+        await _expected_version(request),
+    )
+    size = await files.write(workspace, path, content, append=append, expected=expected)
     return {"success": True, "path": path, "size": size}
 
 
@@ -126,7 +179,8 @@ async def add(request: Incoming) -> Response[dict[str, Any]]:
 @delete(_PATHS, status_code=200)
 async def remove(request: Incoming) -> dict[str, Any]:
     path = path_of(request)
-    await files.remove(context_of(request).workspace, path, recursive=_flag(request, "recursive"))
+    recursive, expected = _flag(request, "recursive"), await _expected_version(request)
+    await files.remove(context_of(request).workspace, path, recursive=recursive, expected=expected)
     return {"success": True, "path": path, "deleted": True}
 
 
