@@ -194,7 +194,13 @@ NAMES: dict[str, str] = {
     "web.pages.Pages": "released.documents.Pages",
     "web.pages.routes": "released.documents.page_routes",
     "web.pages.templates": "released.documents.templates",
+    "workspaces.commands.LAUNCHERS": "workspaces.shells.LAUNCHERS",
+    "workspaces.commands.MAX_LAUNCH": "workspaces.shells.MAX_LAUNCH",
+    "workspaces.commands.Terminal": "workspaces.shells.Terminal",
+    "workspaces.commands.checked_launch": "workspaces.shells.checked_launch",
+    "workspaces.commands.terminal": "workspaces.shells.terminal",
     "workspaces.estate.Estate": "workspaces.host.Workspaces",
+    "workspaces.steward.files.write": "workspaces.guest.writes.write",
 }
 
 # The rows below change today's classes and functions, once a program has used a row above.

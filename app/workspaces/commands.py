@@ -1,9 +1,6 @@
-"""Commands and shells in a workspace."""
+"""Commands in a workspace."""
 
 import secrets
-import shlex
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -14,17 +11,9 @@ from app.sandbox.launch import for_saved_file
 from app.sandbox.program import COMPILE_SECONDS, without_fence
 from app.units import MIB
 from app.workspaces import files, replies
-from app.workspaces.guest.mux import CHUNK, Channel
 from app.workspaces.workspace import Workspace
 
 DEFAULT_SECONDS = 300
-MAX_LAUNCH = 4096
-# For each coding agent's command: its name, and its npm package.
-LAUNCHERS = {
-    "claude": ("Claude Code", "@anthropic-ai/claude-code"),
-    "codex": ("Codex CLI", "@openai/codex"),
-    "opencode": ("OpenCode", "opencode-ai"),
-}
 
 
 class _Exit(Struct):
@@ -43,7 +32,7 @@ async def execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, Any
             if error.code != replies.OUT_OF_PROCESSES:
                 raise
         # With no room for a process, not even `kill` could run.
-        await workspace.stop()
+        await workspace.stop("out_of_processes")
         return await _execute(workspace, fields)
     except MissingError as error:
         if "path" not in error.details:
@@ -92,50 +81,3 @@ async def _execute(workspace: Workspace, fields: dict[str, Any]) -> dict[str, An
         "language": language.short_name or language.name,
         "status": status if ended.has_run else "compile_error",
     }
-
-
-def checked_launch(launch: str) -> str:
-    if "\0" in launch or len(launch) > MAX_LAUNCH:
-        message = f"launch has no NUL, and {MAX_LAUNCH} characters at most."
-        raise InvalidError("invalid_request", message)
-    return launch
-
-
-def _with_advice(launch: str) -> str:
-    if launch not in LAUNCHERS:
-        return launch
-    title, package = LAUNCHERS[launch]
-    advice = (
-        f"{title} is not installed. The operator can add {package} to the npm list in "
-        "TOLLBOX_PACKAGES_FILE and run `tollbox setup`. If TOLLBOX_ALLOWED_HOSTS admits npm's "
-        f"registry, `npm install -g {package}` works here. Its API's host must be allowed too."
-    )
-    return f"command -v {launch} >/dev/null && exec {launch}; echo {shlex.quote(advice)}"
-
-
-class Terminal:
-    def __init__(self, workspace: Workspace, channel: Channel) -> None:
-        self._workspace, self._channel = workspace, channel
-
-    async def type(self, keys: bytes) -> None:
-        self._workspace.touch()
-        for start in range(0, len(keys), CHUNK - 1):
-            await self._channel.send(b"i" + keys[start : start + CHUNK - 1])
-
-    async def resize(self, rows: int, columns: int) -> None:
-        await self._channel.send(b"s%d %d" % (rows, columns))
-
-    async def screen(self) -> AsyncIterator[bytes]:
-        async for data in self._channel:
-            self._workspace.touch()
-            yield data
-
-
-@asynccontextmanager
-async def terminal(
-    workspace: Workspace, launch: str, rows: int, columns: int
-) -> AsyncIterator[Terminal]:
-    request = {"launch": _with_advice(checked_launch(launch)), "rows": rows, "columns": columns}
-    async with workspace.channel("shell", lasting=True, **request) as channel:
-        await replies.head(channel, replies.Done, "The shell")
-        yield Terminal(workspace, channel)

@@ -12,11 +12,18 @@ from app.errors import (
     InvalidError,
     MissingError,
     TooLargeError,
+    TooManyError,
 )
 from app.workspaces.guest.mux import Channel, ClosedError
+from app.workspaces.guest.terminal import MAX_RESUMABLE
 
 T = TypeVar("T")
 OUT_OF_PROCESSES = "out_of_processes"
+
+
+class PreconditionError(ApiError):
+    status = 412
+
 
 _ERRORS: dict[str, tuple[type[ApiError], str, str]] = {
     "ENOENT": (MissingError, "not_found", "does not exist"),
@@ -33,6 +40,12 @@ _ERRORS: dict[str, tuple[type[ApiError], str, str]] = {
     "EFBIG": (TooLargeError, "disk_full", "does not fit on the workspace's disk"),
     "EAGAIN": (ConflictError, OUT_OF_PROCESSES, "cannot start: the process limit is reached"),
     "ENOMEM": (ConflictError, OUT_OF_PROCESSES, "cannot start: the memory is used up"),
+    "ESTALE": (PreconditionError, "precondition_failed", "has changed meanwhile"),
+    "EUSERS": (
+        TooManyError,
+        "busy",
+        f"cannot start: {MAX_RESUMABLE} are in use. Exit one, or restart the workspace",
+    ),
     "ECONNREFUSED": (ConflictError, "nothing_listens", "has no server listening"),
 }
 

@@ -6,7 +6,8 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 from app.sandbox.tiers import TIERS
-from app.workspaces.commands import LAUNCHERS
+from app.workspaces.guest.terminal import MAX_RESUMABLE
+from app.workspaces.shells import LAUNCHERS
 from tests.support.services import eventually
 from tests.workspaces.clients import read_until
 
@@ -151,16 +152,81 @@ async def test_leaving_a_shell_ends_what_ran_in_it(each_workspace):
     await eventually(is_gone)
 
 
-@pytest.mark.parametrize(("query", "cause"), [("rows=0", "rows and cols"), ("launch=%00", "NUL")])
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [("rows=0", "rows and cols"), ("launch=%00", "NUL"), ("resume=a/b", "resume has")],
+)
 async def test_a_shell_says_why_it_refuses(each_workspace, query, cause):
     async with each_workspace.socket(f"/shell?{query}") as socket:
         with pytest.raises(ConnectionClosed, match=f"1008.*{cause}"):
             await socket.recv()
 
 
+@pytest.mark.parametrize("lines", [100, 20_000])
+async def test_ctrl_c_interrupts_behind_a_paste_that_nothing_reads(each_workspace, lines):
+    async with each_workspace.socket("/shell") as socket:
+        await socket.send(b"sh -c 'echo $((6*7))!; exec sleep 600'\r")
+        await read_until(socket, "42!")
+        await socket.send((b"touch pasted #" + b"x" * 60 + b"\r") * lines)
+        await read_until(socket, "xxx")
+        await socket.send(b"\x03")
+        await read_until(socket, "/sandbox")
+        await socket.send(b"echo status $?\r")
+        await read_until(socket, "status 130")
+
+    await each_workspace.run("test ! -e pasted")
+
+
+async def test_a_named_shell_is_resumed_with_its_screen_and_launches_once(each_workspace):
+    path = "/shell?resume=mine&launch=echo+once>>launches"
+    async with each_workspace.socket(path) as socket:
+        await socket.send(b"n=42; printf '\\e[?1049h'; seq 100000; printf '\\e[6n'; echo $n!\r")
+        await read_until(socket, "42!")
+
+    async with each_workspace.socket(path) as socket:
+        screen = await read_until(socket, "42!")
+        await socket.send(b"echo $n?; exit\r")
+        await read_until(socket, "42?")
+        await socket.wait_closed()
+
+    assert "\x1b[?1049h" in screen  # Though it was printed too long ago to be kept.
+    assert "\x1b[6n" not in screen
+    assert await each_workspace.run("cat launches") == "once\n"
+
+
+async def test_past_the_most_named_shells_only_an_unused_one_gives_way(local):
+    async def leave(name, command):
+        async with local.socket(f"/shell?resume={name}") as socket:
+            await socket.send(f"{command} echo $((6*7))!\r".encode())
+            await read_until(socket, "42!")
+
+    await leave("unused", "")
+    for number in range(MAX_RESUMABLE):
+        await leave(number, "sleep 63 &")
+
+    with pytest.raises(ConnectionClosed, match="8 are in use"):
+        await leave("more", "")
+    assert await local.run("pgrep -cx sleep") == f"{MAX_RESUMABLE}\n"
+
+
+async def test_what_is_typed_is_kept_off_the_disk(each_workspace):
+    async with each_workspace.socket("/shell") as socket:
+        for program, prompt, keys in (("python", ">>> ", "exit()"), ("node", "help", ".exit")):
+            await read_until(socket, "/sandbox")
+            await socket.send(f"{program}\r".encode())
+            await read_until(socket, prompt)
+            await socket.send(f"{keys}\r".encode())
+        await read_until(socket, "/sandbox")
+        await socket.send(b"exit\r")
+        await socket.wait_closed()
+
+    assert "history" not in await each_workspace.run("ls -A")
+    assert "node" in await each_workspace.run("cat $HISTFILE")
+
+
 @pytest.mark.parametrize("command", LAUNCHERS)
 async def test_a_launcher_starts_its_tool_or_says_how_to_add_it(each_workspace, command):
-    title, package = LAUNCHERS[command]
+    title, _ = LAUNCHERS[command]
 
     async with each_workspace.socket(f"/shell?launch={command}") as socket:
         advice = await read_until(socket, "/sandbox")
@@ -170,6 +236,7 @@ async def test_a_launcher_starts_its_tool_or_says_how_to_add_it(each_workspace, 
         started = await read_until(socket, "/sandbox")
 
     assert f"{title} is not installed" in advice
-    assert f"npm install -g {package}" in advice
+    assert "on your own computer" in advice
+    assert "TOLLBOX_" not in advice
     assert started.startswith("on a terminal")
     assert "not installed" not in started

@@ -1,27 +1,14 @@
-"""/exec, and the WebSocket behind /shell."""
+"""/exec."""
 
-import asyncio
-from contextlib import suppress
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
-from litestar import WebSocket, post, websocket
-from litestar.exceptions import WebSocketDisconnect
+from litestar import post
 from litestar.handlers import BaseRouteHandler
-from msgspec import Meta, Struct
 
-from app.errors import ApiError, InvalidError
 from app.http.bodies import LARGE_BODY, Incoming, ignored, read_valid
 from app.workspaces import commands
 from app.workspaces.routes.context import context_of
-
-_Side = Annotated[int, Meta(ge=1, le=1000)]
-_REFUSED = 1008
-
-
-class _Size(Struct):
-    rows: _Side = 24
-    cols: _Side = 80
+from app.workspaces.routes.shell import shell
 
 
 @post("/exec", status_code=200)
@@ -29,48 +16,6 @@ async def execute(request: Incoming) -> dict[str, Any]:
     workspace = context_of(request).workspace
     fields = await read_valid(request, "exec-request", LARGE_BODY, workspace.languages)
     return await commands.execute(workspace, fields) | ignored(request)
-
-
-def _size(given: str | dict[str, Any]) -> _Size:
-    try:
-        fields = msgspec.json.decode(given) if isinstance(given, str) else given
-        return msgspec.convert(fields, _Size, strict=False)
-    except (ValueError, RecursionError):
-        raise InvalidError("invalid_request", "rows and cols must be from 1 to 1000.") from None
-
-
-async def _listen(socket: WebSocket[Any, Any, Any], terminal: commands.Terminal) -> None:
-    while (message := await socket.receive())["type"] == "websocket.receive":
-        if (text := message.get("text")) is not None:
-            size = _size(str(text))
-            await terminal.resize(size.rows, size.cols)
-        else:
-            await terminal.type(bytes(message.get("bytes") or b""))
-
-
-async def _show(socket: WebSocket[Any, Any, Any], terminal: commands.Terminal) -> None:
-    async for data in terminal.screen():
-        await socket.send_bytes(data)
-
-
-@websocket("/shell")
-async def shell(socket: WebSocket[Any, Any, Any]) -> None:
-    """Binary messages are keys and screen. A text message is a new size: {"rows", "cols"}."""
-    await socket.accept()
-    code, reason = 1000, ""
-    with suppress(WebSocketDisconnect, OSError, RuntimeError):
-        try:
-            size, launch = _size(dict(socket.query_params)), socket.query_params.get("launch", "")
-            workspace = context_of(socket).workspace
-            async with commands.terminal(workspace, launch, size.rows, size.cols) as terminal:
-                both = [asyncio.create_task(job(socket, terminal)) for job in (_listen, _show)]
-                done, others = await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
-                for task in others:
-                    task.cancel()
-                await asyncio.gather(*done)
-        except ApiError as error:
-            code, reason = _REFUSED, error.message[:120]
-        await socket.close(code, reason)
 
 
 ROUTES: list[BaseRouteHandler] = [execute, shell]

@@ -1,0 +1,71 @@
+"""Shells in a workspace, and the coding agents that they can launch."""
+
+import re
+import shlex
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from app.errors import InvalidError
+from app.workspaces import replies
+from app.workspaces.guest.mux import CHUNK, Channel
+from app.workspaces.workspace import Workspace
+
+MAX_LAUNCH = 4096
+# For each coding agent's command: its name, and its npm package.
+LAUNCHERS = {
+    "claude": ("Claude Code", "@anthropic-ai/claude-code"),
+    "codex": ("Codex CLI", "@openai/codex"),
+    "opencode": ("OpenCode", "opencode-ai"),
+}
+
+
+def checked_launch(launch: str) -> str:
+    if "\0" in launch or len(launch) > MAX_LAUNCH:
+        message = f"launch has no NUL, and {MAX_LAUNCH} characters at most."
+        raise InvalidError("invalid_request", message)
+    return launch
+
+
+def _with_advice(launch: str, *, has_network: bool) -> str:
+    if launch not in LAUNCHERS:
+        return launch
+    title, package = LAUNCHERS[launch]
+    install = f"If this workspace reaches an npm registry, `npm install -g {package}` adds it."
+    advice = (
+        f"{title} is not installed. {install if has_network else 'There is no network here.'} "
+        "You can run it on your own computer and let it work in this workspace: "
+        "see MCP on the workspace's first page."
+    )
+    return f"command -v {launch} >/dev/null && exec {launch}; echo {shlex.quote(advice)}"
+
+
+class Terminal:
+    def __init__(self, workspace: Workspace, channel: Channel) -> None:
+        self._workspace, self._channel = workspace, channel
+
+    async def type(self, keys: bytes) -> None:
+        self._workspace.touch()
+        for start in range(0, len(keys), CHUNK - 1):
+            await self._channel.send(b"i" + keys[start : start + CHUNK - 1])
+
+    async def resize(self, rows: int, columns: int) -> None:
+        await self._channel.send(b"s%d %d" % (rows, columns))
+
+    async def screen(self) -> AsyncIterator[bytes]:
+        async for data in self._channel:
+            self._workspace.touch()
+            yield data
+
+
+@asynccontextmanager
+async def terminal(
+    workspace: Workspace, launch: str, rows: int, columns: int, resume: str = ""
+) -> AsyncIterator[Terminal]:
+    """With a name to `resume`, joins that shell or starts it, and leaves it running."""
+    if not re.fullmatch(r"[\w-]{0,64}", resume, re.ASCII):
+        raise InvalidError("invalid_request", "resume has up to 64 letters, digits, _ and -.")
+    launch = _with_advice(checked_launch(launch), has_network=workspace.has_network)
+    request = {"launch": launch, "rows": rows, "columns": columns, "resume": resume}
+    async with workspace.channel("shell", lasting=True, **request) as channel:
+        await replies.head(channel, replies.Done, "The shell")
+        yield Terminal(workspace, channel)
