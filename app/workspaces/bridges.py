@@ -6,9 +6,11 @@ import secrets
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 from sqlalchemy import Connection, delete, insert, select, update
 
 from app.errors import InvalidError, MissingError
@@ -48,8 +50,8 @@ def plain_path(path: str) -> str:
     return f"/{path.strip().strip('/')}"
 
 
-def _checked(path: str, target: str) -> tuple[str, str]:
-    path = plain_path(path)
+def _checked(workspace_id: str, fields: dict[str, Any]) -> Bridge:
+    path, target = plain_path(fields["path"]), fields["target"]
     if path.split("/")[1].lower() in OWN_ROUTES:
         own = ", ".join(f"/{name}" for name in sorted(OWN_ROUTES))
         raise InvalidError("invalid_request", f"path must not be one of our own routes: {own}.")
@@ -59,7 +61,11 @@ def _checked(path: str, target: str) -> tuple[str, str]:
     if found is None or not 0 < int(found[1] or 80) < 65536:
         message = "target must be a port inside the workspace, such as http://127.0.0.1:8000/app."
         raise InvalidError("invalid_request", message)
-    return path, f"http://127.0.0.1:{int(found[1] or 80)}{found[2]}"
+    target = f"http://127.0.0.1:{int(found[1] or 80)}{found[2]}"
+    bridge = Bridge(workspace_id, path, target, _new_preview(), bool(fields.get("keepPrefix")))
+    if bridge.keeps_prefix and bridge.target_path:
+        raise InvalidError("invalid_request", "keepPrefix needs a target without a path.")
+    return bridge
 
 
 def _new_preview() -> str:
@@ -69,6 +75,8 @@ def _new_preview() -> str:
 class Bridges:
     def __init__(self, database: Database) -> None:
         self._database = database
+        # Only the replica that keeps a workspace serves its bridges, or changes them.
+        self._open: dict[asyncio.Timeout, tuple[Bridge, bool]] = {}
 
     async def of(self, workspace_id: str) -> list[Bridge]:
         query = select(bridges).where(bridges.c.workspace == workspace_id).order_by(bridges.c.path)
@@ -87,37 +95,64 @@ class Bridges:
             raise MissingError("not_found", "There is no such preview; it may have been revoked.")
         return Bridge(*found[0])
 
-    async def put(self, workspace_id: str, wanted: list[dict[str, str]], *, only: bool) -> None:
+    async def put(self, workspace_id: str, wanted: list[dict[str, Any]], *, only: bool) -> None:
         """A bridge keeps its preview for as long as it keeps its target."""
-        targets = dict(_checked(each["path"], each["target"]) for each in wanted)
+        new = {each.path: each for each in (_checked(workspace_id, fields) for fields in wanted)}
         ours = bridges.c.workspace == workspace_id
 
         def save(connection: Connection) -> None:
             lock_for_transaction(connection, workspace_id)
-            old = {row.path: row for row in connection.execute(select(bridges).where(ours))}
-            final = targets if only else {path: row.target for path, row in old.items()} | targets
+            old = {
+                row.path: Bridge(*row) for row in connection.execute(select(bridges).where(ours))
+            }
+            final = new if only else old | new
             if len(final) > MAX_BRIDGES:
                 raise InvalidError(
                     "invalid_request", f"A workspace has {MAX_BRIDGES} bridges at most."
                 )
             connection.execute(delete(bridges).where(ours))
-            for path, target in final.items():
-                is_same = path in old and old[path].target == target
-                preview = old[path].preview if is_same else _new_preview()
-                connection.execute(insert(bridges).values((workspace_id, path, target, preview)))
+            for path, bridge in final.items():
+                is_same = path in old and old[path].target == bridge.target
+                row = replace(bridge, preview=old[path].preview) if is_same else bridge
+                connection.execute(insert(bridges).values(astuple(row)))
 
         await self._database.write(save)
+        await self._close_outdated(workspace_id)
 
     async def remove(self, workspace_id: str, path: str) -> None:
         this = (bridges.c.workspace == workspace_id, bridges.c.path == path)
         if not await self._database.change(delete(bridges).where(*this)):
             raise _no_such_bridge(path)
+        await self._close_outdated(workspace_id)
 
     async def share(self, workspace_id: str, path: str, *, shared: bool) -> None:
         """Gives a bridge a new preview, or none. Its previous preview stops working."""
         this = update(bridges).where(bridges.c.workspace == workspace_id, bridges.c.path == path)
         if not await self._database.change(this, preview=_new_preview() if shared else None):
             raise _no_such_bridge(path)
+        await self._close_outdated(workspace_id)
+
+    @asynccontextmanager
+    async def until_revoked(self, bridge: Bridge, *, as_preview: bool) -> AsyncIterator[None]:
+        """Interrupts its block with TimeoutError once the bridge, or its preview, is no more."""
+        async with asyncio.timeout(None) as connection:
+            self._open[connection] = bridge, as_preview
+            try:
+                await self._close_outdated(bridge.workspace)  # It may have gone since it was found.
+                yield
+            finally:
+                self._open.pop(connection, None)
+
+    async def _close_outdated(self, workspace_id: str) -> None:
+        # Listed first: a connection that opens meanwhile may be to a bridge that the query misses.
+        ours = [item for item in self._open.items() if item[1][0].workspace == workspace_id]
+        current = {(each.path, each.target): each.preview for each in await self.of(workspace_id)}
+        for connection, (bridge, as_preview) in ours:
+            key = bridge.path, bridge.target
+            is_gone = key not in current or (as_preview and current[key] != bridge.preview)
+            if is_gone and connection in self._open:
+                del self._open[connection]
+                connection.reschedule(0)
 
 
 def _no_such_bridge(path: str) -> MissingError:

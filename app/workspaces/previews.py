@@ -20,7 +20,13 @@ class Previews:
             return bridge.preview and f"{self._url}/p/{bridge.preview}/"
         ours = urlsplit(self._url)
         port = f":{ours.port}" if ours.port else ""
-        return f"{ours.scheme}://{bridge.preview}.{self.domain}{port}{bridge.target_path}/"
+        return f"{ours.scheme}://{bridge.preview}.{self.domain}{port}{self.inner_path(bridge)}/"
+
+    def inner_path(self, bridge: Bridge) -> str:
+        """The path at which the bridge's server is asked for the preview's first page."""
+        if not bridge.keeps_prefix:
+            return bridge.target_path
+        return f"/p/{bridge.preview}" if bridge.preview and self.domain is None else bridge.path
 
     def named_by(self, host: str) -> str | None:
         """The preview that has this host name, if it is one."""

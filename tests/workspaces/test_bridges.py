@@ -1,14 +1,16 @@
 """Bridges to servers inside a workspace, and the previews that share them."""
 
+import json
 from urllib.parse import urlsplit
 
+import httpx
 import pytest
 from litestar import Router
 from websockets.exceptions import InvalidStatus
 
 from app.settings import read_settings
 from app.workspaces.bridges import MAX_BRIDGES, OWN_ROUTES
-from app.workspaces.routes import lifecycle
+from app.workspaces.routes import guide, lifecycle
 from app.workspaces.routes.routing import own_routes
 from tests.workspaces.clients import WorkspaceClient, buy, client, open_socket
 
@@ -220,6 +222,77 @@ async def test_a_preview_ends_when_revoked_renewed_or_pointed_elsewhere(service,
     assert (await status(first), await status(second)) == (404, 200)
     await sold.bridge("/shared", "127.0.0.1:8000/admin")
     assert await status(second) == 404
+
+
+@pytest.mark.parametrize(
+    ("method", "route", "closes_bridge"),
+    [("DELETE", "previews", False), ("POST", "previews", False), ("DELETE", "bridges", True)],
+)
+async def test_revoking_closes_open_connections(service, sold, method, route, closes_bridge):
+    await sold.ask("DELETE", "/bridges/open")
+    preview = await sold.bridge("/open")
+    async with (
+        open_socket(f"{preview}socket") as visitor,
+        sold.socket("/open/socket") as owner,
+        service.http.stream("GET", f"{preview}stream") as streamed,
+    ):
+        await sold.ask(method, f"/{route}/open")
+
+        await visitor.wait_closed()
+        assert (visitor.close_code, visitor.close_reason) == (1008, "This preview was revoked.")
+        with pytest.raises(httpx.RemoteProtocolError):
+            await streamed.aread()
+        if closes_bridge:
+            await owner.wait_closed()
+        else:
+            await owner.send("still open")
+            assert await owner.recv() == "still open"
+
+
+async def test_a_preview_without_its_slash_is_redirected(service, sold):
+    preview = await sold.bridge()
+
+    reply = await service.http.get(f"{preview.removesuffix('/')}?a=1")
+
+    assert (reply.status_code, reply.headers["location"]) == (307, f"{urlsplit(preview).path}?a=1")
+
+
+async def test_a_bridge_can_keep_its_previews_prefix(service, sold):
+    preview = await sold.bridge("/vite")
+    base = urlsplit(preview).path
+    stripped = (await service.http.get(f"{preview}a")).json()
+    wanted = {"path": "/vite", "target": "127.0.0.1:8000", "keepPrefix": True}
+
+    await sold.ask("POST", "/bridges", json=wanted)
+    await sold.bridge("/another")
+    moved = await service.http.get(preview, params={"status": 302, "location": f"{base}b"})
+    refused = await sold.ask("POST", "/bridges", json=wanted | {"target": "127.0.0.1:8000/a"})
+
+    assert (stripped["path"], stripped["headers"]["x-forwarded-prefix"]) == ("/a", base[:-1])
+    for url in (f"{preview}a", f"{sold.url}/vite/a"):
+        assert (await service.http.get(url)).json()["path"] == f"{base}a"
+    assert (moved.headers["location"], refused.status_code) == (f"{base}b", 400)
+
+
+async def test_headers_that_are_for_one_hop_do_not_cross(sold):
+    await sold.bridge()
+
+    reply = await sold.get("/app/a", headers={"connection": "X-Hop", "x-hop": "1"})
+
+    assert {"x-hop", "x-forwarded-prefix"}.isdisjoint(reply.json()["headers"])
+
+
+async def test_the_guides_server_shares_only_a_subfolder(local):
+    [topic] = [each for each in guide.topics(local.url) if each.route == "/bridges"]
+    await local.put(".env", "secret")
+    await local.put("site/index.html", "public")
+
+    await local.run(json.loads(topic.examples[0].command.split("'")[1])["command"])
+    await local.run("until curl -s 127.0.0.1:8000; do sleep 0.05; done")
+    await local.bridge("/site")
+
+    assert (await local.get("/site/")).text == "public"
+    assert (await local.get("/site/.env")).status_code == 404
 
 
 async def test_with_a_wildcard_domain_a_preview_has_a_host_of_its_own(start_service):

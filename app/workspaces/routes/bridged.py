@@ -7,6 +7,7 @@ from litestar import HttpMethod, WebSocket, route, websocket
 from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp
+from litestar.utils.scope.state import ScopeState
 
 from app.errors import MissingError, UnavailableError
 from app.http.bodies import Incoming
@@ -19,6 +20,7 @@ from app.workspaces.routes.context import context_of
 from app.workspaces.routes.proxy import query_of
 
 _Connection = ASGIConnection[Any, Any, Any, Any]
+_REVOKED = 1008
 
 
 def _any_request(
@@ -33,6 +35,27 @@ def _any_request(
         await (await choose(socket))(socket.scope, socket.receive, socket.send)
 
     return [over_http, over_websocket]
+
+
+def _with_slash(scope: Any) -> ASGIApp:
+    """A page's relative URLs need the slash."""
+    location = scope["raw_path"] + b"/" + query_of(scope)
+    return Reply(307, b"{}", {"location": location.decode("latin-1")})
+
+
+def _until_revoked(bridges: Bridges, proxy: BridgeProxy, *, as_preview: bool) -> ASGIApp:
+    async def serve(scope: Any, receive: Any, send: Any) -> None:
+        try:
+            async with bridges.until_revoked(proxy.bridge, as_preview=as_preview):
+                await proxy(scope, receive, send)
+        except TimeoutError:
+            message = f"This {'preview was revoked' if as_preview else 'bridge was removed'}."
+            if scope["type"] == "websocket":
+                await send({"type": "websocket.close", "code": _REVOKED, "reason": message})
+            elif not ScopeState.from_scope(scope).response_started:
+                raise MissingError("not_found", message) from None
+
+    return serve
 
 
 def bridge_routes(bridges: Bridges, previews: Previews) -> list[BaseRouteHandler]:
@@ -50,12 +73,16 @@ def bridge_routes(bridges: Bridges, previews: Previews) -> list[BaseRouteHandler
         if is_page and (there := previews.url(bridge)):
             location = there + (rest.removeprefix(b"/") + query_of(scope)).decode("latin-1")
             return Reply(307, b"{}", {"location": location})
-        return BridgeProxy(context.workspace, bridge, context.base + bridge.path, rest)
+        if is_page and not rest:
+            return _with_slash(scope)
+        prefix, inner = context.base + bridge.path, previews.inner_path(bridge)
+        proxy = BridgeProxy(context.workspace, bridge, prefix, rest, inner)
+        return _until_revoked(bridges, proxy, as_preview=False)
 
     return _any_request(["/{path:path}"], choose)
 
 
-def preview_routes() -> list[BaseRouteHandler]:
+def preview_routes(bridges: Bridges, previews: Previews) -> list[BaseRouteHandler]:
     """For every path of a preview, whose bridge is in the scope."""
 
     async def choose(connection: _Connection) -> ASGIApp:
@@ -65,6 +92,10 @@ def preview_routes() -> list[BaseRouteHandler]:
         if not context.workspace.is_running:
             raise UnavailableError("workspace_stopped", "This preview's workspace is stopped.")
         rest = scope["raw_path"][len(context.base) :]
-        return BridgeProxy(context.workspace, scope["bridge"], context.base or None, rest)
+        if not rest and scope.get("method") in ("GET", "HEAD"):
+            return _with_slash(scope)
+        bridge, inner = scope["bridge"], previews.inner_path(scope["bridge"])
+        proxy = BridgeProxy(context.workspace, bridge, context.base or None, rest, inner)
+        return _until_revoked(bridges, proxy, as_preview=True)
 
     return _any_request(["/", "/{path:path}"], choose)

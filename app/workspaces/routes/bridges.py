@@ -15,7 +15,12 @@ from app.workspaces.routes.context import context_of
 def routes(bridges: Bridges, previews: Previews) -> list[BaseRouteHandler]:
     async def listing(request: Incoming, **more: object) -> dict[str, Any]:
         found = [
-            {"path": each.path, "target": each.target, "previewUrl": previews.url(each)}
+            {
+                "path": each.path,
+                "target": each.target,
+                "previewUrl": previews.url(each),
+                "keepPrefix": each.keeps_prefix,
+            }
             for each in await bridges.of(context_of(request).record.id)
         ]
         # Clients know the list by either name.

@@ -48,8 +48,10 @@ def query_of(scope: Any) -> bytes:
 
 
 def _end_to_end(headers: Headers) -> Headers:
-    lowered = ((name.lower(), value) for name, value in headers)
-    return [(name, value) for name, value in lowered if name not in _ONE_HOP and name != b"host"]
+    lowered = [(name.lower(), value) for name, value in headers]
+    named = b",".join(value for name, value in lowered if name == b"connection").lower().split(b",")
+    dropped = {*_ONE_HOP, b"host", *map(bytes.strip, named)} - {b"content-length"}
+    return [(name, value) for name, value in lowered if name not in dropped]
 
 
 async def forward(
