@@ -20,7 +20,7 @@ from app.workspaces import disks
 from app.workspaces.egress import Egress
 from app.workspaces.registry import Record, Registry, new_id
 from app.workspaces.session import try_out
-from app.workspaces.workspace import Machine, Workspace
+from app.workspaces.workspace import STOP_MESSAGES, Machine, Workspace
 
 log = structlog.get_logger()
 
@@ -29,7 +29,8 @@ def open_workspaces(
     settings: Settings, backend: Backend, capacity: Capacity, database: Database, node: str
 ) -> "Workspaces":
     registry = Registry(database, settings.workspace_days * 86400)
-    egress, folder = Egress(settings.allowed_hosts), settings.data_dir / "workspaces"
+    egress = Egress(settings.allowed_hosts, settings.private_hosts)
+    folder = settings.data_dir / "workspaces"
     idle_seconds = settings.workspace_idle_minutes * 60
     return Workspaces(Machine(backend, capacity, registry, egress, folder, idle_seconds), node)
 
@@ -48,7 +49,7 @@ class Workspaces:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.gather(*(each.stop() for each in self._workspaces.values()))
+        await asyncio.gather(*(each.stop("server_stopped") for each in self._workspaces.values()))
 
     def workspace(self, record: Record) -> Workspace:
         if record.id not in self._workspaces:
@@ -56,8 +57,12 @@ class Workspaces:
         return self._workspaces[record.id]
 
     def describe(self, record: Record) -> dict[str, Any]:
-        state = "running" if self.workspace(record).is_running else "stopped"
-        return self.registry.describe(record) | {"state": state}
+        workspace, known = self.workspace(record), self.registry.describe(record)
+        if workspace.is_running:
+            return known | {"state": "running"}
+        reason = workspace.stop_reason(record)
+        why = {"stopReason": reason, "stopMessage": STOP_MESSAGES[reason]} if reason else {}
+        return known | {"state": "stopped"} | why
 
     @asynccontextmanager
     async def room_for(self, tier: Tier, workspace_id: str | None = None) -> AsyncIterator[None]:
@@ -84,9 +89,9 @@ class Workspaces:
 
         def allocate() -> None:
             # An earlier release's disks are sparse until they are next opened.
-            owed = sum(disks.unallocated(folder / r.id, TIERS[r.tier].disk) for r in records)
-            disks.check_room(folder, tier.disk + owed + disks.KEPT_FREE)
-            disks.allocate(folder / workspace_id, tier.disk)
+            owed = sum(disks.unallocated(folder / r.id, TIERS[r.tier].disk_image) for r in records)
+            disks.check_room(folder, tier.disk_image + owed + disks.KEPT_FREE)
+            disks.allocate(folder / workspace_id, tier.disk_image)
 
         try:
             async with self._allocating:
@@ -128,7 +133,7 @@ class Workspaces:
         # The record goes first, so that nothing can wake it again.
         await self.registry.remove(record.id)
         if workspace := self._workspaces.pop(record.id, None):
-            await workspace.stop()
+            await workspace.stop("removed")
         await asyncio.to_thread(disks.erase, self._machine.disks / record.id)
 
     async def prune(self) -> None:

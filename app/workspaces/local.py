@@ -10,6 +10,7 @@ from app.sandbox.choice import Isolation
 from app.sandbox.tiers import TIERS, Tier
 from app.settings import Settings
 from app.store.db import Database
+from app.store.locks import StoreError
 from app.store.replicas import Replica
 from app.workspaces import registry
 from app.workspaces.bridges import Bridges
@@ -38,10 +39,13 @@ async def open_local(
             await database.write(lambda db: registry.add(db, _LOCAL, _LOCAL, tier.name, math.inf))
         record = await workspaces.registry.get(_LOCAL)
         workspace = workspaces.workspace(record)
+        if workspace.stop_reason(record) == "disk_missing":
+            disk = settings.data_dir / "workspaces" / _LOCAL
+            raise StoreError(f"the disk {disk} is missing: restore it, or use another --data-dir")
         async with workspace.channel("ping"):  # So that a box that cannot start stops us now.
             pass
         # Browsers resolve every name under "localhost" to this machine.
         bridges, previews = Bridges(database), Previews(settings.url, "localhost")
         routing = Routing(workspaces, bridges, previews, replica, settings.url)
         served = routing.local(record, own_routes(settings, bridges, previews))
-        yield ServedApp(RequestMiddleware(served), workspace.stop)
+        yield ServedApp(RequestMiddleware(served), lambda: workspace.stop("server_stopped"))

@@ -1,5 +1,6 @@
 """Which workspaces exist, where they are kept, and how much running time each has left."""
 
+import math
 import secrets
 import time
 from typing import Any
@@ -13,8 +14,9 @@ from app.store.db import Database
 from app.store.tables import bridges, workspaces
 from app.units import iso
 
+_ROUNDING_ERROR = 1e-9
 _w = workspaces.c
-_ALL = select(_w.id, _w.node, _w.tier, _w.seconds_left, _w.used_at)
+_ALL = select(_w.id, _w.node, _w.tier, _w.seconds_left, _w.used_at, _w.created_at, _w.stop_reason)
 
 
 class Record(Struct, frozen=True):
@@ -23,6 +25,15 @@ class Record(Struct, frozen=True):
     tier: str
     seconds_left: float
     used_at: float
+    created_at: float = math.inf
+    stop_reason: str | None = None
+
+    @property
+    def has_run(self) -> bool:
+        """Release 0.1.0 noted no stops, but time is sold in round amounts and spent in odd ones."""
+        left = self.seconds_left
+        was_billed = left in (0, math.inf) or abs(left - round(left, 2)) > _ROUNDING_ERROR
+        return self.stop_reason is not None or (self.used_at > self.created_at and was_billed)
 
 
 def new_id() -> str:
@@ -79,6 +90,10 @@ class Registry:
             return connection.scalar(select(_w.seconds_left).where(_w.id == workspace_id)) or 0.0
 
         return await self.database.write(charge)
+
+    async def note_stop(self, workspace_id: str, reason: str) -> None:
+        this = update(workspaces).where(_w.id == workspace_id)
+        await self.database.change(this, stop_reason=reason)
 
     async def remove(self, workspace_id: str) -> None:
         def forget(connection: Connection) -> None:

@@ -22,6 +22,8 @@ log = structlog.get_logger()
 
 _GUEST = Path(__file__).parent / "guest"
 _BOOT_SECONDS = 120
+# What was typed may hold the secret URL, and a server in /sandbox would share it.
+_HISTORIES = ("HISTFILE", "PYTHON_HISTORY", "NODE_REPL_HISTORY", "SQLITE_HISTORY", "LESSHISTFILE")
 # More than a guest that keeps to its windows can be behind with reading.
 _MOST_UNSENT = MAX_CHANNELS * WINDOW // 2
 
@@ -30,25 +32,23 @@ _MOST_UNSENT = MAX_CHANNELS * WINDOW // 2
 def _guest_archive() -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
-        for source in (*_GUEST.glob("*.py"), _GUEST / "npm.sh"):
+        for source in (*_GUEST.glob("*.py"), *_GUEST.glob("*.sh")):
             archive.write(source, f"guest/{source.name}")
     return packed.getvalue()
 
 
 def _variables(backend: Backend, tier: Tier, egress: Egress) -> dict[str, str]:
-    """The environment: installs and settings go to the disk, and caches to /tmp."""
+    """The environment: installs and settings go to the disk, caches and histories to /tmp."""
     variables = environment(backend.runtime, tier)
     variables |= {
-        "PATH": f"{variables['PATH']}:/sandbox/.local/bin",
         "HOME": "/sandbox",
         "SHELL": "/bin/bash",
-        "PIP_PREFIX": "/sandbox/.local",
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-        "npm_config_prefix": "/sandbox/.local",
-        "npm_config_cache": "/tmp/home/.cache/npm",
         "XDG_CACHE_HOME": "/tmp/home/.cache",
         "MPLCONFIGDIR": "/tmp/home/.cache/matplotlib",
+        "IPYTHONDIR": "/tmp/home/.ipython",
     }
+    variables |= {name: f"/tmp/home/.{name.lower()}" for name in _HISTORIES}
     proxy = f"http://127.0.0.1:{PROXY_PORT}"
     proxied = {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1"}
     for name, value in proxied.items() if egress else ():
@@ -66,6 +66,8 @@ class Session:
         self._egress, self._tasks = egress, BackgroundTasks()
         self.mux = Mux(self._write, self._accept, is_host=True)
         self.is_broken = False
+        self.stop_reason = "crashed"
+        """Why it broke. Whoever closes it on purpose says so first."""
         self._stderr_tail = b""
 
     async def start(self) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import structlog
 from msgspec import Struct
 
-from app.errors import ConflictError, TooManyError, UnavailableError, UnpaidError
+from app.errors import ConflictError, GoneError, TooManyError, UnavailableError, UnpaidError
 from app.executions.engine import busy_error
 from app.sandbox.backends.box import Backend
 from app.sandbox.capacity import WORKSPACES, BusyError, Capacity
@@ -18,7 +18,7 @@ from app.sandbox.tiers import Tier
 from app.workspaces import disks
 from app.workspaces.egress import Egress
 from app.workspaces.guest.mux import MAX_CHANNELS, Channel, ClosedError
-from app.workspaces.registry import Registry
+from app.workspaces.registry import Record, Registry
 from app.workspaces.session import Session
 
 log = structlog.get_logger()
@@ -28,6 +28,18 @@ MAX_BRIDGED = 96
 """Fewer than all channels, so that a preview's visitors cannot shut the owner out."""
 PATIENCE_SECONDS = 20
 """A guest that is silent for this long is restarted."""
+# Each fits a WebSocket's close frame.
+STOP_MESSAGES = {
+    "idle": "The workspace stopped because it was idle. Its files are kept.",
+    "time_spent": "The workspace stopped because its running time was spent. Its files are kept.",
+    "restarted": "The workspace was restarted on request. Its files are kept.",
+    "out_of_processes": "The workspace stopped with no room for a process. Its files are kept.",
+    "unresponsive": "The workspace was stopped because it did not answer. Its files are kept.",
+    "crashed": "The workspace ran out of memory, or a program killed it. Its files are kept.",
+    "server_stopped": "The workspace stopped because the server did. Its files are kept.",
+    "removed": "The workspace was removed, with its files.",
+    "disk_missing": "The workspace's disk is missing. The operator may have a backup.",
+}
 
 
 class Machine(Struct, frozen=True):
@@ -44,19 +56,17 @@ class Machine(Struct, frozen=True):
 class InterruptedRequestError(ConflictError):
     """Not a 5xx: clients retry those, and a command would run twice."""
 
-    def __init__(self) -> None:
-        super().__init__(
-            "workspace_stopped",
-            "The workspace stopped during this request: it was restarted, ran out of memory or "
-            "ran out of time. Its files are kept, and the next request wakes it.",
-        )
+    def __init__(self, reason: str = "crashed") -> None:
+        super().__init__("workspace_stopped", STOP_MESSAGES[reason], stopReason=reason)
 
 
 class Workspace:
     def __init__(self, machine: Machine, workspace_id: str, tier: Tier) -> None:
         self.id, self.tier, self._machine = workspace_id, tier, machine
         self.runtime, self.languages = machine.backend.runtime, machine.backend.languages
+        self.has_network = bool(machine.egress)
         self._session: Session | None = None
+        self._last_session: Session | None = None
         self._held = AsyncExitStack()
         self._changing = asyncio.Lock()
         self._requests = 0
@@ -65,6 +75,15 @@ class Workspace:
     @property
     def is_running(self) -> bool:
         return self._session is not None and not self._session.is_broken
+
+    def stop_reason(self, record: Record) -> str | None:
+        """Why it is not running. None if it has never run."""
+        if self._lacks_disk(record):
+            return "disk_missing"
+        return self._last_session.stop_reason if self._last_session else record.stop_reason
+
+    def _lacks_disk(self, record: Record) -> bool:
+        return record.has_run and not (self._machine.disks / self.id).exists()
 
     def touch(self) -> None:
         self._active_at = time.monotonic()
@@ -86,27 +105,32 @@ class Workspace:
             with session.mux.open(do=do, **request) as channel:
                 yield channel
         except ClosedError:
-            raise InterruptedRequestError from None
+            raise InterruptedRequestError(session.stop_reason) from None
         finally:
             self._requests -= not lasting
             self.touch()
 
-    async def stop(self) -> None:
+    async def stop(self, reason: str = "restarted") -> None:
+        """`reason` is one of STOP_MESSAGES."""
         async with self._changing:
-            await self._stop()
+            await self._stop(reason)
 
     async def _wake(self) -> Session:
         self.touch()
         async with self._changing:
             if not self.is_running:
-                await self._stop()
+                await self._stop("crashed")
                 await self._start()
             assert self._session is not None
             return self._session
 
     async def _start(self) -> None:
         machine = self._machine
-        self._seconds_left = (await machine.registry.get(self.id)).seconds_left
+        record = await machine.registry.get(self.id)
+        if self._lacks_disk(record):
+            log.error("workspace_disk_missing", workspace=self.id)
+            raise GoneError("disk_missing", STOP_MESSAGES["disk_missing"])
+        self._seconds_left = record.seconds_left
         if self._seconds_left <= 0:
             raise UnpaidError(
                 "time_spent",
@@ -128,7 +152,10 @@ class Workspace:
             except SandboxError as error:
                 log.error("workspace_failed", workspace=self.id, reason=str(error))
                 raise UnavailableError("sandbox_failed", "The workspace did not start.") from None
-            self._session, self._held = session, held.pop_all()
+            # This stands if the server dies before it can note another.
+            await machine.registry.note_stop(self.id, "server_stopped")
+            self._session = self._last_session = session
+            self._held = held.pop_all()
         self._billed_at = self._active_at = time.monotonic()
         self._watching = asyncio.create_task(self._watch(session))
 
@@ -136,19 +163,21 @@ class Workspace:
         """A start allocates what a sparse disk lacks, since a full volume would lose its writes."""
         disk = self._machine.disks / self.id
         try:
-            size = disk.stat().st_size if disk.exists() else self.tier.disk
-            if not disk.is_dir() and (lacking := disks.unallocated(disk, size)):
+            if not disk.is_dir() and (lacking := disks.unallocated(disk, self.tier.disk_image)):
                 disks.check_room(disk.parent, lacking + disks.KEPT_FREE_AT_START)
         except OSError as error:
             log.error("no_disk_for_workspace", workspace=self.id, reason=error.strerror)
             message = f"The workspace cannot start: {error.strerror}. Its files are kept."
             raise UnavailableError("busy", message) from None
 
-    async def _stop(self) -> None:
+    async def _stop(self, reason: str) -> None:
         session, self._session = self._session, None
         if session is not None:
+            if not session.is_broken:
+                session.stop_reason = reason
             await self._held.aclose()
             await self._bill()
+            await self._machine.registry.note_stop(self.id, session.stop_reason)
 
     async def _bill(self) -> None:
         now = time.monotonic()
@@ -158,6 +187,7 @@ class Workspace:
     async def _watch(self, session: Session) -> None:
         """Bills running time, and stops the session once it is idle, spent or unresponsive."""
         answering = asyncio.ensure_future(session.answers(PATIENCE_SECONDS))
+        reason = None
         try:
             while not session.is_broken and self._seconds_left > 0 and not self._is_idle():
                 await asyncio.sleep(min(1, self._machine.idle_seconds, self._seconds_left))
@@ -167,14 +197,16 @@ class Workspace:
                 ):
                     await self._bill()
                 if answering.done() and not answering.result():
+                    reason = "unresponsive"
                     break
                 if answering.done():
                     answering = asyncio.ensure_future(session.answers(PATIENCE_SECONDS))
         except Exception:
             log.exception("workspace_not_billed", workspace=self.id)
+            reason = "server_stopped"
         async with self._changing:
             if self._session is session:
-                await self._stop()
+                await self._stop(reason or ("idle" if self._seconds_left > 0 else "time_spent"))
 
     def _is_idle(self) -> bool:
         return (

@@ -12,6 +12,7 @@ from app.sandbox.tiers import TIERS
 from app.server.listener import listening
 from app.settings import read_settings
 from app.workspaces.local import open_local
+from app.workspaces.registry import Registry
 from tests.support.services import as_process, variables
 
 PRICE = 50_000
@@ -67,6 +68,14 @@ class WorkspaceClient:
 
     async def is_stopped(self):
         return not await self.is_running()
+
+    async def leave_seconds(self, service, seconds):
+        await self.ask("POST", "/restart")
+        status = (await self.get("/status")).json()
+        with service.database() as database:
+            await Registry(database, 0).spend(
+                status["workspaceId"], status["secondsLeft"] - seconds
+            )
 
     async def start_server(self, port=8000):
         await self.put("server.py", Path(__file__).with_name("inner_server.py").read_bytes())

@@ -2,13 +2,15 @@
 
 import asyncio
 import json
+import math
+import shutil
 
 import pytest
 
 from app.devnet.anvil import free_port
 from app.http import contract
 from app.http.replies import Reply
-from app.workspaces.registry import Registry
+from app.workspaces.registry import Record, Registry
 from tests.support.services import Service, as_process, eventually, in_process, on_chain, program
 from tests.support.wallets import decoded
 from tests.workspaces.clients import PRICE, WorkspaceClient, buy, order, read_until
@@ -75,6 +77,7 @@ async def test_deleting_removes_its_url_previews_and_disk_and_sells_no_more_time
 
         assert (await workspace.ask("DELETE", "")).json() == {"success": True, "deleted": True}
         await socket.wait_closed()
+        assert socket.close_reason == "The workspace was removed, with its files."
 
     before, payment = service.revenue(), service.wallet().pay(PRICE)
     late = await service.http.post(f"/api/workspaces/{known}/extend", headers=payment)
@@ -142,25 +145,58 @@ async def test_it_stops_when_idle_and_wakes_with_its_files(start_service, each_b
         return (await workspace.get("/status")).json()["secondsLeft"] <= 1800 - 2
 
     await eventually(is_billed)
+    assert (await workspace.get("/status")).json()["stopReason"] == "idle"
     assert await workspace.run("! pgrep sleep && cat kept") == "kept\n"
 
 
 async def test_it_stops_when_its_time_is_spent_and_wakes_once_more_is_bought(service):
     workspace = await buy(service)
     await workspace.put("kept", "kept\n")
-    await workspace.ask("POST", "/restart")
-    status = (await workspace.get("/status")).json()
-    with service.database() as database:
-        await Registry(database, 0).spend(status["workspaceId"], status["secondsLeft"] - 1)
+    await workspace.leave_seconds(service, 1)
 
     cut_short = await workspace.exec("sleep 600")
     spent = await workspace.get("/fs/kept")
 
     assert (cut_short.status_code, cut_short.json()["code"]) == (409, "workspace_stopped")
+    assert cut_short.json()["stopReason"] == "time_spent"
     assert (spent.status_code, spent.json()["code"]) == (402, "time_spent")
     assert (await workspace.get("/status")).json()["secondsLeft"] == 0
     await extend(service, workspace, service.wallet().pay(PRICE))
     assert (await workspace.get("/fs/kept")).text == "kept\n"
+
+
+async def test_a_missing_disk_is_an_error_until_its_backup_is_put_back(service, tmp_path):
+    workspace = await buy(service)
+    await workspace.put("kept", "kept")
+    await workspace.ask("POST", "/restart")
+    name = (await workspace.get("/status")).json()["workspaceId"]
+    disk, copies = service.settings.data_dir / "workspaces" / name, tmp_path / "disks"
+
+    backup = await service.command("backup", tmp_path / "db", "--disks", copies)
+    disk.rename(tmp_path / "lost")
+    missing, status = await workspace.get("/fs"), (await workspace.get("/status")).json()
+    shutil.move(copies / "workspaces" / name, disk)
+
+    assert (copies / "node").read_text() == (service.settings.data_dir / "node").read_text(), backup
+    assert (missing.status_code, missing.json()["code"]) == (410, "disk_missing")
+    assert contract.check("workspace", status)["stopReason"] == "disk_missing"
+    assert (await workspace.get("/fs/kept")).text == "kept"
+
+
+@pytest.mark.parametrize(
+    ("seconds_left", "used_at", "has_run"),
+    [
+        (1800, 1, False),
+        (3600, 2, False),
+        (1799.1234567, 2, True),
+        (0, 2, True),
+        (math.inf, 2, True),
+    ],
+)
+def test_a_record_of_the_release_tells_whether_it_should_have_a_disk(
+    seconds_left, used_at, has_run
+):
+    assert Record("ws", "node", "basic", seconds_left, used_at, created_at=1).has_run == has_run
 
 
 @pytest.mark.slow
@@ -211,6 +247,7 @@ async def test_it_outlasts_a_restart_of_the_service_whose_log_never_has_its_url(
     with as_process(["dev"], given, tmp_path / "log", forked=True):
         async with service.http:
             workspace = WorkspaceClient(workspace.url, service.http)
+            assert (await workspace.get("/status")).json()["stopReason"] == "server_stopped"
             assert (await workspace.get("/fs/kept")).text == "still here"
             await workspace.start_server()
             assert await workspace.echoes("/app/socket")
