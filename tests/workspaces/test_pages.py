@@ -1,5 +1,6 @@
 """A workspace's pages in Chromium, and what other pages cannot do to it."""
 
+import asyncio
 import html
 import json
 import re
@@ -9,8 +10,9 @@ from urllib.parse import quote, urlsplit
 import pytest
 from playwright.async_api import expect
 
-from app.workspaces.commands import LAUNCHERS
+from app.workspaces.shells import LAUNCHERS
 from tests.support.browser import DESKTOP, PHONE, chromium, open_tab
+from tests.workspaces.clients import buy
 
 pytestmark = pytest.mark.browser
 
@@ -207,3 +209,181 @@ async def test_a_bridged_page_loads_its_modules_and_opens_its_socket(either, tab
     for folder in (f"{either.url}/site/", preview):
         await tab.page.goto(f"{folder}page.html")
         await expect(tab.page).to_have_title("echoed")
+
+
+async def test_a_preview_page_posts_json_to_its_own_server(bought, tab):
+    await bought.put("blank.html", "")
+    await bought.start_server(8002)
+    await tab.page.goto(f"{await bought.bridge('/api', '127.0.0.1:8002')}blank.html")
+
+    seen = await tab.page.evaluate("""fetch("save?x-mine=1", {method: "POST", body: "{}",
+      credentials: "include", headers: {"content-type": "application/json"}})
+      .then(async (reply) => [(await reply.json()).body, reply.headers.get("x-mine")])""")
+
+    assert seen == ["{}", "1"]
+
+
+async def test_the_shell_pastes_and_outlives_a_reload_another_page_and_its_tab(local, tab):
+    page = tab.page
+    await page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    await page.goto(f"{local.url}/shell")
+    await expect(screen(page)).to_contain_text("/sandbox$")
+    await page.evaluate("navigator.clipboard.writeText('n=42; echo $n!')")
+    await page.keyboard.press("Control+v")
+    await expect(screen(page)).to_contain_text("n=42")
+    await enter(page, "")
+
+    await page.reload()
+    await expect(screen(page)).to_contain_text("42!")
+    await page.get_by_role("link", name="Files").click()
+    await page.get_by_role("link", name="Shell", exact=True).click()
+    await expect(screen(page)).to_contain_text("42!")
+    await page.goto("about:blank")
+    other = await page.context.new_page()
+    await other.goto(f"{local.url}/shell")
+    await expect(screen(other)).to_contain_text("42!")
+    await enter(other, "echo $n?")
+    await expect(screen(other)).to_contain_text("42?")
+
+
+def in_memory(**files):
+    return [
+        {"name": name, "mimeType": "text/plain", "buffer": data} for name, data in files.items()
+    ]
+
+
+async def test_uploads_ask_before_replacing_queue_up_and_each_show_their_outcome(local, tab):
+    page, questions, second_began = tab.page, [], asyncio.Event()
+    await local.run("mkdir -p up/folder; cd up; echo old | tee kept >replaced")
+
+    async def answer(dialog):
+        questions.append(dialog.message)
+        await (dialog.dismiss() if "kept" in dialog.message else dialog.accept())
+
+    async def hold(route):
+        await second_began.wait()
+        await route.continue_()
+
+    page.on("dialog", answer)
+    await page.route("**/fs/up/replaced", hold)
+    await page.goto(f"{local.url}/browse/up")
+    await page.set_input_files(
+        "#chosen", in_memory(kept=b"new", replaced=b"new", folder=b"", last=b"1")
+    )
+    await expect(page.get_by_role("progressbar")).to_be_visible()
+    await page.set_input_files("#chosen", in_memory(second=b"2"))
+    await expect(page.locator("#outcomes li")).to_have_count(5)
+    second_began.set()
+
+    await expect(page.get_by_role("status")).to_have_text("3 uploaded, 1 skipped, 1 failed.")
+    await expect(page.locator("#outcomes li")).to_have_text(
+        [
+            *("kept: skipped", "replaced: uploaded", "folder: /sandbox/up/folder is a folder."),
+            *("last: uploaded", "second: uploaded"),
+        ]
+    )
+    assert len(questions) == 3
+    assert await local.run("cd up; cat kept replaced last second") == "old\nnew12"
+
+
+async def test_a_folder_is_picked_or_dropped_and_a_file_too_large_is_named(bought, tab, tmp_path):
+    page = tab.page
+    for folder in ("picked/deep", "dropped/deep", "dropped/empty"):
+        (tmp_path / folder).mkdir(parents=True)
+    for name in ("picked/deep/a #1", "dropped/deep/b"):
+        (tmp_path / name).write_text(name)
+    with (tmp_path / "picked/huge").open("wb") as file:
+        file.truncate(70 * 2**20)
+    await page.goto(f"{bought.url}/browse")
+
+    async with page.expect_file_chooser() as choosing:
+        await page.get_by_role("button", name="Import folder").click()
+    await (await choosing.value).set_files(tmp_path / "picked")
+    await expect(page.locator("#outcomes")).to_contain_text("picked/huge: It has 70.0 MiB")
+    devtools = await page.context.new_cdp_session(page)
+    data = {"items": [], "files": [str(tmp_path / "dropped")], "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        await devtools.send(
+            "Input.dispatchDragEvent", {"type": kind, "x": 99, "y": 99, "data": data}
+        )
+
+    await expect(page.get_by_role("status")).to_have_text("3 uploaded, 1 failed.")
+    await expect(page.get_by_role("link", name="dropped/")).to_be_visible()
+    found = await bought.run("test -d dropped/empty && cat picked/deep/* dropped/deep/*")
+    assert found == "picked/deep/a #1dropped/deep/b"
+
+
+async def test_ordinary_names_are_shown_as_they_are_and_a_failure_is_in_view(local, tab):
+    page, names = tab.page, ["9.41.00\u202fAM.png", "می\u200cخواهم", "👩\u200d💻"]
+    await local.run(f"mkdir names; cd names; touch {{1..150}} {' '.join(names)} 'a\u202eb'")
+    page.on("dialog", lambda dialog: dialog.accept())
+    await page.goto(f"{local.url}/browse/names")
+    assert {*names, r"a\u202eb"} < set(await page.locator("a.file").all_text_contents())
+
+    await local.run("rm names/50")
+    await page.get_by_role("row", name=re.compile("^50 ")).get_by_role("button").click()
+
+    await expect(page.get_by_role("status")).to_have_text("/sandbox/names/50 does not exist.")
+    await expect(page.get_by_role("status")).to_be_in_viewport()
+
+
+async def test_bridges_are_made_listed_revoked_and_removed_on_the_first_page(bought, tab):
+    page, visitor = tab.page, await tab.page.context.new_page()
+    await bought.run("true")
+    await page.goto(f"{bought.url}/browse")
+    await page.get_by_role("link", name="Bridges").click()
+    await page.get_by_label("Port").fill("9")
+    for path, outcome in (("/exec", "our own routes"), ("/made", "http://127.0.0.1:9")):
+        await page.get_by_label("Path").fill(path)
+        await page.get_by_role("button", name="Add bridge").click()
+        await expect(page.locator("main")).to_contain_text(outcome)
+    card = page.get_by_role("listitem").filter(has_text="/made")
+    preview = await card.get_by_role("link").get_attribute("href")
+
+    await visitor.goto(preview)
+    await expect(visitor.locator(".empty")).to_contain_text("Port 9 has no server listening.")
+    await card.get_by_role("button", name="Revoke preview").click()
+    await expect(card).to_contain_text("Not shared")
+    await visitor.reload()
+    await expect(visitor.locator(".empty")).to_contain_text("it may have been revoked")
+    await card.get_by_role("button", name="New preview").click()
+    await expect(card.get_by_role("link")).to_contain_text("/p/")
+    await card.get_by_role("button", name="Remove").click()
+    await expect(card).to_have_count(0)
+
+
+async def test_every_page_has_the_time_left_how_to_add_more_and_why_it_stopped(
+    service, bought, tab
+):
+    await bought.ask("POST", "/restart")  # For its slot.
+    page, workspace = tab.page, await buy(service)
+    name, preview = (await workspace.get("/status")).json()["workspaceId"], await workspace.bridge()
+    await page.clock.install()
+    for path in ("", "browse", "shell"):
+        await page.goto(f"{workspace.url}/{path}")
+        await expect(page.locator("#time-left")).to_have_text("30 min of running time left")
+    await page.get_by_text("Add time").click()
+    await expect(page.locator("#time")).to_contain_text("$0.05 buys 30 more minutes")
+    await expect(page.get_by_text(f"/api/workspaces/{name}/extend")).to_be_visible()
+    await expect(screen(page)).to_contain_text("/sandbox$")
+
+    await workspace.leave_seconds(service, 120)
+    await expect(page.locator("#state")).to_contain_text(
+        "restarted on request. Its files are kept."
+    )
+    await page.clock.fast_forward(5000)
+    await expect(page.locator("#time-left")).to_have_text("2 min of running time left")
+    await expect(page.get_by_role("alert")).to_contain_text("Little time is left")
+
+    await workspace.leave_seconds(service, -1)
+    await page.goto(f"{workspace.url}/fs/a?download=1")
+    await expect(page.get_by_role("heading")).to_have_text("No running time is left")
+    await expect(page.get_by_text(f"/api/workspaces/{name}/extend")).to_be_visible()
+    await page.get_by_role("link", name="Go to the first page").click()
+    await expect(page.locator("#health.bad")).to_have_text("out of time")
+    await page.goto(preview)
+    await expect(page.locator(".empty")).to_contain_text("This preview's workspace is stopped.")
+    await workspace.ask("DELETE", "")
+    await page.goto(workspace.url)
+    await expect(page.locator(".empty")).to_contain_text("it may have been removed")
+    await expect(page.locator(".empty")).to_have_css("text-align", "center")

@@ -2,28 +2,34 @@
 
 import codecs
 import mimetypes
+import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from litestar import Response
+from litestar import Response, Router
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp
 
 from app.http.bodies import Incoming
 from app.http.pages import HEADERS, SHARED_STATIC, page, static, templates
-from app.http.replies import Reply, as_api_error
+from app.http.replies import Reply, as_api_error, handle_error
+from app.sandbox.tiers import TIERS
 from app.settings import Settings
-from app.units import MIB
-from app.workspaces import commands, files
+from app.units import MIB, dollars
+from app.workspaces import files, shells
 from app.workspaces.guest.mux import Channel
 from app.workspaces.routes import guide
 from app.workspaces.routes.context import context_of
+from app.workspaces.routes.error_pages import wants_page
 from app.workspaces.routes.files import path_of
 
 _HERE = Path(__file__).parent.parent
 _MOST_ROWS = 2000
 _MOST_SHOWN = 256 * 1024
+# Control characters, invisible spaces, and those that reorder text. Names do need joiners.
+_MISLEADING = re.compile(r"[\x00-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2066-\u2069\ufeff]")
 # xterm.js lays itself out with <style> elements, and takes no nonce.
 _SHELL_POLICY = HEADERS["content-security-policy"].replace(
     "style-src 'self'", "style-src 'self' 'unsafe-inline'"
@@ -37,13 +43,17 @@ def _size(count: int) -> str:
 
 
 def _visible(text: str) -> str:
-    """Spells out the characters that could hide or reorder a part of a command or a name."""
+    """Spells out the characters that could hide or reorder a part of a command."""
     return "".join(
         each
         if each == " " or unicodedata.category(each)[0] not in "CZ"
         else each.encode("unicode_escape").decode()
         for each in text
     )
+
+
+def _readable(name: str) -> str:
+    return _MISLEADING.sub(lambda found: _visible(found[0]), name)
 
 
 async def _text_preview(channel: Channel) -> str | None:
@@ -61,12 +71,15 @@ async def _text_preview(channel: Channel) -> str | None:
 class _Pages:
     def __init__(self, settings: Settings) -> None:
         self._templates = templates(_HERE / "templates")
-        self._templates.filters |= {"size": _size, "visible": _visible}
+        self._templates.filters |= {"size": _size, "visible": _visible, "readable": _readable}
         self._templates.globals |= {
-            "launchers": {command: title for command, (title, _) in commands.LAUNCHERS.items()},
+            "launchers": {command: title for command, (title, _) in shells.LAUNCHERS.items()},
             "idle_minutes": f"{settings.workspace_idle_minutes:g}",
             "days": f"{settings.workspace_days:g}",
-            "hosts": settings.allowed_hosts.replace(",", " ").split(),
+            "hosts": f"{settings.allowed_hosts},{settings.private_hosts}".replace(",", " ").split(),
+            "minutes": f"{settings.workspace_minutes:g}",
+            "prices": {tier: dollars(settings.workspace_prices[tier]) for tier in TIERS},
+            "service_url": settings.url,
         }
 
     def render(self, request: Incoming, name: str, /, **facts: Any) -> bytes:
@@ -81,6 +94,9 @@ class _Pages:
         known = as_api_error(error)
         html = self.render(request, "error.html", error=known)
         return Response(html, status_code=known.status, headers=HEADERS)
+
+    def render_error_for_browser(self, request: Incoming, error: Exception) -> Response[Any]:
+        return (self.render_error if wants_page(request) else handle_error)(request, error)
 
 
 async def _browse(pages: _Pages, request: Incoming) -> Reply:
@@ -102,7 +118,8 @@ def _static() -> list[BaseRouteHandler]:
     return static([*shared, *(_HERE / "static").rglob("*")])
 
 
-def routes(settings: Settings) -> list[BaseRouteHandler]:
+def routes(settings: Settings, linked: Sequence[BaseRouteHandler] = ()) -> list[Any]:
+    """`linked` are routes that the pages lead to, whose errors a browser gets as pages too."""
     pages = _Pages(settings)
     error_pages: Any = {Exception: pages.render_error}
 
@@ -121,11 +138,13 @@ def routes(settings: Settings) -> list[BaseRouteHandler]:
 
     @page("/shell", exception_handlers=error_pages)
     async def shell(request: Incoming) -> ASGIApp:
-        launch = commands.checked_launch(request.query_params.get("launch", ""))
+        launch = shells.checked_launch(request.query_params.get("launch", ""))
         # "none" is a typed address, but also a link in a mail, or any site's redirect of either.
         site = request.headers.get("sec-fetch-site")
         is_own_wish = site == "same-origin" or (site == "none" and launch == "ls")
         html = pages.render(request, "shell.html", launch=launch, asks=launch and not is_own_wish)
         return Reply(200, html, HEADERS | {"content-security-policy": _SHELL_POLICY})
 
-    return [landing, llms, browse, shell, *_static()]
+    for_browsers: Any = {Exception: pages.render_error_for_browser}
+    others = Router("/", route_handlers=linked, exception_handlers=for_browsers)
+    return [landing, llms, browse, shell, *_static(), others]

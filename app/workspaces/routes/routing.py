@@ -27,6 +27,7 @@ from app.workspaces.routes.access import (
     same_origin,
     with_workspace,
 )
+from app.workspaces.routes.error_pages import ERROR_PAGES
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _METHODS = frozenset(method.value for method in HttpMethod)
@@ -34,8 +35,8 @@ _METHODS = frozenset(method.value for method in HttpMethod)
 
 def own_routes(settings: Settings, known: Bridges, previews: Previews) -> list[Any]:
     """What every workspace answers by itself. Any other path may be a bridge."""
-    routes = [*commands.ROUTES, *files.ROUTES, *lifecycle.ROUTES, *bridges.routes(known, previews)]
-    return [*routes, *pages.routes(settings), *mcp.routes()]
+    routes = [*commands.ROUTES, *lifecycle.ROUTES, *bridges.routes(known, previews)]
+    return [*routes, *pages.routes(settings, files.ROUTES), *mcp.routes()]
 
 
 class Routing:
@@ -104,11 +105,14 @@ class Routing:
             record = await self._workspaces.registry.get(scope["bridge"].workspace)
             return record, "" if scope.get("has_own_host") else f"/p/{name}"
 
-        return self._router("/p/{preview:str}", by_preview, *bridged.preview_routes())
+        routes = bridged.preview_routes(self._bridges, self._previews)
+        return self._router("/p/{preview:str}", by_preview, *routes)
 
     def _router(self, path: str, locate: Locate, *routes: Any) -> Router:
         middleware = with_workspace(locate, self._workspaces, self._replica, self._url)
-        return Router(path, route_handlers=routes, middleware=[middleware])
+        return Router(
+            path, route_handlers=routes, middleware=[middleware], exception_handlers=ERROR_PAGES
+        )
 
     def _route_preview_host(self, scope: Any) -> bool:
         """Litestar routes by path alone, so a preview's own host name is given its /p/ path."""

@@ -1,49 +1,152 @@
 // What the file browser changes, it changes through /fs.
 
-const notice = document.getElementById("notice");
-const chosen = document.getElementById("chosen");
+const MIB = 1 << 20;
+const NO_ANSWER = "The server does not answer.";
+const byId = (id) => document.getElementById(id);
+const chosen = byId("chosen");
+const below = (path) => `${chosen.dataset.folder}/${path.split("/").map(encodeURIComponent).join("/")}`;
 
 function tell(text, mood) {
-  Object.assign(notice, { textContent: text, className: mood, hidden: false });
+  Object.assign(byId("notice"), { textContent: text, className: mood });
+  byId("activity").hidden = false;
 }
 
-/** Each change is [what to say meanwhile, method, URL, body]. */
-async function change(...changes) {
-  try {
-    for (const [doing, method, url, body] of changes) {
-      tell(`${doing}…`, "busy");
-      const reply = await fetch(url, { method, body });
-      if (!reply.ok) throw new Error((await reply.json()).message);
-    }
-    location.reload();
-  } catch (error) {
-    tell(error.message, "bad");
-  }
+/** Resolves to the reason for a failure, or to nothing. Unlike fetch, this reports progress. */
+function send(method, url, { body, headers = {}, onprogress } = {}) {
+  return new Promise((resolve) => {
+    const request = new XMLHttpRequest();
+    request.open(method, url);
+    request.responseType = "json";
+    for (const header of Object.entries(headers)) request.setRequestHeader(...header);
+    request.upload.onprogress = onprogress;
+    request.onloadend = () =>
+      resolve(request.status >= 200 && request.status < 300 ? undefined : (request.response?.message ?? NO_ANSWER));
+    request.send(body);
+  });
 }
 
-const below = (name) => `${chosen.dataset.folder}/${encodeURIComponent(name)}`;
-
-function upload(files) {
-  if (files.length) change(...[...files].map((file) => [`Uploading ${file.name}`, "PUT", below(file.name), file]));
+/** A reload would end the uploads, and take their outcomes away. */
+async function refreshListing() {
+  const html = await fetch(location.href).then((reply) => reply.text()).catch(() => "");
+  const content = new DOMParser().parseFromString(html, "text/html").getElementById("content");
+  if (content) byId("content").replaceWith(content);
 }
 
-for (const button of document.querySelectorAll("[data-deletes]")) {
-  button.onclick = () => {
-    if (confirm(button.dataset.question)) change(["Deleting", "DELETE", button.dataset.deletes]);
+async function change(method, url, done) {
+  const failure = await send(method, url);
+  await refreshListing();
+  tell(failure ?? done, failure ? "bad" : "good");
+}
+
+// Uploads go one at a time. Each is {path, file}, and an empty folder has no file.
+const waiting = [];
+const counts = { uploaded: 0, skipped: 0, failed: 0 };
+const weight = ({ file }) => (file?.size ?? 0) + 1;
+let allBytes = 0;
+let sentBytes = 0;
+
+async function uploadOne({ path, file, replaces, show }) {
+  if (!file) return send("POST", `${below(path)}?mkdir=1`);
+  const { disk } = chosen.dataset;
+  if (file.size > disk) return `It has ${(file.size / MIB).toFixed(1)} MiB, and the whole disk has ${disk / MIB} MiB.`;
+  const onprogress = ({ loaded, total }) => {
+    show(`${Math.floor((100 * loaded) / total)}%`, "busy");
+    Object.assign(byId("progress"), { max: allBytes, value: sentBytes + loaded });
   };
+  return send("PUT", below(path), { body: file, headers: replaces ? {} : { "If-None-Match": "*" }, onprogress });
 }
+
+async function uploadWaiting() {
+  byId("progress").hidden = false;
+  for (; waiting.length; waiting.shift()) {
+    const [upload] = waiting;
+    tell(`Uploading, ${waiting.length} to go…`, "busy");
+    const failure = await uploadOne(upload);
+    upload.show(failure ?? "uploaded", failure ? "bad" : "good");
+    counts[failure ? "failed" : "uploaded"] += 1;
+    sentBytes += weight(upload);
+  }
+  allBytes = sentBytes = 0;
+  byId("progress").hidden = true;
+  summarize();
+  await refreshListing();
+}
+
+function summarize() {
+  const parts = Object.entries(counts).filter(([, count]) => count).map(([what, count]) => `${count} ${what}`);
+  tell(`${parts.join(", ")}.`, counts.failed ? "bad" : "good");
+}
+
+async function upload(uploads) {
+  const top = ({ path }) => path.split("/")[0];
+  const taken = new Set(waiting.map(top));
+  const { entries = [] } = await fetch(chosen.dataset.folder).then((reply) => reply.json()).catch(() => ({}));
+  for (const { name } of entries) taken.add(name);
+  const [answers, wasIdle] = [new Map(), !waiting.length];
+  for (const each of uploads) {
+    const name = top(each);
+    if (taken.has(name) && !answers.has(name)) {
+      const what = name === each.path && each.file ? "it" : "the files in it that have the same names";
+      answers.set(name, confirm(`${name} exists already. Replace ${what}?`));
+    }
+    const row = byId("outcomes").appendChild(document.createElement("li"));
+    const show = (text, mood) => Object.assign(row, { textContent: `${each.path}: ${text}`, className: mood });
+    if (answers.get(name) === false) {
+      show("skipped", "muted");
+      counts.skipped += 1;
+    } else {
+      show("waiting", "muted");
+      waiting.push({ ...each, replaces: answers.get(name), show });
+      allBytes += weight(each);
+    }
+  }
+  if (wasIdle && uploads.length) uploadWaiting();
+}
+
+/** The uploads for a dropped file or folder. */
+async function walk(entry) {
+  const path = entry.fullPath.slice(1);
+  if (entry.isFile) return [{ path, file: await new Promise((...settle) => entry.file(...settle)) }];
+  const [reader, inside] = [entry.createReader(), []];
+  for (let batch; (batch = await new Promise((...settle) => reader.readEntries(...settle))).length; ) inside.push(...batch);
+  return inside.length ? (await Promise.all(inside.map(walk))).flat() : [{ path }];
+}
+
+const asUpload = (file) => ({ path: file.webkitRelativePath || file.name, file });
+
+document.onclick = ({ target }) => {
+  const { deletes, question } = target.dataset;
+  if (deletes && confirm(question)) change("DELETE", deletes, "Deleted.");
+};
+
+byId("dismiss").onclick = () => {
+  byId("activity").hidden = true;
+  if (waiting.length) return;
+  byId("outcomes").replaceChildren();
+  for (const what in counts) counts[what] = 0;
+};
 
 if (chosen) {
-  document.getElementById("upload").onclick = () => chosen.click();
-  chosen.onchange = () => upload(chosen.files);
+  for (const [button, input] of [[byId("upload"), chosen], [byId("import"), byId("chosen-folder")]]) {
+    button.onclick = () => input.click();
+    input.onchange = () => {
+      upload([...input.files].map(asUpload));
+      input.value = ""; // So that the same file can be chosen again.
+    };
+  }
   document.ondragover = (event) => event.preventDefault();
   document.ondrop = (event) => {
     event.preventDefault();
-    upload(event.dataTransfer.files);
+    const dropped = [...event.dataTransfer.items].filter((item) => item.kind === "file").map((item) => {
+      const entry = item.webkitGetAsEntry();
+      return entry ? walk(entry) : asUpload(item.getAsFile());
+    });
+    Promise.all(dropped).then((found) => upload(found.flat()), (error) => tell(`Nothing was uploaded: ${error.message}`, "bad"));
   };
-  document.getElementById("new-folder").onclick = () => {
+  addEventListener("beforeunload", (event) => waiting.length && event.preventDefault());
+  byId("new-folder").onclick = () => {
     const name = prompt("Name of the new folder")?.trim();
-    if (name === "." || name === "..") tell(`${name} cannot be a folder's name.`, "bad");
-    else if (name) change([`Making ${name}`, "POST", `${below(name)}?mkdir=1`]);
+    if (name?.split("/").some((part) => part === "." || part === "..")) tell(`${name} cannot be a folder's name.`, "bad");
+    else if (name) change("POST", `${below(name)}?mkdir=1`, `Made ${name}.`);
   };
 }

@@ -1,10 +1,12 @@
 // xterm.js on the WebSocket at this page's own path.
 
 import { FitAddon } from "./addon-fit.js";
+import { refresh } from "./status.js";
 import { Terminal } from "./xterm.js";
 
 // A page that opens this one under a click meant for itself must not get that click.
 const ARMING_MS = 700;
+const MOST_SHELLS = 8;
 const PASTE_BYTES = 1 << 20;
 const TOUCH_KEYS = { Esc: "\x1b", Tab: "\t", "^C": "\x03", "↑": "\x1b[A", "↓": "\x1b[B" };
 
@@ -22,7 +24,30 @@ const terminal = new Terminal({
 });
 const fit = new FitAddon();
 const size = () => ({ rows: Math.min(terminal.rows, 1000), cols: Math.min(terminal.cols, 1000) });
-let socket, typedAhead;
+let socket, typedAhead, name;
+
+// A tab remembers its shell's name. One that is left behind is there for the next new tab.
+const KEY = `shell ${document.body.dataset.workspace}`;
+const leftBehind = () => JSON.parse(localStorage.getItem(KEY) ?? "[]");
+
+function chooseShell({ isNew }) {
+  const known = isNew ? null : (sessionStorage.getItem(KEY) ?? leftBehind().at(-1));
+  name = known ?? crypto.getRandomValues(new Uint32Array(2)).join("-");
+  sessionStorage.setItem(KEY, name);
+  localStorage.setItem(KEY, JSON.stringify(leftBehind().filter((other) => other !== name)));
+}
+
+function leaveShell() {
+  if (socket.readyState !== WebSocket.OPEN) return;
+  localStorage.setItem(KEY, JSON.stringify([...leftBehind(), name].slice(-MOST_SHELLS)));
+  socket.close();
+}
+
+/** False for the keys that the browser should take as paste and copy. A Mac has Cmd for those. */
+function isForTerminal({ ctrlKey, altKey, key }) {
+  if (!ctrlKey || altKey || navigator.platform.startsWith("Mac")) return true;
+  return !(key.toLowerCase() === "v" || (key === "c" && terminal.hasSelection()));
+}
 
 function send(message) {
   if (socket.readyState === WebSocket.CONNECTING) typedAhead.push(message);
@@ -40,7 +65,8 @@ function show(state, { hasEnded = false } = {}) {
 }
 
 function connect(launch) {
-  const query = new URLSearchParams({ launch, ...size() });
+  chooseShell({ isNew: Boolean(launch) });
+  const query = new URLSearchParams({ launch, resume: name, ...size() });
   socket = new WebSocket(`${location.origin.replace("http", "ws")}${location.pathname}?${query}`);
   socket.binaryType = "arraybuffer";
   typedAhead = [];
@@ -49,8 +75,12 @@ function connect(launch) {
     typedAhead.forEach(send);
   };
   socket.onmessage = ({ data }) => terminal.write(new Uint8Array(data));
-  socket.onclose = ({ code, reason }) =>
-    show(reason || (code === 1000 ? "The shell has ended" : "The connection was lost"), { hasEnded: true });
+  socket.onclose = ({ code, reason }) => {
+    const isLost = !reason && code !== 1000;
+    byId("again").textContent = isLost ? "Reconnect" : "New shell";
+    show(reason || (isLost ? "The connection was lost" : "The shell has ended"), { hasEnded: true });
+    refresh();
+  };
   terminal.focus();
 }
 
@@ -63,6 +93,10 @@ function start() {
   terminal.open(byId("screen"));
   fit.fit();
   connect(decodeURIComponent(byId("window").dataset.launch));
+  addEventListener("pagehide", leaveShell);
+  addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+  terminal.attachCustomKeyEventHandler(isForTerminal);
+  byId("screen").addEventListener("copy", () => terminal.clearSelection()); // The next Ctrl+C interrupts.
   terminal.onData((text) => type(new TextEncoder().encode(text)));
   terminal.onBinary((text) => type(Uint8Array.from(text, (each) => each.charCodeAt(0))));
   terminal.onResize(() => send(JSON.stringify(size())));
