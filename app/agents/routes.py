@@ -23,6 +23,7 @@ from app.http.bodies import (
     read_object,
     read_valid,
 )
+from app.http.filters import is_blank
 from app.http.operations import Operation, quoting
 from app.http.paywall import Paywall, not_metered, payment_header
 from app.units import atomic
@@ -87,8 +88,8 @@ def routes(
         if fields is None and not payment_header(request):
             return paywall.quote(request, key_offer(url, DEFAULT_AMOUNT))
         fields = checked(request, "register-request", fields or {})
-        if not fields["name"].strip():
-            raise InvalidError("invalid_request", "name must have more than spaces.")
+        if is_blank(fields["name"]):
+            raise InvalidError("invalid_request", "name must have a visible character.")
         amount, options = _amount(fields), _options(fields, can_meter=can_meter)
         private = fields.get("private", False)
         order = Registration(agents, fields["name"], amount, private=private, **options)

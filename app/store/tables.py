@@ -256,7 +256,7 @@ posts = Table(
     _required("content"),
     Column("run", Text, index=True),
     _required("created_at", Double),
-    # A hash of the Idempotency-Key that it was sent with.
+    # If it was sent with an Idempotency-Key: `hash(key):hash(request)`.
     Column("idempotency", Text),
     # The number of its run within the thread and, on a post, the highest that the thread has had.
     Column("version", Integer),

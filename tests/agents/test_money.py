@@ -96,9 +96,14 @@ async def test_a_key_can_be_bought_with_its_options(service):
     body = {"name": "capped", "metered": True, "dailyLimit": "0.5"}
 
     bought = await service.http.post("/api/agents", json=body, headers=service.wallet().pay(DIME))
-    blank = await service.http.post("/api/agents", json={"name": " \u00a0"})
 
     assert (bought.json()["metered"], bought.json()["dailyLimit"]) == (True, 0.5)
+
+
+@pytest.mark.parametrize("name", [" \u00a0", "\u200b", "\u3164 \u2800"])
+async def test_a_name_that_shows_nothing_is_refused(service, name):
+    blank = await service.http.post("/api/agents", json={"name": name})
+
     assert status_and_code(blank) == (400, "invalid_request")
 
 
