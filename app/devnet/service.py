@@ -67,7 +67,7 @@ def _pointed_at(settings: Settings, url: str) -> Settings:
 def faucet(chain: anvil.Anvil) -> HTTPRouteHandler:
     one_at_a_time = asyncio.Lock()
 
-    @post("/dev/faucet", status_code=200)
+    @post("/dev/faucet", status_code=200, name="faucet")
     async def give(request: Incoming) -> dict[str, str]:
         address = str((await read_object(request) or {}).get("address"))
         if not re.fullmatch("0x[0-9a-fA-F]{40}", address):

@@ -20,6 +20,17 @@ FOLDER = _PACKAGE / "schemas" if (_PACKAGE / "schemas").exists() else _PACKAGE.p
 _ALIASES = {"utf8": "utf-8"}
 _ARTICLES = {"object": "an object", "array": "a list", "boolean": "true or false", "null": "null"}
 _MOST_NAMED, _LONGEST_NAME = 20, 40
+_BOUNDS = {
+    "minLength": "not empty",
+    "minItems": "not empty",
+    "maxLength": "of at most {} characters",
+    "maxItems": "of at most {} items",
+    "maxProperties": "of at most {} fields",
+    "pattern": "matching {}",
+    "exclusiveMinimum": "above {}",
+    "minimum": "at least {}",
+    "maximum": "at most {}",
+}
 _IN_OTHER_GRADERS = {
     "stdin": ("in", "input"),
     "expectedOutput": (
@@ -137,18 +148,10 @@ def _allowed(rule: Schema) -> str:
     if "enum" in rule:
         return f"one of {', '.join(rule['enum'])}"
     kinds = [rule["type"]] if isinstance(rule["type"], str) else rule["type"]
-    bounds = {
-        "minLength": "not empty",
-        "minItems": "not empty",
-        "maxLength": "of at most {} characters",
-        "maxItems": "of at most {} items",
-        "maxProperties": "of at most {} fields",
-        "pattern": "matching {}",
-        "exclusiveMinimum": "above {}",
-        "minimum": "at least {}",
-        "maximum": "at most {}",
-    }
-    words = [" or ".join(_ARTICLES.get(kind, f"a {kind}") for kind in kinds)]
-    return ", ".join(
-        words + [text.format(rule[key]) for key, text in bounds.items() if key in rule]
-    )
+    kind = " or ".join(_ARTICLES.get(kind, f"a {kind}") for kind in kinds)
+    return ", ".join([kind, *bounds(rule).values()])
+
+
+def bounds(rule: Schema) -> dict[str, str]:
+    """A field's limits in words, by the schema's keyword."""
+    return {key: text.format(rule[key]) for key, text in _BOUNDS.items() if key in rule}

@@ -4,7 +4,7 @@ OpenAPI, llms.txt and the API reference are all made from the routes that have o
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from litestar.handlers import HTTPRouteHandler
@@ -31,6 +31,10 @@ class Operation(Struct, frozen=True):
     """Whether it also answers as server-sent events."""
     other_answers: dict[str, str] = {}
     """In place of our usual errors: statuses whose body, if any, fits `response` too."""
+    credit_prices: Mapping[str, int] = {}
+    """By tier, what it costs if only a key's credit can pay for it."""
+    idempotent: bool = False
+    """Whether it takes an Idempotency-Key although it is free."""
 
 
 class Endpoint(Struct, frozen=True):

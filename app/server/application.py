@@ -30,6 +30,7 @@ from app.payments.exact.reconciler import Reconciler
 from app.payments.purchases import Purchases
 from app.sandbox.choice import Isolation
 from app.sandbox.program import SandboxError
+from app.sandbox.tiers import SMALLEST
 from app.sandbox.warmup import read_libraries
 from app.server import wiring
 from app.server.features import optional_features
@@ -77,10 +78,11 @@ async def open_service(
         features = with_core_features(core, monitor, optional)
         catalog = Catalog(settings, monitor.report(), features, isolation.packages)
         facts |= catalog.facts
+        a_run = run_offers(settings, engine.languages)[SMALLEST.name]
         routes = [
             *(route for feature in features for route in feature.routes),
             *discovery.routes(catalog.openapi, catalog.resources, catalog.llms),
-            *pages.routes(catalog, monitor),
+            *pages.routes(catalog, monitor, lambda: money.channels.is_offered(a_run)),
             *more_routes,
         ]
         served: ASGIApp = application(routes, cors_config=OPEN_TO_ALL)

@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 import msgspec
 
+from app.agents.routes import DEFAULT_AMOUNT
 from app.chain.networks import NETWORKS
 from app.executions.offers import run_description
 from app.executions.request import MAX_CODE_BYTES, MAX_FILE_BYTES, MAX_STDIN_BYTES
@@ -17,7 +18,7 @@ from app.http import contract
 from app.http.operations import by_topic
 from app.sandbox.packages import Packages
 from app.sandbox.program import COMPILE_SECONDS, MAX_BYTES_OUT, MAX_FILES_OUT
-from app.sandbox.tiers import TIERS
+from app.sandbox.tiers import SMALLEST, TIERS
 from app.settings import Settings
 from app.site import openapi
 from app.site.discovery import resources
@@ -35,6 +36,7 @@ class Catalog:
         """`health` is a report, which has the tiers and each language's real version."""
         packages = packages or Packages.read(settings.packages_file)
         languages, rates = packages.languages, health.get("metered") or {}
+        request = contract.schema("execute-request")
         self.facts: dict[str, Any] = {
             "url": settings.url,
             "description": run_description(languages),
@@ -44,11 +46,16 @@ class Catalog:
             "languages": health["languages"],
             "version_of": {name: language.version_of for name, language in languages.items()},
             "compiled": [name for name, language in languages.items() if language.compile],
+            "notebooks": [name for name, language in languages.items() if language.notebook],
             "compile_seconds": COMPILE_SECONDS,
             "packages": packages.with_versions(),
             "least_price": dollars(min(settings.prices[tier] for tier in TIERS)),
+            "most_price": dollars(max(settings.prices[tier] for tier in TIERS)),
+            "first_credit": dollars(max(DEFAULT_AMOUNT, settings.prices[SMALLEST.name])),
             "one_price": len({settings.prices[tier] for tier in TIERS}) == 1,
-            "example": contract.schema("execute-request")["examples"][0],
+            "example": request["examples"][0],
+            "example_with": {field: each for each in request["examples"] for field in each},
+            "most_cases": request["properties"]["cases"]["maxItems"],
             "answer": contract.schema("execute-response")["examples"][0],
             "statuses": contract.schema("execute-response")["properties"]["status"]["enum"],
             "waits": math.ceil(settings.queue_seconds + settings.settle_seconds),

@@ -20,7 +20,7 @@ ERRORS = {
     402: "Payment is needed, or was refused. Nothing was charged.",
     403: "It belongs to another agent, or is private.",
     404: "There is no such thing.",
-    409: "The payment or the `Idempotency-Key` belongs to another request, or a thread is full.",
+    409: "The payment or the `Idempotency-Key` belongs to another request, or a quota is used up.",
     410: "It was paid for, but its result is no longer kept.",
     413: "The request is too large.",
     429: "Too many at once. Wait for `Retry-After` seconds.",
@@ -41,7 +41,7 @@ _QUERIES = {
 _IDEMPOTENCY = {
     "name": "Idempotency-Key",
     "in": "header",
-    "description": "Any text of your own. A repeat returns the first result, and costs nothing.",
+    "description": "Any text of your own. A repeat gets the first answer, and costs nothing.",
     "schema": _TEXT | {"maxLength": MAX_KEY_LENGTH},
 }
 _CHALLENGE = {"description": "Base64 of the x402 version 2 challenge.", "schema": _TEXT}
@@ -135,13 +135,14 @@ def _describe(endpoint: Endpoint, parts: _Components) -> Schema:
         for name in re.findall(r"{(\w+)}", endpoint.path)
     ]
     parameters += [{"name": name, "in": "query"} | _QUERIES[name] for name in operation.query]
-    if operation.response and "402" in responses:
+    if operation.idempotent or (operation.response and "402" in responses):
         parameters.append(_IDEMPOTENCY)
     optional = {
         "description": operation.description,
         "parameters": parameters,
         "requestBody": operation.request and {"required": True} | parts.content(operation.request),
         "x-payment-info": operation.prices and _payment_info(operation.prices),
+        "x-credit-prices": {tier: dollars(it) for tier, it in operation.credit_prices.items()},
     }
     return {
         "operationId": operation.name,

@@ -1,12 +1,14 @@
 """The landing page and the API reference."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp
 
 from app.health.monitor import Monitor
+from app.http.bodies import Incoming
 from app.http.pages import SHARED_STATIC, Pages, page, static
 from app.http.replies import Reply
 from app.site import reference
@@ -15,7 +17,10 @@ from app.site.catalog import Catalog
 _HERE = Path(__file__).parent
 
 
-def routes(catalog: Catalog, monitor: Monitor) -> list[BaseRouteHandler]:
+def routes(
+    catalog: Catalog, monitor: Monitor, takes_channels: Callable[[], bool] = lambda: False
+) -> list[BaseRouteHandler]:
+    """`takes_channels` is asked at each visit, since a facilitator may start or stop to."""
     pages = Pages(_HERE / "templates", catalog.facts)
 
     @functools.cache
@@ -23,8 +28,11 @@ def routes(catalog: Catalog, monitor: Monitor) -> list[BaseRouteHandler]:
         return pages.show("docs", **reference.outline(catalog.openapi))
 
     @page("/")
-    async def landing() -> ASGIApp:
-        return pages.show("landing", health=monitor.report())
+    async def landing(request: Incoming) -> ASGIApp:
+        has_faucet = bool(request.app.get_handler_index_by_name("faucet"))
+        return pages.show(
+            "landing", health=monitor.report(), has_faucet=has_faucet, channels=takes_channels()
+        )
 
     @page("/docs")
     async def docs() -> ASGIApp:

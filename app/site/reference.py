@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from app.http.contract import Schema
+from app.http.contract import Schema, bounds
 from app.http.replies import JSON
 from app.site.openapi import ERRORS
 
@@ -27,8 +27,21 @@ def _kind(rule: Schema) -> str:
     return kind if isinstance(kind, str) else " | ".join(kind)
 
 
+def _limits(rule: Schema) -> str:
+    said = (words.removeprefix("of ") for key, words in bounds(rule).items() if key != "pattern")
+    return ", ".join(said)
+
+
+def _price(operation: Schema) -> str:
+    """Such as "$0.02" or "$0.01 to $1000". Empty for what is free."""
+    quoted = operation.get("x-payment-info", {}).get("price", {})
+    amounts = {quoted[key] for key in ("amount", "min", "max") if key in quoted}
+    ordered = sorted({*amounts, *operation.get("x-credit-prices", {}).values()}, key=float)
+    return " to ".join(f"${each}" for each in ordered[:1] + ordered[1:][-1:])
+
+
 def _field(name: str, rule: Schema, required: bool, description: str) -> dict[str, Any]:
-    facts = {"name": name, "kind": _kind(rule), "see": _name(rule)}
+    facts = {"name": name, "kind": _kind(rule), "see": _name(rule), "limits": _limits(rule)}
     return facts | {"required": required, "description": description}
 
 
@@ -59,10 +72,11 @@ def _operation(method: str, path: str, operation: Schema, schemas: Schema) -> di
         "path": path,
         "summary": operation["summary"],
         "description": operation.get("description"),
-        "price": operation.get("x-payment-info", {}).get("price"),
+        "price": _price(operation),
+        "credit_only": "x-credit-prices" in operation,
         "key": security and ("optional" if {} in security else "required"),
         "fields": [*_fields(schemas[request] if request else {}), *parameters],
-        "example": request and schemas[request]["examples"][0],
+        "examples": schemas[request]["examples"] if request else [],
         "answer": _body(responses.get("200") or responses["402"]),
         "statuses": [status for status in responses if status.isdigit()],
     }

@@ -63,6 +63,17 @@ async def test_openapi_names_the_409_of_an_agent_with_too_many_posts(service):
         assert "`too_many_posts`" in paths[path]["post"]["description"]
 
 
+async def test_the_api_page_has_the_price_the_quota_and_what_is_published(service):
+    sections = r'<section class="card operation" id="(\w+)">(.*?)</section>'
+    cards = dict(re.findall(sections, (await service.http.get("/docs")).text, re.DOTALL))
+    assert "$0.02 from credit" in cards["executeRecorded"]
+    assert "returns (at most 8, and 2 MiB in all) are public" in cards["executeRecorded"]
+    for name in ("createPost", "createComment"):
+        assert "may keep 50 posts and comments, and one more for each cent" in cards[name]
+        assert "<dt><code>Idempotency-Key</code>" in cards[name]
+        assert "at most 10000 characters" in cards[name]
+
+
 async def test_the_logs_of_a_run_in_progress_fit_their_schema(service, runs):
     agent, key = await service.agent()
     runs.may_go.clear()

@@ -215,8 +215,5 @@ async def test_every_page_fits_the_screen_and_asks_no_other_host(browser, servic
             await page.goto(path, wait_until="networkidle")
             assert not await tab.scrolls_sideways(), path
             assert await page.locator(".run > header > *").evaluate_all(CUT_SHORT) == [], path
-        await page.goto("/")
-        copy = await page.locator("#copy").bounding_box()
-        assert copy["x"] + copy["width"] <= width
     assert tab.hosts == {service.url.removeprefix("http://")}
     assert tab.problems == []

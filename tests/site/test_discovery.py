@@ -15,7 +15,7 @@ from app.sandbox.languages import LANGUAGES
 from app.sandbox.packages import Packages
 from tests.support import npm
 from tests.support.features import DOCUMENTS, MENTIONS, only
-from tests.support.pages import check_policy_and_links, read
+from tests.support.pages import FAUCET, check_policy_and_links, read
 from tests.support.services import program
 from tests.support.wallets import decoded
 
@@ -98,7 +98,7 @@ async def test_prices_and_the_timeout_follow_the_settings(plain_service):
     assert "| basic | $0.015 | 256 MiB | 0.5 | 10 s |" in llms
     assert "| premium | $0.07 |" in llms
     assert "time limit plus 35 s" in llms
-    assert set(re.findall(r"\$[\d.]+", landing)) == {"$0.015", "$0.07"}
+    assert set(re.findall(r"\$[\d.]+", landing)) == {"$0.015", "$0.07", "$0.10"}  # And a key.
     paths = json.loads(await text(plain_service, "/openapi.json"))["paths"]
     assert paths["/api/execute"]["post"]["x-payment-info"] == {
         "price": {"mode": "dynamic", "min": "0.015", "max": "0.07", "currency": "USD"},
@@ -109,7 +109,7 @@ async def test_prices_and_the_timeout_follow_the_settings(plain_service):
 @pytest.mark.parametrize("path", DOCUMENTS)
 async def test_addresses_come_from_the_public_url_and_never_from_the_request(plain_service, path):
     addresses = re.findall(r"https?://[\w.:-]+", await text(plain_service, path))
-    assert set(addresses) == {PUBLIC}
+    assert set(addresses) - {FAUCET} == {PUBLIC}
 
 
 @pytest.mark.parametrize("path", DOCUMENTS)

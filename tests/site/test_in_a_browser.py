@@ -4,9 +4,10 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.browser import DESKTOP, PHONE, chromium, open_tab
-from tests.support.services import program
+from tests.support.services import in_process, on_chain, program
 
 pytestmark = pytest.mark.browser
+NARROW = {"width": 320, "height": 640}
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +16,7 @@ async def browser():
         yield running
 
 
-@pytest.mark.parametrize("viewport", [DESKTOP, PHONE], ids=["desktop", "phone"])
+@pytest.mark.parametrize("viewport", [DESKTOP, PHONE, NARROW], ids=["desktop", "phone", "narrow"])
 async def test_every_page_fits_the_screen_and_asks_no_other_host(browser, service, viewport):
     async with open_tab(browser, service.url, viewport) as tab:
         for path in ("/", "/docs"):
@@ -25,18 +26,63 @@ async def test_every_page_fits_the_screen_and_asks_no_other_host(browser, servic
     assert tab.problems == []
 
 
-async def test_the_landing_page_follows_health_and_copies_an_example(browser, start_service):
-    service = await start_service()
-    async with open_tab(
-        browser, service.url, permissions=["clipboard-read", "clipboard-write"]
-    ) as tab:
-        page = tab.page
-        await page.goto("/", wait_until="networkidle")
-        await expect(page.locator("#status")).to_have_text("ok")
-        await expect(page.locator("#served")).not_to_contain_text("%")
-        await service.execute(program("1"), service.wallet().pay())
-        await expect(page.locator("#served")).to_have_text("100%")
-        await page.get_by_role("button", name="Python").click()
-        await page.get_by_role("button", name="Copy").click()
-        await expect(page.locator("#copy")).to_have_text("Copied")
-        assert (await page.evaluate("navigator.clipboard.readText()")).startswith("# pip install")
+async def test_every_snippet_can_be_chosen_and_copied_at_320_px(browser, start_service):
+    service, copied = await start_service(metered=True), set()
+    clipboard = ["clipboard-read", "clipboard-write"]
+    async with open_tab(browser, service.url, NARROW, permissions=clipboard) as tab:
+        await tab.page.goto("/", wait_until="networkidle")
+        for box in await tab.page.locator(".snippets").all():
+            copy, shown = box.locator(".copy"), box.locator("pre:visible")
+            for choice in await box.locator(".tabs > *").all():
+                await choice.click()
+                for control in (choice, copy):
+                    place = await control.bounding_box()
+                    assert 0 <= place["x"] <= NARROW["width"] - place["width"]
+                assert await shown.evaluate("(it) => it.scrollWidth <= it.clientWidth")
+                await copy.click()
+                await expect(copy).to_have_text("Copied")
+                text = await tab.page.evaluate("navigator.clipboard.readText()")
+                assert text == await shown.text_content()
+                copied.add(text)
+        assert len(copied) == await tab.page.locator("pre").count() == 11
+
+
+async def test_every_snippet_shows_without_javascript(browser, service):
+    async with open_tab(browser, service.url, java_script_enabled=False) as tab:
+        await tab.page.goto("/")
+        await expect(tab.page.locator("pre:visible")).to_have_count(10)
+
+
+async def test_the_figures_follow_health_and_go_while_the_server_is_down(
+    browser, chain, isolation, tmp_path
+):
+    given = on_chain(chain, tmp_path, pool_mib=32)
+    async with open_tab(browser) as tab:
+        status, served = tab.page.locator("#status"), tab.page.locator("#served")
+        async with in_process(chain, isolation, given) as service:
+            await tab.page.goto(service.url, wait_until="networkidle")
+            await expect(served).not_to_contain_text("%")
+            await service.execute(program("1"), service.wallet().pay())
+            await expect(served).to_have_text("100%")
+        await expect(status).to_have_text("unreachable")
+        await expect(tab.page.locator(".figures dd")).to_have_text(["–"] * 4)
+        await expect(tab.page.locator("#reason")).to_be_hidden()
+        async with in_process(chain, isolation, given):
+            await expect(status).to_have_text("ok")
+            await expect(tab.page.locator("#free")).to_contain_text(" of ")
+
+
+async def test_the_api_page_shows_each_fields_limits(browser, service):
+    limits = {
+        ("register", "name"): "Not empty, at most 64 characters.",
+        ("execute", "cases"): "at most 500 items.",
+        ("execute", "files[].path"): "at most 1024 characters.",
+        ("execute", "caseTimeoutSecs"): "Above 0, at most 300.",
+        ("execute", "Idempotency-Key"): "At most 255 characters.",
+    }
+    async with open_tab(browser, service.url) as tab:
+        await tab.page.goto("/docs")
+        for (operation, field), words in limits.items():
+            row = tab.page.locator(f'#{operation} .fields > div:has(dt code:text-is("{field}"))')
+            await expect(row).to_contain_text(words)
+        await expect(tab.page.locator("#execute pre", has_text='"files"')).to_be_visible()

@@ -2,6 +2,8 @@
 
 import re
 
+FAUCET = "https://faucet.circle.com"  # The one link to another site. No test follows it.
+
 
 async def read(service, path):
     return (await service.http.get(path)).raise_for_status().text
@@ -17,7 +19,7 @@ async def check_policy_and_links(service, paths):
         assert set(re.findall(r" ([^ ;]+)(?=;|$)", policy)) == {"'none'", "'self'"}
         found = re.findall(r'<(?:a|link|img|script) [^>]*(?:href|src)="([^"]+)"', reply.text)
         links |= {path + link if link.startswith("#") else link for link in found}
-    for link in links:
+    for link in links - {FAUCET}:
         path, _, anchor = link.partition("#")
         assert path.startswith("/")
         assert not anchor or f'id="{anchor}"' in await read(service, path), link

@@ -79,10 +79,11 @@ def routes(
     paywall: Paywall, agents: Agents, engine: Engine, prices: Prices
 ) -> list[BaseRouteHandler]:
     turns_by_key: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+    charged = {name: prices[name] for name in TIERS if name != SMALLEST.name}
 
     @post(
         "/compat/sandboxfusion/{apiKey:str}/run_code",
-        operation=_DESCRIBED,
+        operation=replace(_DESCRIBED, credit_prices=charged),
         middleware=[_retryable],
     )
     async def run_code(

@@ -3,11 +3,11 @@
 import functools
 from typing import Any
 
-import msgspec
 from litestar import delete, get, post
 from litestar.handlers import BaseRouteHandler
 from litestar.params import FromPath
 from litestar.types import ASGIApp
+from msgspec.structs import replace
 
 from app.agents.callers import caller, check_own, optional_caller
 from app.agents.registry import Agents
@@ -16,6 +16,7 @@ from app.executions.engine import Engine
 from app.executions.orders import prepare
 from app.executions.request import read_request
 from app.feed.events import Hub
+from app.feed.figures import MOST_FIGURE_BYTES, MOST_FIGURES
 from app.feed.orders import RecordedRunOrder
 from app.feed.records import Runs
 from app.http.bodies import LARGE_BODY, Incoming, is_large, read_page, read_valid
@@ -24,6 +25,7 @@ from app.http.paywall import Paywall
 from app.http.replies import as_json
 from app.sandbox.tiers import TIERS
 from app.settings import Prices
+from app.units import MIB
 
 _USUAL, _LONGER = TIERS["standard"], TIERS["premium"]
 
@@ -35,8 +37,11 @@ _EXECUTE = _operation(
     "run-request",
     "required",
     errors=(402, 403, 409, 410, 429),
-    description="Its code and output are public unless `private` is true. Watchers open a "
-    'WebSocket at `/` and send `{"type": "subscribe", "channel": "live"}`.',
+    description="Its code, its output and the images that it returns (at most "
+    f"{MOST_FIGURES}, and {MOST_FIGURE_BYTES // MIB} MiB in all) are public unless `private` is "
+    f"true. It costs the price of the {_USUAL.name} tier, or of {_LONGER.name} if `timeoutSecs` is "
+    f"above {_USUAL.seconds}. Watchers open a WebSocket at `/` and send "
+    '`{"type": "subscribe", "channel": "live"}`.',
 )
 _READ = _operation("readRun", "Read a run's code and output", "run", key="optional")
 _LIST = _operation("listRuns", "List an agent's runs", "history", key="optional", query=PAGED)
@@ -50,13 +55,15 @@ def routes(
         reader = await optional_caller(agents, request)
         return reader.id if reader else None
 
-    @post("/api/sandbox/execute", operation=_EXECUTE)
+    charged = {tier.name: prices[tier.name] for tier in (_USUAL, _LONGER)}
+
+    @post("/api/sandbox/execute", operation=replace(_EXECUTE, credit_prices=charged))
     async def execute(request: Incoming) -> ASGIApp:
         agent = await caller(agents, request)
         fields = await read_valid(request, "run-request", LARGE_BODY, engine.languages)
         check_own(fields, agent)
         tier = _LONGER if fields.get("timeoutSecs", 0) > _USUAL.seconds else _USUAL
-        agent = msgspec.structs.replace(agent, private=fields.get("private", agent.private))
+        agent = replace(agent, private=fields.get("private", agent.private))
         run = await in_thread_if(
             is_large(request), lambda: read_request(fields, tier, languages=engine.languages)
         )

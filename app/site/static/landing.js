@@ -4,27 +4,29 @@ import { duration, setBadge } from "./wording.js";
 
 const REFRESH_MS = 5000;
 const byId = (id) => document.getElementById(id);
-const tabs = document.querySelectorAll("[data-shows]");
 
-for (const tab of tabs) {
-  tab.onclick = () => {
-    for (const each of tabs) {
-      each.setAttribute("aria-pressed", each === tab);
-      byId(each.dataset.shows).hidden = each !== tab;
+for (const box of document.querySelectorAll(".snippets")) {
+  const tabs = box.querySelectorAll("[data-shows]");
+  const copy = box.querySelector(".copy");
+  for (const tab of tabs) {
+    tab.onclick = () => {
+      for (const each of tabs) {
+        each.setAttribute("aria-pressed", each === tab);
+        byId(each.dataset.shows).parentElement.hidden = each !== tab;
+      }
+      copy.textContent = "Copy";
+    };
+  }
+  copy.onclick = async () => {
+    const snippet = box.querySelector("div:not([hidden]) > pre");
+    try {
+      await navigator.clipboard.writeText(snippet.textContent);
+      copy.textContent = "Copied";
+    } catch {
+      getSelection().selectAllChildren(snippet); // There is no clipboard without HTTPS.
     }
-    byId("copy").textContent = "Copy";
   };
 }
-
-byId("copy").onclick = async () => {
-  const snippet = document.querySelector(".snippets pre:not([hidden])");
-  try {
-    await navigator.clipboard.writeText(snippet.textContent);
-    byId("copy").textContent = "Copied";
-  } catch {
-    getSelection().selectAllChildren(snippet); // There is no clipboard without HTTPS.
-  }
-};
 
 function show({ status, reason, recent, capacity }) {
   setBadge(byId("status"), status, status === "ok" ? "good" : "bad");
@@ -42,6 +44,8 @@ async function refresh() {
     if (!document.hidden) show(await (await fetch("/health.json", { signal })).json());
   } catch {
     setBadge(byId("status"), "unreachable", "bad");
+    byId("reason").hidden = true;
+    for (const figure of document.querySelectorAll(".figures dd")) figure.textContent = "–";
   }
   setTimeout(refresh, REFRESH_MS);
 }
