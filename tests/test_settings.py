@@ -1,4 +1,5 @@
 import re
+from decimal import Decimal
 from pathlib import Path
 
 import msgspec
@@ -112,4 +113,6 @@ def test_the_manual_lists_every_setting_with_its_default():
     assert listed.keys() == VARIABLES.keys()
     for variable, setting in VARIABLES.items():
         if setting.default is not msgspec.NODEFAULT and setting.default not in (None, ""):
-            assert listed[variable] == f"`{str(setting.default).lower()}`", variable
+            default = setting.default
+            written = f"{Decimal(str(default)):f}" if isinstance(default, float) else str(default)
+            assert listed[variable] == f"`{written.lower()}`", variable
