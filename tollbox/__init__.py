@@ -2,15 +2,30 @@
 
 from app.client.answers import SpendCapError, TollboxError, UnfinishedError
 from app.client.client import Client
-from app.client.results import Case, CaseResult, Entry, File, Key, Refund, Result
+from app.client.results import (
+    Case,
+    CaseResult,
+    CommandResult,
+    Entry,
+    File,
+    JobState,
+    Key,
+    Refund,
+    Result,
+    WorkspaceStatus,
+)
+from app.client.workspace import Job, Workspace
 from app.receipts import ReceiptError
 
 __all__ = [
     "Case",
     "CaseResult",
     "Client",
+    "CommandResult",
     "Entry",
     "File",
+    "Job",
+    "JobState",
     "Key",
     "ReceiptError",
     "Refund",
@@ -18,4 +33,6 @@ __all__ = [
     "SpendCapError",
     "TollboxError",
     "UnfinishedError",
+    "Workspace",
+    "WorkspaceStatus",
 ]

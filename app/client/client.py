@@ -15,16 +15,13 @@ from app.client import answers
 from app.client.answers import Answer, TollboxError
 from app.client.buyer import Buyer, Exchange
 from app.client.methods import Channel, Headers, Method, Wallet
-from app.client.results import Case, Entry, Key, Refund, Result
+from app.client.results import Case, Entry, Key, Refund, Result, WorkspaceStatus, given
+from app.client.workspace import Workspace
 from app.units import UNITS_PER_DOLLAR, atomic
 
 Dollars = float | str
-_EXECUTE = "/api/execute"
+_EXECUTE, _WORKSPACES = "/api/execute", "/api/workspaces"
 _LEAST_DEPOSIT = atomic("0.10")
-
-
-def _given(**fields: Any) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _upload(path: str, content: str | bytes | Path) -> dict[str, str]:
@@ -113,7 +110,7 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Result:
         """Runs `code` in a fresh sandbox. `files` has contents, or paths to read, by name."""
-        request = _given(
+        request = given(
             code=code,
             language=language,
             tier=tier,
@@ -164,7 +161,7 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Key:
         """The wallet buys a key with `amount` of credit. This client does not start to use it."""
-        request = _given(name=name, amount=amount, metered=metered, dailyLimit=daily_limit)
+        request = given(name=name, amount=amount, metered=metered, dailyLimit=daily_limit)
         return self._buy_credit(self._exchange("/api/agents", request), amount, idempotency_key)
 
     def top_up(self, amount: Dollars = "0.10", *, idempotency_key: str | None = None) -> Key:
@@ -186,8 +183,33 @@ class Client:
 
     def withdraw(self, amount: Dollars | None = None) -> list[Refund]:
         """Has `amount` of the key's credit, or all, sent back to the wallets that paid it."""
-        answer = self.ask("POST", "/api/agents/me/withdraw", json=_given(amount=amount))
+        answer = self.ask("POST", "/api/agents/me/withdraw", json=given(amount=amount))
         return msgspec.convert(answer["refunds"], list[Refund])
+
+    def buy_workspace(
+        self, tier: str = "standard", *, idempotency_key: str | None = None
+    ) -> Workspace:
+        """A sandbox that keeps its files. A channel cannot pay for one: the wallet then does."""
+        exchange, kind = self._exchange(_WORKSPACES, {"tier": tier}), (_WORKSPACES, tier)
+        return self.workspace(self.buyer.buy(exchange, self._method, kind, idempotency_key)["url"])
+
+    def workspace(self, url: str) -> Workspace:
+        """One that was bought before. It works until this client is closed."""
+        return Workspace(self.http, url)
+
+    def extend(
+        self, workspace: Workspace | str, *, idempotency_key: str | None = None
+    ) -> WorkspaceStatus:
+        """Buys more running time for a workspace, or for the one with that id."""
+        name = workspace if isinstance(workspace, str) else workspace.status().workspace_id
+        path = f"{_WORKSPACES}/{name}/extend"
+        answer = self.buyer.buy(self._exchange(path, None), self._method, path, idempotency_key)
+        return msgspec.convert(answer, WorkspaceStatus)
+
+    def workspaces(self) -> list[WorkspaceStatus]:
+        """Those that this client's key bought, newest first."""
+        listed = self.ask("GET", "/api/agents/me/workspaces")["workspaces"]
+        return msgspec.convert(listed, list[WorkspaceStatus])
 
     def ask(self, method: str, path: str, **options: Any) -> dict[str, Any]:
         """Any request that needs the key and costs nothing. `options` go to httpx."""

@@ -8,6 +8,10 @@ from msgspec import Struct
 from app import receipts
 
 
+def given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 class _Fields(Struct, rename="camel", omit_defaults=True):
     pass
 
@@ -107,3 +111,42 @@ class Entry(_Fields):
 class Refund(_Fields):
     wallet: str
     amount: float
+
+
+class WorkspaceStatus(_Fields):
+    workspace_id: str
+    tier: str
+    seconds_left: float
+    removed_at: str
+    state: str | None = None
+    """`running` or `stopped`. Only `Workspace.status` gives it."""
+    stop_reason: str | None = None
+
+
+class Raised(_Fields):
+    name: str
+    message: str
+    traceback: str
+
+
+class CommandResult(_Fields):
+    """The fields from `exception` on are a session's."""
+
+    status: str
+    exit_code: int
+    stdout: str
+    stderr: str
+    hint: str | None = None
+    exception: Raised | None = None
+    files: list[File] = []
+    state_lost: bool = False
+    notice: str | None = None
+
+
+class JobState(_Fields):
+    status: str
+    exit_code: int | None
+    output: str = ""
+    missed: int = 0
+    """Bytes that were no longer kept when they were asked for."""
+    hint: str | None = None

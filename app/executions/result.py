@@ -83,10 +83,16 @@ def _python_hint(program: Program, outcome: Outcome, languages: Languages) -> st
     return None
 
 
-def hint(program: Program, outcome: Outcome, languages: Languages = LANGUAGES) -> str | None:
+def hint(
+    program: Program,
+    outcome: Outcome,
+    languages: Languages = LANGUAGES,
+    *,
+    has_network: bool = False,
+) -> str | None:
     ending = outcome.output[-4000:] if outcome.status in _FAILED else outcome.stderr[-4000:]
     for signs, advice in _HINTS.items() if ending else ():
-        if re.search(signs, ending):
+        if re.search(signs, ending) and not (has_network and "network" in advice):
             return advice.format(disk=program.tier.disk // MIB, processes=program.tier.processes)
     if outcome.status == "error" and (ended_by := _SIGNALS.get(outcome.exit_code)):
         meaning = f"{ended_by.name} ({signal.strsignal(ended_by)})"

@@ -55,11 +55,14 @@ class EventStream:
             self._unsent += event("output", msgspec.json.encode({"stream": stream, "text": text}))
         self._changed.set()
 
-    async def follow(self, send: Send, headers: dict[str, str], sale: asyncio.Future[Any]) -> None:
+    async def follow(
+        self, send: Send, headers: dict[str, str], sale: asyncio.Future[Any], note: bytes = b"paid"
+    ) -> None:
+        """Sends output until `sale` is done. The stream opens with `note` as a comment."""
         if not self.is_open:
             self.is_open = True
             await replies.start(send, 200, HEADERS | headers)
-            await replies.write(send, b": paid\n\n")
+            await replies.write(send, b": %s\n\n" % note)
         sale.add_done_callback(lambda _: self._changed.set())
         while self._unsent or not sale.done():
             try:

@@ -10,6 +10,7 @@ from app.units import MIB
 
 LARGEST_BUILD = 16 * MIB
 """A larger one is not carried to a further sandbox, but compiled again there."""
+GIVEN_PATH = "BOX_GIVEN_PATH"
 # The command is looked up first, since the program may have a PATH of its own.
 _LOOK_UP = 'found=$(command -v "$1"); shift; set -- "$found" "$@"'
 
@@ -26,12 +27,18 @@ def _variables(language: Language, runtime: str, tier: Tier) -> str:
 
 
 def for_saved_file(
-    language: Language, runtime: str, tier: Tier, build: str
+    language: Language, runtime: str, tier: Tier, build: str, *, has_own_path: bool = False
 ) -> tuple[list[str], list[str]]:
-    """The commands that compile and run the file whose path is appended to them."""
+    """The commands that compile and run the file whose path is appended to them.
+
+    If the program `has_own_path`, the variable GIVEN_PATH holds it.
+    """
     start = f"MAIN=$1 BUILD={build} {_variables(language, runtime, tier)}\nset -e\n"
-    shell = ("/bin/sh", "-c")
-    return [*shell, start + language.compile, "sh"], [*shell, f"{start}exec {language.run}", "sh"]
+    shell, run = ("/bin/sh", "-c"), f"exec {language.run}"
+    if has_own_path:
+        use_path = f"PATH=${GIVEN_PATH}; unset {GIVEN_PATH}"
+        run = f'set -- {language.run.strip()}\n{_LOOK_UP}; {use_path}; exec "$@"'
+    return [*shell, start + language.compile, "sh"], [*shell, start + run, "sh"]
 
 
 def _compiling(program: Program, first: str = "") -> str:

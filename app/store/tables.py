@@ -280,6 +280,8 @@ workspaces = Table(
     Column("owner", Text, index=True),
     # Why it last stopped.
     Column("stop_reason", Text),
+    # JSON: the language of each of its sessions, by name.
+    Column("sessions", Text),
 )
 
 bridges = Table(

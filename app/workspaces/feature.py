@@ -14,7 +14,7 @@ from app.workspaces.bridges import Bridges
 from app.workspaces.egress import Egress
 from app.workspaces.host import Workspaces, open_workspaces
 from app.workspaces.previews import Previews
-from app.workspaces.routes import buying, lifecycle
+from app.workspaces.routes import buying, lifecycle, owned
 from app.workspaces.routes.routing import Routing, own_routes
 from app.workspaces.session import try_out
 
@@ -28,7 +28,10 @@ def declare(core: Core, workspaces: Workspaces) -> Feature:
     listed = ", ".join(f"{tier} {price}" for tier, price in prices.items())
     return Feature(
         "workspaces",
-        buying.routes(core.paywall, workspaces, core.settings),
+        [
+            *buying.routes(core.paywall, workspaces, core.settings),
+            *owned.routes(core.agents, workspaces.registry, core.settings.url),
+        ],
         tier_prices=[TierPrice("workspace", "createWorkspace", by_tier)],
         notes={buying.TOPIC: f'Send `{{"tier": "standard"}}`. Prices: {listed}.'},
     )

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from app.errors import InvalidError, MissingError
+from app.errors import ConflictError, InvalidError, MissingError, TooLargeError
 from app.sandbox.program import MAX_PATH_BYTES
 from app.units import MIB
 from app.workspaces import replies
@@ -70,6 +70,20 @@ async def read(
     """
     async with workspace.channel("read", path=path, form=form, in_part=in_part) as channel:
         yield await replies.head(channel, Facts, path), channel
+
+
+async def read_whole(workspace: Workspace, path: str, most: int) -> tuple[bytes, Facts]:
+    """A whole file of at most `most` bytes."""
+    async with read(workspace, path, "content") as (facts, channel):
+        check_is_file(path, facts)
+        if facts.size > most:
+            raise TooLargeError("too_large", f"{path} is over {most // MIB} MiB.")
+        return bytes(await replies.rest(channel, most)), facts
+
+
+def check_is_file(path: str, facts: Facts) -> None:
+    if facts.is_folder:
+        raise ConflictError("is_a_folder", f"{path} is a folder, not a file.")
 
 
 async def ask_for(channel: Channel, part: range) -> None:

@@ -34,11 +34,11 @@ class NewWorkspace(Order):
             yield functools.partial(self._work, name)
 
     async def _work(self, name: str, claim: Claim) -> Fulfilled:
-        node = self._workspaces.node
+        node, tier = self._workspaces.node, self._tier.name
         return Fulfilled(
             msgspec.json.encode({"workspaceId": name}),
             claim.amount,
-            lambda db: registry.add(db, name, node, self._tier.name, self._running_time),
+            lambda db: registry.add(db, name, node, tier, self._running_time, claim.payer),
         )
 
     async def reveal(self, body: bytes) -> bytes:

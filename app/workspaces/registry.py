@@ -5,6 +5,7 @@ import secrets
 import time
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, case, delete, insert, select, update
 
@@ -44,9 +45,16 @@ def no_such_workspace() -> MissingError:
     return MissingError("not_found", "There is no such workspace; it may have been removed.")
 
 
-def add(connection: Connection, workspace_id: str, node: str, tier: str, seconds: float) -> None:
+def add(
+    connection: Connection,
+    workspace_id: str,
+    node: str,
+    tier: str,
+    seconds: float,
+    owner: str | None = None,
+) -> None:
     now = time.time()
-    row = {"id": workspace_id, "node": node, "tier": tier, "seconds_left": seconds}
+    row = {"id": workspace_id, "node": node, "tier": tier, "seconds_left": seconds, "owner": owner}
     connection.execute(insert(workspaces).values(created_at=now, used_at=now, **row))
 
 
@@ -72,6 +80,11 @@ class Registry:
     async def on_node(self, node: str) -> list[Record]:
         return [Record(*row) for row in await self.database.rows(_ALL.where(_w.node == node))]
 
+    async def owned_by(self, owner: str) -> list[Record]:
+        """The newest first."""
+        owned = _ALL.where(_w.owner == owner).order_by(_w.created_at.desc())
+        return [Record(*row) for row in await self.database.rows(owned)]
+
     def is_expired(self, record: Record) -> bool:
         return record.used_at + self._keep_seconds < time.time()
 
@@ -94,6 +107,15 @@ class Registry:
     async def note_stop(self, workspace_id: str, reason: str) -> None:
         this = update(workspaces).where(_w.id == workspace_id)
         await self.database.change(this, stop_reason=reason)
+
+    async def sessions(self, workspace_id: str) -> dict[str, str]:
+        """The language of each session, by name."""
+        found = await self.database.rows(select(_w.sessions).where(_w.id == workspace_id))
+        return msgspec.json.decode((found and found[0][0]) or "{}", type=dict[str, str])
+
+    async def note_sessions(self, workspace_id: str, languages: dict[str, str]) -> None:
+        this = update(workspaces).where(_w.id == workspace_id)
+        await self.database.change(this, sessions=msgspec.json.encode(languages).decode())
 
     async def remove(self, workspace_id: str) -> None:
         def forget(connection: Connection) -> None:

@@ -62,8 +62,12 @@ def decode(data: bytes | bytearray, kind: type[T]) -> T:
 
 
 async def head(channel: Channel, kind: type[T], path: str) -> T:
-    """Decodes the guest's first message, or raises the error that it reports about `path`."""
-    message = await channel.receive()
+    """The guest's first message, as its `result`."""
+    return result(await channel.receive(), kind, path)
+
+
+def result(message: bytes, kind: type[T], path: str) -> T:
+    """Decodes a message, or raises the error that it reports about `path`."""
     if error := decode(message, Done).error:
         error_type, code, text = _ERRORS.get(error, (ConflictError, "failed", "cannot be used"))
         raise error_type(code, f"{path} {text}.", path=path)

@@ -49,6 +49,8 @@ def _variables(backend: Backend, tier: Tier, egress: Egress) -> dict[str, str]:
         "IPYTHONDIR": "/tmp/home/.ipython",
     }
     variables |= {name: f"/tmp/home/.{name.lower()}" for name in _HISTORIES}
+    if not egress:  # Trying again could not help.
+        variables |= {"PIP_RETRIES": "0", "NPM_CONFIG_FETCH_RETRIES": "0"}
     proxy = f"http://127.0.0.1:{PROXY_PORT}"
     proxied = {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1"}
     for name, value in proxied.items() if egress else ():
@@ -87,6 +89,9 @@ class Session:
         except (ClosedError, TimeoutError):
             return False
         return True
+
+    def memory_kills(self, seen_inside: int) -> int:
+        return 0 if self.is_broken else self._box.memory_kills(seen_inside)
 
     async def close(self) -> None:
         self._break()

@@ -1,21 +1,62 @@
-"""A workspace's commands and files, as tools for a model."""
+"""A workspace's files, as tools for a model."""
 
+import base64
 import posixpath
+import re
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, Struct, to_builtins
 
-from app.errors import ConflictError, TooLargeError
+from app.errors import ConflictError, InvalidError, TooLargeError
+from app.http.mcp.images import MAX_IMAGE_BYTES, image_type
 from app.units import MIB
-from app.workspaces import files, replies
+from app.workspaces import commands, files
 from app.workspaces.workspace import Workspace
+
+MAX_MATCHES = 100
+_DEFAULT_LINES = 200
+_MOST_EDITED = 8 * MIB
+_SEARCH = f"""
+rg --line-number --with-filename --null --sort path --hidden --no-require-git --no-messages \\
+  --max-columns 300 --max-columns-preview $FLAGS ${{GLOB:+--glob "$GLOB"}} \\
+  --glob '!{{.git,.local,.venv,node_modules}}' --regexp "$PATTERN" -- "$WHERE" |
+  head -n {MAX_MATCHES + 1}
+"""
 
 _Path = Annotated[str, Meta(description="Relative to /sandbox, or absolute.")]
 _Mode = Annotated[int, Meta(ge=0, le=0o777, description="Permissions: 493 is 0o755.")]
+_Text = Annotated[str, Meta(min_length=1)]
 
 
-class WriteFile(Struct):
+class Tool(Struct, rename="camel"):
+    """Its fields are its arguments, and its docstring is what a model reads."""
+
+    async def use(self, workspace: Workspace) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+def read_arguments(tool: type[Tool], arguments: dict[str, Any]) -> Tool:
+    try:
+        return msgspec.convert(arguments, tool, strict=False)
+    except msgspec.ValidationError as error:
+        raise InvalidError("invalid_request", f"{error}.") from None
+
+
+async def _once(text: str) -> AsyncIterator[bytes]:
+    yield text.encode()
+
+
+def _as_text(data: bytes, path: str) -> str:
+    try:
+        return data.decode()
+    except UnicodeError:
+        # With replacement characters, a model that wrote it back would ruin it.
+        raise ConflictError("not_text", f"{path} is not UTF-8: use execute, or /fs.") from None
+
+
+class WriteFile(Tool):
     """Writes a text file, and makes the folders above it."""
 
     path: _Path
@@ -23,36 +64,104 @@ class WriteFile(Struct):
     mode: _Mode | None = None
 
     async def use(self, workspace: Workspace) -> dict[str, Any]:
-        async def content() -> AsyncIterator[bytes]:
-            yield self.content.encode()
-
         path = files.absolute(self.path)
-        await files.write(workspace, path, content(), mode=self.mode)
+        await files.write(workspace, path, _once(self.content), mode=self.mode)
         return {"success": True, "path": path}
 
 
-class ReadFile(Struct):
-    """Reads a text file."""
+class ReadFile(Tool):
+    """Reads a text file or some of its lines, or shows a PNG, JPEG or GIF image."""
 
     path: _Path
+    start_line: Annotated[int, Meta(ge=1, description="The first line is 1.")] | None = None
+    line_count: Annotated[int, Meta(ge=1, description="200 if only startLine is given.")] | None = (
+        None
+    )
 
     async def use(self, workspace: Workspace) -> dict[str, Any]:
         path, most = files.absolute(self.path), workspace.tier.output
-        async with files.read(workspace, path, "content") as (facts, channel):
-            if facts.is_folder:
-                raise ConflictError("is_a_folder", f"{path} is a folder: use list-files.")
-            if facts.size > most:
-                message = f"{path} is over {most // MIB} MiB: use execute to read a part of it."
-                raise TooLargeError("too_large", message)
-            data = await replies.rest(channel, most)
+        if self.start_line or self.line_count:
+            return await self._read_lines(workspace, path)
+        advice = f"{path} is too large: give startLine to read text in parts, or shrink an image."
         try:
-            return {"content": data.decode(), "path": path}
-        except UnicodeError:
-            # With replacement characters, a model that wrote it back would ruin it.
-            raise ConflictError("not_text", f"{path} is not UTF-8: use execute, or /fs.") from None
+            data, _ = await files.read_whole(workspace, path, max(most, MAX_IMAGE_BYTES))
+        except TooLargeError:
+            raise TooLargeError("too_large", advice) from None
+        kind = image_type(base64.b64encode(data[:12]).decode())
+        if len(data) > (MAX_IMAGE_BYTES if kind else most):
+            raise TooLargeError("too_large", advice)
+        if kind:
+            return {"path": path, "mimeType": kind, "image": base64.b64encode(data).decode()}
+        return {"content": _as_text(data, path), "path": path}
+
+    async def _read_lines(self, workspace: Workspace, path: str) -> dict[str, Any]:
+        first, count = self.start_line or 1, self.line_count or _DEFAULT_LINES
+        to_skip, data, ends, most = first - 1, bytearray(), 0, workspace.tier.output
+        async with files.read(workspace, path, "content") as (facts, channel):
+            files.check_is_file(path, facts)
+            async for chunk in channel:
+                *skipped, wanted = chunk.split(b"\n", min(to_skip, len(chunk)))
+                if not (to_skip := to_skip - len(skipped)):
+                    data, ends = data + wanted, ends + wanted.count(b"\n")
+                # One byte past the last line shows whether there is more.
+                if len(data) > most or ends > count or (ends == count and data[-1:] != b"\n"):
+                    break
+        more = data.split(b"\n", min(count, ends))[-1] if ends >= count or len(data) > most else b""
+        if not (data := data[: len(data) - len(more)]) and more:
+            raise TooLargeError("too_large", f"Line {first} is over {most // MIB} MiB.")
+        lines = min(count, ends) + (bool(data) and not data.endswith(b"\n"))
+        where = {"startLine": first, "endLine": first + lines - 1, "hasMore": bool(more)}
+        return {"content": _as_text(bytes(data), path), "path": path} | where
 
 
-class ListFiles(Struct):
+class EditFile(Tool):
+    """Replaces exact text in a file. It must be there once, unless replaceAll is set."""
+
+    path: _Path
+    old_text: _Text
+    new_text: str
+    replace_all: bool = False
+
+    async def use(self, workspace: Workspace) -> dict[str, Any]:
+        path, old, new = files.absolute(self.path), self.old_text, self.new_text
+        data, facts = await files.read_whole(workspace, path, _MOST_EDITED)
+        text = _as_text(data, path)
+        if 0 < text.count("\r\n") == text.count("\n"):  # A model writes LF, whatever the file has.
+            old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
+        if not (count := text.count(old)):
+            raise ConflictError("no_match", f"oldText is not in {path}. White space counts too.")
+        if count > 1 and not self.replace_all:
+            advice = "Add the text around it, or set replaceAll."
+            raise ConflictError("many_matches", f"oldText is in {path} {count} times. {advice}")
+        if len(text) + count * (len(new) - len(old)) > _MOST_EDITED:
+            raise TooLargeError("too_large", f"{path} would be over {_MOST_EDITED // MIB} MiB.")
+        await files.write(workspace, path, _once(text.replace(old, new)), expected=facts.version)
+        return {"success": True, "path": path, "replacements": count}
+
+
+class SearchFiles(Tool):
+    """Finds the lines that match a regular expression, in a folder or a file. It leaves out
+    binary files, installed packages, and what .gitignore names."""
+
+    pattern: _Text
+    path: _Path | None = None
+    glob: Annotated[str, Meta(description="Only such files, as in *.py.")] = ""
+    ignore_case: bool = False
+    literal: Annotated[bool, Meta(description="The pattern is plain text.")] = False
+
+    async def use(self, workspace: Workspace) -> dict[str, Any]:
+        async with files.read(workspace, path := files.absolute(self.path or ""), "facts"):
+            flags = "--ignore-case " * self.ignore_case + "--fixed-strings" * self.literal
+        env = {"PATTERN": self.pattern, "WHERE": path, "GLOB": self.glob, "FLAGS": flags}
+        done = await commands.execute(workspace, {"command": _SEARCH, "env": env})
+        if done["stderr"] and "No files were searched" not in done["stderr"]:
+            raise InvalidError("invalid_request", f"The search failed: {done['stderr'][:1000]}")
+        found = re.findall(r"^(.*)\0(\d{1,18}):(.*?)\r?$", done["stdout"], re.MULTILINE)
+        matches = [{"path": file, "line": int(line), "text": text} for file, line, text in found]
+        return {"matches": matches[:MAX_MATCHES], "hasMore": len(matches) > MAX_MATCHES}
+
+
+class ListFiles(Tool):
     """Lists a folder, which is /sandbox unless given."""
 
     path: _Path | None = None
@@ -67,8 +176,10 @@ class ListFiles(Struct):
         return {"path": path, "files": found}
 
 
-FILE_TOOLS: dict[str, type[WriteFile | ReadFile | ListFiles]] = {
+FILE_TOOLS: dict[str, type[Tool]] = {
     "write-file": WriteFile,
     "read-file": ReadFile,
     "list-files": ListFiles,
+    "edit-file": EditFile,
+    "search-files": SearchFiles,
 }

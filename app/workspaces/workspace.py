@@ -18,12 +18,17 @@ from app.sandbox.tiers import Tier
 from app.workspaces import disks
 from app.workspaces.egress import Egress
 from app.workspaces.guest.mux import MAX_CHANNELS, Channel, ClosedError
+from app.workspaces.interpreter import Interpreters
+from app.workspaces.jobs import Jobs
+from app.workspaces.process import Process
 from app.workspaces.registry import Record, Registry
 from app.workspaces.session import Session
 
 log = structlog.get_logger()
 
 _BILLING_SECONDS = 5
+_PROCESSES_EACH = 4
+_TURN_SECONDS = 60
 MAX_BRIDGED = 96
 """Fewer than all channels, so that a preview's visitors cannot shut the owner out."""
 PATIENCE_SECONDS = 20
@@ -71,6 +76,11 @@ class Workspace:
         self._changing = asyncio.Lock()
         self._requests = 0
         self._active_at = self._billed_at = self._seconds_left = 0.0
+        self._turns, self._waiting = asyncio.Semaphore(tier.processes // _PROCESSES_EACH), 0
+        self.processes: set[Process] = set()
+        """Its running commands, jobs and interpreters."""
+        self.jobs = Jobs()
+        self.interpreters = Interpreters(machine.registry, workspace_id)
 
     @property
     def is_running(self) -> bool:
@@ -109,6 +119,35 @@ class Workspace:
         finally:
             self._requests -= not lasting
             self.touch()
+
+    def notify(self, do: str, **request: object) -> None:
+        """Asks a running guest for something that has no answer."""
+        if self._session and self.is_running:
+            with self._session.mux.open(do=do, **request):
+                pass
+
+    def memory_kills(self, seen_inside: int) -> int:
+        return self._session.memory_kills(seen_inside) if self._session else 0
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Waits until few enough commands run that one more has room for its processes."""
+        most = self.tier.processes // _PROCESSES_EACH
+        busy = TooManyError("busy", f"It runs {most} commands at once, and too many are waiting.")
+        if self._waiting >= MAX_CHANNELS:
+            raise busy
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(_TURN_SECONDS):
+                await self._turns.acquire()
+        except TimeoutError:
+            raise busy from None
+        finally:
+            self._waiting -= 1
+        try:
+            yield
+        finally:
+            self._turns.release()
 
     async def stop(self, reason: str = "restarted") -> None:
         """`reason` is one of STOP_MESSAGES."""
@@ -176,6 +215,7 @@ class Workspace:
             if not session.is_broken:
                 session.stop_reason = reason
             await self._held.aclose()
+            self.jobs.shorten()
             await self._bill()
             await self._machine.registry.note_stop(self.id, session.stop_reason)
 

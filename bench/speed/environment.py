@@ -9,6 +9,7 @@ import time
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from app.devnet import anvil
 from app.sandbox import runtime
@@ -16,7 +17,7 @@ from app.sandbox.program import SandboxError
 from app.server import wiring
 from app.settings import read_settings
 from bench.speed.bare import Bare
-from bench.speed.client import Client, check, order
+from bench.speed.client import Client, check, encode, order
 from bench.speed.containers import Containers
 from tests.support.channels import DEPOSIT, Payer, units
 from tests.support.services import Service, as_process, on_chain
@@ -58,6 +59,22 @@ class Server:
             return payer.pay(deposit=None if payer.charged else DEPOSIT)
 
         return self._after_402(make_job, pay, count)
+
+    async def session(self, make_job):
+        """Cells of one session, in a workspace that is bought for them."""
+        key = next(iter(self.keys.values()))
+        bought = await self.client.send(encode("/api/workspaces", {"tier": "standard"}, key))
+        path = urlsplit(json.loads(bought.body)["url"]).path
+
+        async def call():
+            job = make_job()
+            cell = {"command": job.code, "session": "bench"}
+            answer = await self.client.send(encode(f"{path}/exec", cell))
+            job.check(json.loads(answer.body).get("stdout", answer.body))
+            return answer.ms
+
+        await call()
+        return call, lambda: self.service.http.delete(path)
 
     def _after_402(self, make_job, pay, on_answer):
         async def call():

@@ -53,6 +53,14 @@ async def libraries(environment):
         yield await _against_bare(environment, f"{name}, prepaid, pool warm", *contest, **turns)
 
 
+async def session(environment):
+    cell, remove_workspace = await environment.server.session(programs.python)
+    callers = cell, environment.bare.caller(programs.python)
+    ours, bare = await in_turns(callers, rounds=environment.size(40, 1), pause=0.05)
+    await remove_workspace()
+    yield Row("A warm cell in a workspace's session", "ms", ours, "bare Python", bare, 0.5)
+
+
 async def compiled(environment):
     for name, make_job, rounds, at_most in (
         ("C++ with `<bits/stdc++.h>`", programs.cpp, 5, 0.4),

@@ -60,6 +60,23 @@ class WorkspaceClient:
         assert answer.get("exitCode") == 0, answer
         return answer["stdout"]
 
+    async def cell(self, code, session="main", **fields):
+        return (await self.exec(code, session=session, **fields)).raise_for_status().json()
+
+    async def start(self, command, **fields):
+        """Starts a job, and returns its route."""
+        reply = await self.exec(command, background=True, **fields)
+        return f"/exec/jobs/{reply.raise_for_status().json()['jobId']}"
+
+    async def read(self, job, **query):
+        return (await self.get(job, params=query)).raise_for_status().json()
+
+    async def read_until(self, job, wanted):
+        async with asyncio.timeout(60):
+            while wanted not in (state := await self.read(job, waitSecs=0.05))["output"]:
+                pass
+        return state
+
     async def put(self, path, content):
         (await self.ask("PUT", f"/fs/{path}", content=content)).raise_for_status()
 

@@ -1,16 +1,21 @@
 """/exec and the WebSocket behind /shell."""
 
+import asyncio
 import json
+import re
 
 import pytest
 from websockets.exceptions import ConnectionClosed
 
 from app.sandbox.tiers import TIERS
+from app.workspaces import commands
 from app.workspaces.guest.terminal import MAX_RESUMABLE
 from app.workspaces.shells import LAUNCHERS
 from tests.support.services import eventually
+from tests.workspaces import clients
 from tests.workspaces.clients import read_until
 
+STREAM = {"accept": "text/event-stream"}
 PROGRAMS = {
     "shell": "[[ 1 ]] && echo $PWD",
     "py": "import os; print(os.getcwd())",
@@ -82,6 +87,98 @@ async def test_stdin_is_closed_and_any_bytes_may_be_printed(each_workspace):
     assert await each_workspace.run(r"cat; printf 'ž日\xff\0'") == "ž日\ufffd\0"
 
 
+async def test_stdin_and_env_arrive_whole_and_as_text(each_workspace):
+    stdin, value = "ž\r\n" * 250_000, "$(exit 1) '\x01" * 5000
+
+    assert await each_workspace.run("cat", stdin=stdin) == stdin
+    assert await each_workspace.run("echo unread", stdin=stdin) == "unread\n"
+    printed = await each_workspace.run('echo "$PATH $A"', env={"A": value, "PATH": "/mine"})
+    assert printed == f"/mine {value}\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "fields"),
+    [
+        ("echo one; until [ -e seen ]; do sleep 0.02; done; rm seen", {}),
+        ("print('one')\nimport os\nwhile not os.path.exists('seen'): pass", {"session": "s"}),
+    ],
+)
+async def test_output_streams_while_the_command_runs(local, code, fields):
+    body, events = {"command": code, **fields}, []
+
+    async with (
+        clients.client() as http,
+        http.stream("POST", f"{local.url}/exec", json=body, headers=STREAM) as reply,
+    ):
+        async for line in reply.aiter_lines():
+            if line.startswith("data: "):
+                events.append(json.loads(line.removeprefix("data: ")))
+                if len(events) == 1:
+                    await local.put("seen", "yes")
+
+    assert "".join(each["text"] for each in events[:-1]) == events[-1]["stdout"] == "one\n"
+
+
+async def test_a_stream_is_refused_with_a_status_and_cut_short_with_an_event(local):
+    def stream(**body):
+        return local.ask("POST", "/exec", json=body, headers=STREAM)
+
+    assert (await stream(command="ls", cwd="missing")).status_code == 400
+    running = asyncio.ensure_future(stream(command="touch began; sleep 60"))
+    await local.run("until [ -e began ]; do sleep 0.02; done")
+    await local.ask("POST", "/restart")
+    assert re.search(r'event: error\ndata: .*"workspace_stopped"', (await running).text)
+
+
+@pytest.mark.parametrize(
+    ("command", "language"),
+    [
+        ("x = b'a' * 600_000_000", "py"),
+        ("python -c 'x = b\"a\" * 600_000_000'; exit 2", "bash"),
+        ("const all = []; for (;;) all.push(new Array(1e6).fill(1.5))", "js"),
+    ],
+)
+async def test_running_out_of_memory_is_named(each_workspace, command, language):
+    answer = (await each_workspace.exec(command, language=language)).json()
+
+    assert answer["status"] == "memory_limit"
+    assert "ran out of memory; the standard tier has 512 MiB" in answer["stderr"]
+    assert (await each_workspace.exec("kill -9 $$")).json()["status"] == "error"
+
+
+async def test_pip_without_a_network_fails_at_once_with_the_paid_calls_hint(local):
+    answer = (await local.exec("pip install not-installed")).json()
+
+    assert "The sandbox has no network" in answer["hint"]
+    assert "Retrying" not in answer["stderr"]
+
+
+async def test_many_commands_at_once_wait_and_cost_no_background_process(isolation, tmp_path):
+    async with clients.local(isolation, tmp_path, "basic") as workspace:
+        await workspace.run("sleep 600 &")
+
+        replies = await asyncio.gather(*(workspace.exec("sleep 0.3; true") for _ in range(64)))
+
+        assert {reply.json()["status"] for reply in replies} == {"ok"}
+        await workspace.run("pgrep -f '^sleep 600'")
+
+
+async def test_with_no_room_for_a_process_a_command_is_refused_while_a_job_runs(local, monkeypatch):
+    monkeypatch.setattr(commands, "_ROOM_SECONDS", 0.3)
+    threads = "for _ in range(200): _thread.start_new_thread(time.sleep, (60,))"
+    fill = f"import _thread, time\ntry:\n {threads}\n"
+    job = await local.start(
+        f"{fill}except RuntimeError: print('full'); time.sleep(60)", language="py"
+    )
+    await local.read_until(job, "full")
+
+    refused = await local.exec("true")
+
+    assert (refused.status_code, (await local.read(job))["status"]) == (429, "running")
+    await local.ask("DELETE", job)
+    await local.run("true")
+
+
 async def test_a_background_job_does_not_hold_up_the_answer_and_may_go_on_printing(each_workspace):
     job = "until [ -e go ]; do sleep 0.05; done; head -c 1000000 /dev/zero && echo lived >proof"
 
@@ -96,6 +193,8 @@ async def test_a_background_job_does_not_hold_up_the_answer_and_may_go_on_printi
         ({"command": ""}, "command must be"),
         ({"command": "ls", "language": "cobol"}, "language must be one of"),
         ({"command": "ls", "timeoutSecs": -1}, "timeoutSecs must be"),
+        ({"command": "ls", "env": {"A=B": "c"}}, "a name has letters"),
+        ({"command": "ls", "env": {"A": "\0"}}, "must not contain NUL"),
     ],
 )
 async def test_a_mistake_is_a_400_that_names_it(each_workspace, body, cause):

@@ -1,5 +1,7 @@
 """/mcp, with the official client."""
 
+import base64
+import functools
 import json
 
 import pytest
@@ -24,12 +26,13 @@ async def test_the_official_client_writes_runs_and_reads_a_file(either, mode):
         _, listed = await use(client, "list-files", path=mode)
         _, root = await use(client, "list-files")
 
-    assert {tool.name: set(tool.input_schema["properties"]) for tool in tools} == {
-        "execute": {"command", "language", "cwd", "timeoutSecs"},
+    assert {tool.name: set(tool.input_schema["properties"]) for tool in tools}.items() >= {
+        "execute": {"command", "language", "cwd", "timeoutSecs"}
+        | {"stdin", "env", "session", "background"},
         "write-file": {"path", "content", "mode"},
-        "read-file": {"path"},
+        "read-file": {"path", "startLine", "lineCount"},
         "list-files": {"path"},
-    }
+    }.items()
     assert written == (False, {"success": True, "path": path})
     four = {"stdout": "done\n", "stderr": "", "exitCode": 0, "language": "shell"}
     assert ran == (False, four | {"status": "ok"})
@@ -58,7 +61,13 @@ async def test_a_failing_program_is_an_error_with_its_output(local):
         ("read-file", {"path": "binary"}, "not_text"),
         ("read-file", {"path": "large"}, "too_large"),
         ("read-file", {"path": "."}, "is_a_folder"),
+        ("read-file", {"path": "large", "startLine": 1}, "too_large"),
         ("list-files", {"path": "binary"}, "not_a_folder"),
+        ("edit-file", {"path": "binary", "oldText": "a", "newText": ""}, "not_text"),
+        ("edit-file", {"path": "binary", "oldText": "", "newText": ""}, "invalid_request"),
+        ("search-files", {"pattern": "("}, "invalid_request"),
+        ("search-files", {"pattern": "a", "path": "/etc"}, "outside_workspace"),
+        ("read-job", {"jobId": "job_0"}, "not_found"),
     ],
 )
 async def test_a_mistake_is_told_to_the_model(local, tool, arguments, code):
@@ -106,4 +115,111 @@ async def test_gemini_takes_every_tools_schema(local):
     async with Client(f"{local.url}/mcp") as client:
         for tool in (await client.list_tools()).tools:
             declared = FunctionDeclaration(name=tool.name, parameters=tool.input_schema)
-            assert set(declared.parameters.properties) == set(tool.input_schema["properties"])
+            assert set(declared.parameters.properties or ()) == set(tool.input_schema["properties"])
+
+
+@pytest.mark.parametrize(
+    ("asked", "content", "last", "has_more"),
+    [
+        ({"lineCount": 2}, "1\n2\n", 2, True),
+        ({"startLine": 30_000, "lineCount": 1}, "30000\n", 30_000, True),
+        ({"startLine": 39_999, "lineCount": 2}, "39999\n40000\n", 40_000, True),
+        ({"startLine": 40_000}, "40000\nend", 40_001, False),
+        ({"startLine": 50_000}, "", 49_999, False),
+    ],
+)
+async def test_some_lines_of_a_file_are_read(local, asked, content, last, has_more):
+    await local.run("seq 40000 >lines; printf end >>lines")
+
+    async with Client(f"{local.url}/mcp") as client:
+        _, read = await use(client, "read-file", path="lines", **asked)
+
+    assert (read["content"], read["endLine"], read["hasMore"]) == (content, last, has_more)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+async def test_an_edit_needs_one_match_and_keeps_line_ends_and_the_mode(local, newline):
+    await local.put("edited", "\ufeffa\nb\nb\n".replace("\n", newline))
+    await local.run("chmod 751 edited")
+
+    async with Client(f"{local.url}/mcp") as client:
+        edit = functools.partial(use, client, "edit-file", path="edited")
+        refusals = [(await edit(oldText=old, newText=""))[1]["code"] for old in "bz"]
+        await edit(oldText="a\nb", newText="c\n\\1\nb")
+        _, everywhere = await edit(oldText="b", newText="d", replaceAll=True)
+
+    assert (refusals, everywhere["replacements"]) == (["many_matches", "no_match"], 2)
+    whole = "\ufeffc\n\\1\nd\nd\n".replace("\n", newline)
+    assert await local.run("stat -c %a edited; cat edited") == f"751\n{whole}"
+
+
+async def test_a_search_takes_its_pattern_as_text_and_is_bounded(local):
+    for path in ("src/a:1.py", "src/b.txt", "src/node_modules/c.py"):
+        await local.put(path, "first\r\n-$(Rm) it\r\n")
+    await local.run("seq 500 >src/numbers")
+
+    async with Client(f"{local.url}/mcp") as client:
+        search = functools.partial(use, client, "search-files", path="src")
+        _, found = await search(pattern="-$(rm)", literal=True, ignoreCase=True, glob="*.py")
+        _, many = await search(pattern=r"^\d+$")
+        nothing = await search(pattern="first", glob="*.none")
+
+    match = {"path": "/sandbox/src/a:1.py", "line": 2, "text": "-$(Rm) it"}
+    assert found == {"matches": [match], "hasMore": False}
+    assert (len(many["matches"]), many["hasMore"]) == (100, True)
+    assert nothing == (False, {"matches": [], "hasMore": False})
+
+
+async def test_jobs_and_sessions_have_their_tools(local):
+    async with Client(f"{local.url}/mcp") as client:
+        _, job = await use(client, "execute", command="head -n 1; seq 99999", background="true")
+        await use(client, "write-job", jobId=job["jobId"], stdin="first\n")
+        _, read = await use(client, "read-job", jobId=job["jobId"], waitSecs=60)
+        _, other = await use(client, "execute", command="sleep 60", background=True)
+        killed = await use(client, "kill-job", jobId=other["jobId"])
+        _, jobs = await use(client, "list-jobs")
+        await use(client, "execute", command="1", language="js", session="short")
+        _, before = await use(client, "list-sessions")
+        await use(client, "reset-session", session="short")
+        _, after = await use(client, "list-sessions")
+
+    assert read["output"].startswith("first\n1\n")
+    assert len(json.dumps(read)) < 13_000
+    assert (killed[0], [each["status"] for each in jobs["jobs"]]) == (False, ["ok", "killed"])
+    assert ([each["name"] for each in before["sessions"]], after) == (["short"], {"sessions": []})
+
+
+MAKE_WORKBOOK = """
+import openpyxl
+book = openpyxl.Workbook()
+for row in [("Ads ", "Sales"), (1, "$5"), (2, "$8"), (2, "$8"), (None, "n/a"), (4, "$14")]:
+    book.active.append(row)
+book.save("sales.xlsx")
+"""
+ANALYSIS = (
+    "import pandas as pd\nraw = pd.read_excel('sales.xlsx')\nraw.shape",
+    "df = raw.rename(columns=str.strip).dropna().drop_duplicates()\n"
+    "df['Sales'] = df['Sales'].str.lstrip('$').astype(float)\nlen(df)",
+    "from sklearn.linear_model import LinearRegression\n"
+    "model = LinearRegression().fit(df[['Ads']], df['Sales'])\nround(float(model.coef_[0]), 6)",
+    "df.assign(fit=model.predict(df[['Ads']])).plot(x='Ads');",
+)
+
+
+@pytest.mark.slow
+async def test_a_workbook_is_loaded_cleaned_modelled_and_charted_in_four_cells(each_workspace):
+    await each_workspace.run(MAKE_WORKBOOK, language="py")
+
+    async with Client(f"{each_workspace.url}/mcp") as client:
+        results = [
+            await client.call_tool("execute", {"command": cell, "session": "analysis"})
+            for cell in ANALYSIS
+        ]
+        again = await client.call_tool("read-file", {"path": "out/figure-1.png"})
+
+    answers = [json.loads(result.content[0].text) for result in results]
+    assert [each["stdout"] for each in answers] == ["(5, 2)\n", "3\n", "3.0\n", ""]
+    _, chart = results[-1].content
+    assert (answers[-1]["images"], chart.mime_type) == (["out/figure-1.png"], "image/png")
+    assert base64.b64decode(chart.data).startswith(b"\x89PNG")
+    assert again.content[1] == chart

@@ -5,15 +5,13 @@ from typing import Any
 import msgspec
 
 from app.http.mcp.excerpts import excerpt
+from app.http.mcp.images import MAX_IMAGE_BYTES, MAX_IMAGES, image_type
 
 Result = dict[str, Any]
 
 # In bytes of JSON. A host may show the model all of them at once.
 _TEXTS = {"output": 8000, "stdout": 4000, "stderr": 2000}
 _FILES, _LINKS, _OMITTED, _CASES = 4000, 3000, 1000, 8000
-_MOST_IMAGES, _IMAGES = 10, 4_000_000
-# How each kind of file begins in base64. A model's API refuses an image that is not one.
-_IMAGE_TYPES = {"iVBORw0KGgo": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif"}
 
 
 def as_text(facts: Result) -> Result:
@@ -21,8 +19,7 @@ def as_text(facts: Result) -> Result:
 
 
 def _image_type(file: Result) -> str | None:
-    kinds = (kind for start, kind in _IMAGE_TYPES.items() if file["content"].startswith(start))
-    return next(kinds, None) if file["encoding"] == "base64" else None
+    return image_type(file["content"]) if file["encoding"] == "base64" else None
 
 
 def _fitting(items: list[Result], room: int) -> list[Result]:
@@ -44,6 +41,19 @@ def _failures_first(cases: list[Result]) -> list[Result]:
     return sorted(short, key=lambda case: case["passed"])
 
 
+def take_images(run: Result) -> list[Result]:
+    """Returns blocks for the images among a run's `files`, and names those in `images`.
+
+    Of the other files, and of `omittedFiles`, only a few small ones stay."""
+    files = run["files"]
+    images = _fitting([file for file in files if _image_type(file)], MAX_IMAGE_BYTES * 4 // 3)
+    images = [file for file in images[:MAX_IMAGES] if len(file["path"].encode()) <= 100]
+    run["files"] = _fitting([file for file in files if not _image_type(file)], _FILES)
+    run["images"] = [file["path"] for file in images]
+    run["omittedFiles"] = _fitting(run["omittedFiles"], _OMITTED)
+    return [{"type": "image", "data": f["content"], "mimeType": _image_type(f)} for f in images]
+
+
 def present(run: Result, url: str) -> Result:
     """Never an error: clients search an error's text for terms, which a program could print."""
     links = []
@@ -52,11 +62,8 @@ def present(run: Result, url: str) -> Result:
             run[name] = short
             links.append({"name": name, "uri": f"{url}/{name}"})
     files, omitted = run["files"], run["omittedFiles"]
-    images = _fitting([file for file in files if _image_type(file)], _IMAGES)[:_MOST_IMAGES]
-    images = [file for file in images if len(file["path"].encode()) <= 100]
-    run["files"] = _fitting([file for file in files if not _image_type(file)], _FILES)
-    run["images"], run["omittedFiles"] = [f["path"] for f in images], _fitting(omitted, _OMITTED)
-    given = {file["path"] for file in (*images, *run["files"])}
+    images = take_images(run)
+    given = {*run["images"], *(file["path"] for file in run["files"])}
     for number, file in enumerate(files):
         if file["path"] not in given:
             links.append({"name": file["path"], "uri": f"{url}/files/{number}"})
@@ -70,7 +77,7 @@ def present(run: Result, url: str) -> Result:
     brief = {name: value for name, value in run.items() if name not in ("stdout", "stderr")}
     content = [
         as_text(brief),
-        *({"type": "image", "data": f["content"], "mimeType": _image_type(f)} for f in images),
+        *images,
         *({"type": "resource_link", **link} for link in listed),
     ]
     return {"isError": False, "structuredContent": run, "content": content}

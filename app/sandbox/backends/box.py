@@ -75,6 +75,10 @@ class Box(ABC):
         """The CPU time of all its processes so far, or None where the kernel does not count it."""
         return None
 
+    def memory_kills(self, seen_inside: int) -> int:
+        """How many of its processes the kernel has killed for memory."""
+        return seen_inside
+
     @abstractmethod
     async def destroy(self) -> None: ...
 

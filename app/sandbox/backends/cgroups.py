@@ -168,8 +168,11 @@ class Cgroup:
             return None
 
     def ran_out_of_memory(self) -> bool:
+        return self.memory_kills() > 0
+
+    def memory_kills(self) -> int:
         name = "memory.events" if self._v2 else "memory.oom_control"
-        return re.search(r"^oom_kill [1-9]", _read(f"{self._memory}/{name}"), re.M) is not None
+        return sum(map(int, re.findall(r"^oom_kill (\d+)", _read(f"{self._memory}/{name}"), re.M)))
 
     def kill(self) -> None:
         with suppress(FileNotFoundError):

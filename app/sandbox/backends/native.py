@@ -115,6 +115,9 @@ class NativeBox(Box):
     async def usage(self, seen_inside: Usage | None) -> Usage:
         return Usage(self._cgroup.memory_peak(), self._cgroup.ran_out_of_memory())
 
+    def memory_kills(self, seen_inside: int) -> int:
+        return self._cgroup.memory_kills()
+
     async def cpu_seconds(self, seen_inside: Usage | None = None) -> float | None:
         return self._cgroup.cpu_seconds()
 

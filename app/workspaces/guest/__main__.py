@@ -20,8 +20,8 @@ async def ping(channel: Channel) -> None:
 OPERATIONS: dict[str, Callable[..., Awaitable[None]]] = {
     operation.__name__: operation
     for operation in (
-        *(ping, commands.execute, terminal.shell, network.connect),
-        *(files.read, writes.write, files.make_folder, files.remove),
+        *(ping, commands.execute, commands.send_signal, terminal.shell, network.connect),
+        *(files.read, writes.write, files.make_folder, files.remove, files.watch),
     )
 }
 

@@ -2,61 +2,26 @@
 
 import asyncio
 import errno
+import json
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from . import files, processes
-from .mux import CHUNK, Channel
+from . import files, pipes, processes
+from .mux import Channel
+
+_groups: dict[str, int] = {}  # By the name that the host gave each running command.
 
 
-class _Output:
-    """Collects stdout and stderr up to a limit. After `finish`, it reads and discards them."""
-
-    def __init__(self, limit: int) -> None:
-        self.kept: list[bytearray] = []
-        self.overflowed = asyncio.Event()
-        self.streams: dict[str, Any] = {}
-        self._room = limit
-        self._open: dict[int, bytearray] = {}
-
-    def pipe(self, stack: ExitStack) -> int:
-        ours, theirs = os.pipe()
-        stack.callback(os.close, theirs)
-        os.set_blocking(ours, False)
-        self.kept.append(self._open.setdefault(ours, bytearray()))
-        asyncio.get_running_loop().add_reader(ours, self._read, ours)
-        return theirs
-
-    def finish(self) -> list[bytes]:
-        for descriptor in list(self._open):
-            self._read(descriptor)
-        texts, self._room = [bytes(each) for each in self.kept], 0
-        for each in self.kept:
-            each.clear()
-        return texts
-
-    def _read(self, descriptor: int) -> None:
-        with suppress(BlockingIOError):
-            data = os.read(descriptor, 16 * CHUNK)
-            self._open[descriptor] += data[: self._room]
-            if len(data) > self._room:
-                self.overflowed.set()
-            self._room = max(0, self._room - len(data))
-            if not data:
-                asyncio.get_running_loop().remove_reader(descriptor)
-                os.close(descriptor)
-                del self._open[descriptor]
-
-
-def _save(code: bytes, folder: Path, suffix: str) -> Path:
+def _save(code: bytes, folder: Path | None, suffix: str) -> Path:
     """Saves the code beside the files that it may import, or else in /tmp."""
     name = f".exec-{secrets.token_hex(4)}{suffix}"
-    if suffix != ".sh":
+    if folder and suffix != ".sh":
         try:
             (folder / name).write_bytes(code)
         except OSError:
@@ -68,19 +33,43 @@ def _save(code: bytes, folder: Path, suffix: str) -> Path:
     return script
 
 
-async def _run(
-    command: list[str], seconds: float, folder: Path, output: _Output, channel: Channel
-) -> tuple[int, bool]:
-    """Its exit code, and whether it had to be stopped."""
-    group, exited = processes.start(command, cwd=folder, stdin=subprocess.DEVNULL, **output.streams)
-    reasons = [asyncio.create_task(each.wait()) for each in (output.overflowed, channel.closed)]
-    waits: list[asyncio.Future[Any]] = [exited, *reasons]
-    await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-    for reason in reasons:
-        reason.cancel()
-    if stopped := not exited.done():
-        processes.stop(group)
-    return await exited, stopped
+def _remove(script: Path) -> None:
+    with suppress(OSError):
+        script.unlink()
+
+
+class _Command:
+    """Its first message says that it has started. Output follows, and then how it ended."""
+
+    def __init__(self, channel: Channel, name: str, output: pipes.Output) -> None:
+        self._channel, self._name, self._output = channel, name, output
+        self._has_started, self.in_time = False, True
+
+    async def run(self, command: list[str], seconds: float | None, **options: Any) -> int:
+        kills = processes.memory_kills()
+        group, exited = processes.start(command, **options)
+        _groups[self._name] = group
+
+        def time_out() -> None:
+            if not exited.done():
+                self.in_time = False
+                processes.stop(group)
+
+        timer = seconds and asyncio.get_running_loop().call_later(seconds, time_out)
+        closed = asyncio.create_task(self._channel.closed.wait())
+        try:
+            if not self._has_started:
+                self._has_started = True
+                await self._channel.tell(memory_kills=kills)
+            await self._output.forward(exited, closed)
+        finally:
+            del _groups[self._name]
+            closed.cancel()
+            if timer:
+                timer.cancel()
+            if not exited.done():
+                processes.stop(group)
+        return await exited
 
 
 async def execute(
@@ -88,35 +77,53 @@ async def execute(
     command: list[str],
     suffix: str,
     cwd: str,
-    seconds: float,
-    limit: int,
+    seconds: float | None,
+    limit: int | None,
     compiling: tuple[list[str], float, str] | None = None,
+    name: str = "",
+    size: int = 0,
+    reads: str | None = None,
 ) -> None:
-    """`compiling` is a command to run first, its seconds, and the folder that it builds in."""
-    code = b"".join([chunk async for chunk in channel])
-    folder = files.within(cwd)
+    """The channel's first `size` bytes are JSON with `code` and `env`. The rest is what the
+    program `reads`: its "stdin", or "cells" from the first of the two pipes in $CELL_PIPES.
+
+    `compiling` is a command to run first, its seconds, and the folder that it builds in.
+    """
+    sent = bytearray()
+    while len(sent) < size:
+        sent += await channel.receive()
+    given, folder = json.loads(sent), files.within(cwd)
     if not folder.is_dir():
         raise OSError(errno.ENOENT, "no such folder")
-    main, output = str(_save(code, folder, suffix)), _Output(limit)
-    exit_code, stopped = 0, False
-    try:
-        with ExitStack() as stack:
-            output.streams = {"stdout": output.pipe(stack), "stderr": output.pipe(stack)}
-            if compiling:
-                compiler, its_seconds, build = compiling
-                os.mkdir(build)
-                stack.callback(shutil.rmtree, build, ignore_errors=True)
-                exit_code, stopped = await _run(
-                    [*compiler, main], its_seconds, folder, output, channel
-                )
-            if has_run := not exit_code:
-                exit_code, stopped = await _run([*command, main], seconds, folder, output, channel)
-    finally:
-        with suppress(OSError):
-            os.unlink(main)
-    stdout, stderr = output.finish()
-    stopped_by = "output_limit" if output.overflowed.is_set() else "timeout" if stopped else None
+    with ExitStack() as stack:
+        main = _save(given["code"].encode(), None if reads == "cells" else folder, suffix)
+        stack.callback(_remove, main)
+        output = pipes.Output(channel, limit, stack)
+        running, exit_code = _Command(channel, name, output), 0
+        options: dict[str, Any] = {"cwd": folder, "stdin": subprocess.DEVNULL}
+        options |= {"stdout": output.pipe(pipes.STDOUT), "stderr": output.pipe(pipes.STDERR)}
+        if compiling:
+            compiler, its_seconds, build = compiling
+            os.mkdir(build)
+            stack.callback(shutil.rmtree, build, ignore_errors=True)
+            exit_code = await running.run([*compiler, str(main)], its_seconds, **options)
+        if reads == "stdin":
+            options["stdin"] = pipes.input_from(channel, stack)
+        elif reads == "cells":
+            options["pass_fds"] = pipes.input_from(channel, stack), output.pipe(pipes.REPORT)
+            given["env"]["CELL_PIPES"] = ",".join(map(str, options["pass_fds"]))
+        if has_run := not (exit_code or output.has_overflowed):
+            options["env"] = given["env"]
+            exit_code = await running.run([*command, str(main)], seconds, **options)
     await channel.tell(
-        exit_code=exit_code, stopped_by=stopped_by, stdout_size=len(stdout), has_run=has_run
+        exit_code=exit_code,
+        has_run=has_run,
+        in_time=running.in_time,
+        overflowed=output.has_overflowed,
+        memory_kills=processes.memory_kills(),
     )
-    await channel.send(stdout + stderr)
+
+
+async def send_signal(_: Channel, name: str, number: int) -> None:
+    if name in _groups:
+        processes.stop(_groups[name], signal.Signals(number))

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import io
+import itertools
 import json
 import os
 import shutil
@@ -139,3 +140,24 @@ async def remove(channel: Channel, path: str, recursive: bool, expected: str | N
     else:
         target.rmdir()
     await channel.tell()
+
+
+def _versions(folder: str) -> dict[str, str]:
+    found = {}
+    paths = (f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
+    for path in itertools.islice(paths, MAX_ENTRIES):
+        with suppress(OSError):
+            found[path] = _version(os.lstat(path))
+    return found
+
+
+async def watch(channel: Channel, path: str, most: int) -> None:
+    """Sends the first files below `path` that were written between the host's two messages."""
+    await channel.receive()
+    before = _versions(path)
+    await channel.receive()
+    changed = [name for name, version in _versions(path).items() if before.get(name) != version]
+    # The shorter first, so that figure-9 precedes figure-10.
+    changed.sort(key=lambda name: (len(name), name))
+    names = [os.fsencode(name).decode(errors="replace") for name in changed[:most]]
+    await channel.send(json.dumps(names).encode())

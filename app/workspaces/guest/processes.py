@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import re
 import signal
 import subprocess
 import termios
@@ -15,7 +16,10 @@ _running: dict[subprocess.Popen[bytes], asyncio.Future[int]] = {}
 def start(
     command: list[str], *, on_terminal: bool = False, **options: Any
 ) -> tuple[int, asyncio.Future[int]]:
-    """Returns the process group's id, and a future of its leader's exit code."""
+    """Returns the process group's id, and a future of its leader's exit code.
+
+    The option `env` has variables to add to the guest's own.
+    """
 
     def step_back() -> None:
         os.nice(10)
@@ -24,9 +28,10 @@ def start(
         if on_terminal:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
+    given = options.pop("env", {})
     process = subprocess.Popen(
         command,
-        env=os.environ | {"TERM": "xterm-256color" if on_terminal else "dumb"},
+        env=os.environ | {"TERM": "xterm-256color" if on_terminal else "dumb"} | given,
         start_new_session=True,
         preexec_fn=step_back,  # noqa: PLW1509 - the guest has no threads
         **options,
@@ -45,3 +50,11 @@ def reap() -> None:
 def stop(group: int, how: signal.Signals = signal.SIGKILL) -> None:
     with suppress(OSError):
         os.killpg(group, how)
+
+
+def memory_kills() -> int:
+    """How many processes the kernel has killed for memory. Only a container shows its cgroup."""
+    for name in ("memory.events", "memory/memory.oom_control"):
+        with suppress(OSError), open(f"/sys/fs/cgroup/{name}") as counts:
+            return sum(map(int, re.findall(r"^oom_kill (\d+)", counts.read(), re.MULTILINE)))
+    return 0

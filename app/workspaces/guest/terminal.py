@@ -12,6 +12,7 @@ from typing import Any
 
 from . import files, processes
 from .mux import CHUNK, Channel, ClosedError
+from .pipes import when_ready
 from .screen import Screen
 
 MAX_RESUMABLE = 8
@@ -21,17 +22,6 @@ _PROMPT = r"\[\e[1;32m\]sandbox\[\e[0m\]:\[\e[1;34m\]$PWD\[\e[0m\]\$ "
 # Not in the environment, where an image's /etc/bash.bashrc would replace it.
 _STARTUP = f"PS1='{_PROMPT}'; [ ! -f ~/.bashrc ] || . ~/.bashrc"
 _SCRIPT = 'trap : INT; [ -z "$1" ] || bash -c "$1"; exec bash --rcfile <(echo "$2") -i'
-
-
-async def _when_ready(
-    descriptor: int, watch: Callable[..., Any], unwatch: Callable[[int], Any]
-) -> None:
-    ready = asyncio.Event()
-    watch(descriptor, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        unwatch(descriptor)
 
 
 class _Shell:
@@ -110,7 +100,7 @@ class _Shell:
         with suppress(OSError):  # Once the shell has gone, reading fails.
             while True:
                 await self._until(self._has_room)
-                await _when_ready(self._terminal, loop.add_reader, loop.remove_reader)
+                await when_ready(self._terminal, loop.add_reader, loop.remove_reader)
                 with suppress(BlockingIOError):
                     self._screen.add(os.read(self._terminal, CHUNK))
                 self._notify()
@@ -120,7 +110,7 @@ class _Shell:
         with suppress(OSError):
             while True:
                 await self._until(lambda: self._keys)
-                await _when_ready(self._terminal, loop.add_writer, loop.remove_writer)
+                await when_ready(self._terminal, loop.add_writer, loop.remove_writer)
                 with suppress(BlockingIOError):
                     del self._keys[: os.write(self._terminal, self._keys[:CHUNK])]
                 self._notify()

@@ -1,21 +1,83 @@
-"""/exec."""
+"""/exec, with its sessions and jobs."""
 
+import asyncio
 from typing import Any
 
-from litestar import post
+import msgspec
+from litestar import delete, get, post
 from litestar.handlers import BaseRouteHandler
+from litestar.params import FromPath
+from litestar.types import ASGIApp, Receive, Scope, Send
 
-from app.http.bodies import LARGE_BODY, Incoming, ignored, read_valid
-from app.workspaces import commands
+from app.http import replies, streams
+from app.http.bodies import LARGE_BODY, Incoming, ignored, read_object, read_valid
+from app.workspaces import run_tools, runs
+from app.workspaces.console import Console
+from app.workspaces.jobs import until_started
 from app.workspaces.routes.context import context_of
 from app.workspaces.routes.shell import shell
+from app.workspaces.tools import Tool, read_arguments
 
 
 @post("/exec", status_code=200)
-async def execute(request: Incoming) -> dict[str, Any]:
+async def execute(request: Incoming) -> ASGIApp:
     workspace = context_of(request).workspace
     fields = await read_valid(request, "exec-request", LARGE_BODY, workspace.languages)
-    return await commands.execute(workspace, fields) | ignored(request)
+    events = None if fields.get("background") else streams.EventStream.if_asked(request)
+    if events is None:
+        return replies.as_json(await runs.run(workspace, fields) | ignored(request))
+    console = Console(workspace.tier.output, events.on_output)
+    running = asyncio.create_task(runs.run(workspace, fields, console))
+    await until_started(console, running)
+
+    async def stream(scope: Scope, receive: Receive, send: Send) -> None:
+        await events.follow(send, {}, running, b"started")
+        if error := running.exception():
+            name, last = "error", replies.as_api_error(error).describe()
+        else:
+            name, last = "result", running.result() | ignored(request)
+        await events.end(send, name, msgspec.json.encode(last))
+
+    return stream
 
 
-ROUTES: list[BaseRouteHandler] = [execute, shell]
+async def _use(request: Incoming, tool: type[Tool], **given: Any) -> dict[str, Any]:
+    """A route does what its MCP tool does, with the query and the body as arguments."""
+    arguments = {**request.query_params, **(await read_object(request, LARGE_BODY) or {}), **given}
+    return await read_arguments(tool, arguments).use(context_of(request).workspace)
+
+
+@get("/exec/sessions")
+async def list_sessions(request: Incoming) -> dict[str, Any]:
+    return await _use(request, run_tools.ListSessions)
+
+
+@delete("/exec/sessions/{name:str}", status_code=200)
+async def reset_session(request: Incoming, name: FromPath[str]) -> dict[str, Any]:
+    return await _use(request, run_tools.ResetSession, session=name)
+
+
+@get("/exec/jobs")
+async def list_jobs(request: Incoming) -> dict[str, Any]:
+    return await _use(request, run_tools.ListJobs)
+
+
+@get("/exec/jobs/{job:str}")
+async def read_job(request: Incoming, job: FromPath[str]) -> dict[str, Any]:
+    return await _use(request, run_tools.ReadJob, jobId=job)
+
+
+@post("/exec/jobs/{job:str}/stdin", status_code=200)
+async def write_job(request: Incoming, job: FromPath[str]) -> dict[str, Any]:
+    return await _use(request, run_tools.WriteJob, jobId=job)
+
+
+@delete("/exec/jobs/{job:str}", status_code=200)
+async def kill_job(request: Incoming, job: FromPath[str]) -> dict[str, Any]:
+    return await _use(request, run_tools.KillJob, jobId=job)
+
+
+ROUTES: list[BaseRouteHandler] = [
+    *(execute, shell, list_sessions, reset_session),
+    *(list_jobs, read_job, write_job, kill_job),
+]

@@ -5,38 +5,50 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from litestar.handlers import BaseRouteHandler
 
-from app.errors import InvalidError
+from app.executions.mcp.result import as_text, take_images
 from app.http import contract, replies
 from app.http.bodies import Incoming, checked, ignored
 from app.http.mcp.arguments import unquoted
 from app.http.mcp.endpoint import endpoint
 from app.http.mcp.excerpts import excerpt
-from app.workspaces import commands
+from app.workspaces import runs
 from app.workspaces.routes.context import context_of
-from app.workspaces.tools import FILE_TOOLS
+from app.workspaces.run_tools import RUN_TOOLS
+from app.workspaces.tools import FILE_TOOLS, read_arguments
 
 if TYPE_CHECKING:
     from app.http.mcp.transport import Transport
 
 
+TOOLS = FILE_TOOLS | RUN_TOOLS
 _STREAM_BYTES = 12_000
-_READ_IN_PARTS = "send it to a file, and print parts of that"
+_IN_A_FILE = "send it to a file, and read parts of that"
+_ADVICE = {"stdout": _IN_A_FILE, "stderr": _IN_A_FILE, "output": "read a part, by offset and limit"}
 
 
 async def _use(request: Incoming, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
     workspace = context_of(request).workspace
-    if name not in FILE_TOOLS:
-        fields = unquoted(arguments, contract.schema("exec-request"))
-        checked(request, "exec-request", fields, workspace.languages)
-        done = await commands.execute(workspace, fields)
-        for stream in ("stdout", "stderr"):
-            done[stream] = excerpt(done[stream], _STREAM_BYTES, _READ_IN_PARTS)
-        return done | ignored(request)
-    try:
-        tool = msgspec.convert(arguments, FILE_TOOLS[name], strict=False)
-    except msgspec.ValidationError as error:
-        raise InvalidError("invalid_request", f"{error}.") from None
-    return await tool.use(workspace)
+    if name in TOOLS:
+        return await read_arguments(TOOLS[name], arguments).use(workspace)
+    fields = unquoted(arguments, contract.schema("exec-request"))
+    checked(request, "exec-request", fields, workspace.languages)
+    return await runs.run(workspace, fields) | ignored(request)
+
+
+def _content(answer: dict[str, Any]) -> list[dict[str, Any]]:
+    """A text block of JSON that a model's context can take, and a block for each image."""
+    facts, images = msgspec.to_builtins(answer), []
+    for name in _ADVICE.keys() & facts.keys():
+        facts[name] = excerpt(facts[name], _STREAM_BYTES, _ADVICE[name])
+    if raised := facts.get("exception"):
+        facts["exception"] = {name: excerpt(text, 2000) for name, text in raised.items()}
+    if "image" in facts:
+        images = [{"type": "image", "data": facts.pop("image"), "mimeType": facts["mimeType"]}]
+    elif "stdout" in facts and (written := [file["path"] for file in facts.get("files", ())]):
+        images = take_images(facts)
+        shown = {*facts["images"], *(file["path"] for file in facts["files"])}
+        facts["files"] += [{"path": path} for path in written if path not in shown]
+    return [as_text(facts), *images]
 
 
 class _Call:
@@ -51,8 +63,8 @@ class _Call:
             asked = {"path": arguments["path"]} if "path" in arguments else {}
             facts = {"success": False, **asked, **replies.as_api_error(error).describe()}
             facts |= {"files": []} if name == "list-files" else {}
-        text = {"type": "text", "text": msgspec.json.encode(facts).decode()}
-        return {"isError": "error" in facts or bool(facts.get("exitCode")), "content": [text]}
+        has_failed = "error" in facts or (name == "execute" and bool(facts.get("exitCode")))
+        return {"isError": has_failed, "content": _content(facts)}
 
     def leave(self, *, delivered: bool = False) -> None:
         """Does nothing: a command runs to its end even if the client disconnects."""

@@ -7,6 +7,7 @@ from app.http import contract
 from app.http.mcp.arguments import portable
 from app.http.mcp.transport import Transport
 from app.sandbox.languages import LANGUAGES, Languages, by_spelling
+from app.workspaces.run_tools import RUN_TOOLS
 from app.workspaces.tools import FILE_TOOLS
 
 
@@ -16,21 +17,24 @@ def _execute(languages: Languages) -> types.Tool:
     return types.Tool(
         name="execute",
         description="Runs a shell command, or a program in another language, in /sandbox. "
-        "Files there last, and what it leaves in the background keeps running.",
+        "Files there last. With `session`, Python or JavaScript keeps its variables, as in a "
+        "notebook, and figures come back as images. With `background`, it starts a job.",
         input_schema=schema | {"properties": schema["properties"] | {"language": language}},
     )
 
 
-def _file_tool(name: str, kind: type) -> types.Tool:
+def _tool(name: str, kind: type) -> types.Tool:
     schema = portable(msgspec.json.schema(kind)["$defs"][kind.__name__])
     return types.Tool(
         name=name,
-        description=schema.pop("description"),
+        description=" ".join(schema.pop("description").split()),
         input_schema=schema,
-        annotations=types.ToolAnnotations(read_only_hint=name != "write-file"),
+        annotations=types.ToolAnnotations(
+            read_only_hint=name.startswith(("read", "list", "search"))
+        ),
     )
 
 
 def transport(languages: Languages = LANGUAGES) -> Transport:
-    tools = [_execute(languages), *(_file_tool(*each) for each in FILE_TOOLS.items())]
+    tools = [_execute(languages), *(_tool(*each) for each in (FILE_TOOLS | RUN_TOOLS).items())]
     return Transport("tollbox-workspace", tools, title="Tollbox workspace")

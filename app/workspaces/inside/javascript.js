@@ -1,0 +1,136 @@
+// Runs JavaScript cells as a browser's console does: names may be declared again, and await works.
+"use strict";
+const fs = require("fs");
+const inspector = require("inspector");
+const Module = require("module");
+const util = require("util");
+const vm = require("vm");
+const { Worker } = require("worker_threads");
+
+const LONGEST_TEXT = 20000;
+const [cellPipe, reportPipe] = process.env.CELL_PIPES.split(",").map(Number);
+delete process.env.CELL_PIPES;
+
+// In a thread of its own, because a cell that never yields can be stopped only from outside.
+function readCells() {
+  const { parentPort, workerData } = require("worker_threads");
+  const session = new (require("inspector").Session)();
+  session.connectToMainThread();
+  let terminating;
+  parentPort.on("message", () => clearTimeout(terminating));
+  const input = new (require("net").Socket)({ fd: workerData, writable: false });
+  // Not readline, which also ends a line at U+2028.
+  let unread = "";
+  input.setEncoding("utf8").on("data", (text) => {
+    const lines = (unread + text).split("\n");
+    unread = lines.pop();
+    for (const line of lines) {
+      parentPort.postMessage(line);
+      clearTimeout(terminating);
+      if (!line) terminating = setTimeout(() => session.post("Runtime.terminateExecution"), 300);
+    }
+  });
+}
+
+const IMPORT =
+  /(?<![.\w$])import\s*(?=\()|(?<=^|;)[ \t]*import\b\s*(?:([\w$]+)\s*,?\s*)?(?:\*\s*as\s+([\w$]+)|(\{[^}]*\}))?\s*(?:from\s*)?(["'][^"'\n]+["'])(?:\s*with\s*(\{[^}]*\}))?/gm;
+
+function parses(code) {
+  try {
+    return Boolean(new vm.Script(`async () => {${code}\n}`));
+  } catch {
+    return false;
+  }
+}
+
+// A cell is not a module, so `import` becomes a call of ours, and a statement a declaration.
+function withoutImports(code) {
+  // Only in a string or a comment may an @ stand in its place.
+  const isText = (at) => parses(code.replace(IMPORT, (...it) => (it.at(-2) === at ? "@" : "_")));
+  return code.replace(IMPORT, (whole, main, all, some, name, attributes, at) => {
+    if (isText(at)) return whole;
+    if (!name) return "__import";
+    const load = `await __import(${name}, {with: ${attributes ?? "{}"}})`;
+    const patterns = [main && `{default: ${main}}`, all, some?.replace(/\s+as\s+/g, ": ")];
+    const declared = patterns.filter(Boolean).map((pattern) => `${pattern} = ${load}`);
+    return declared.length ? `var ${declared.join(", ")};` : `${load};`;
+  });
+}
+
+function importFrom(folder) {
+  const file = `${folder}/cell.js`;
+  const inFolder = new Module(file);
+  inFolder._compile("module.exports = (name, options) => import(name, options)", file);
+  return { require: Module.createRequire(file), __import: inFolder.exports };
+}
+
+const session = new inspector.Session();
+session.connect();
+const post = util.promisify(session.post.bind(session));
+const HANDED_OVER = Symbol.for("tollbox.value");
+let count = 0;
+
+// Resolves to the last expression's value, or rejects with what was thrown.
+async function evaluate(code) {
+  const objectGroup = `cell-${++count}`;
+  const expression = `${withoutImports(code)}\n//# sourceURL=${objectGroup}`;
+  const options = { expression, objectGroup, replMode: true };
+  const { result, exceptionDetails } = await post("Runtime.evaluate", options);
+  // The inspector answers with a handle, not with the value.
+  const { objectId, value, unserializableValue } = exceptionDetails?.exception ?? result;
+  const global = await post("Runtime.evaluate", { expression: "this", objectGroup });
+  let found;
+  globalThis[HANDED_OVER] = (it) => void (found = it);
+  await post("Runtime.callFunctionOn", {
+    objectId: global.result.objectId,
+    functionDeclaration: 'function (it) { this[Symbol.for("tollbox.value")](it) }',
+    arguments: [{ objectId, value, unserializableValue }],
+  });
+  await post("Runtime.releaseObjectGroup", { objectGroup });
+  if (exceptionDetails) throw found;
+  return found;
+}
+
+function failure(thrown) {
+  const isError = thrown instanceof Error;
+  const lines = (isError ? String(thrown.stack) : `Uncaught ${util.inspect(thrown)}`).split("\n");
+  const isOurs = (line) => /^\s+at .*(node:(internal|inspector|events)|new Promise|\/\.exec-)/.test(line);
+  const traceback = lines.filter((line) => !isOurs(line)).join("\n");
+  console.error(traceback);
+  const short = (text) => String(text).slice(0, LONGEST_TEXT).toWellFormed();
+  const name = short(isError ? thrown.name : typeof thrown);
+  const message = short(isError ? thrown.message : util.format(thrown));
+  return { exit_code: 1, exception: { name, message, traceback: short(traceback) } };
+}
+
+let interrupt = () => {};
+
+async function run({ code, cwd, env }) {
+  const interrupted = new Promise((_, reject) => {
+    const error = Object.assign(new Error("The cell was interrupted."), { name: "Interrupted" });
+    interrupt = () => reject(Object.assign(error, { stack: `${error}` }));
+  });
+  interrupted.catch(() => {});
+  try {
+    Object.assign(process.env, env);
+    if (cwd) process.chdir(cwd);
+    Object.assign(globalThis, importFrom(process.cwd()));
+    const value = await Promise.race([interrupted, evaluate(code)]);
+    if (value !== undefined) console.log(util.inspect(value));
+    return { exit_code: 0 };
+  } catch (thrown) {
+    return failure(thrown);
+  }
+}
+
+const report = (facts) => fs.writeFileSync(reportPipe, `${JSON.stringify(facts)}\n`);
+const reader = new Worker(`(${readCells})()`, { eval: true, execArgv: [], workerData: cellPipe });
+reader.on("online", () => report({}));
+reader.on("message", (line) => {
+  if (line) return run(JSON.parse(line)).then(report);
+  reader.postMessage("heard");
+  interrupt();
+});
+process.on("SIGINT", () => {});
+// An error in a callback does not cost the session its variables.
+process.on("uncaughtException", (error) => console.error(error));

@@ -1,0 +1,77 @@
+"""Runs Python cells with notebook mode's own code."""
+
+import asyncio
+import io
+import json
+import os
+import signal
+import sys
+from contextlib import redirect_stderr, suppress
+from typing import Any
+
+sys.path[0] = ""  # Imports come from the working directory, not from this file's.
+
+import tollbox_notebook as notebook  # type: ignore[import-not-found]  # noqa: E402
+from IPython.core.async_helpers import (  # type: ignore[import-not-found]  # noqa: E402
+    get_asyncio_loop,
+)
+
+_LONGEST_TEXT = 20_000
+
+
+def _cancel_awaiting_cell() -> None:
+    """An interrupt only stops the event loop, and the cell would go on at the next `await`."""
+    loop = get_asyncio_loop()
+    for task in asyncio.all_tasks(loop):
+        if getattr(task.get_coro(), "__name__", "") == "run_cell_async":
+            task.cancel()
+            with redirect_stderr(io.StringIO()), suppress(asyncio.CancelledError):
+                loop.run_until_complete(task)
+
+
+def _run(cell: dict[str, Any]) -> BaseException | None:
+    try:
+        try:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            os.environ.update(cell["env"])
+            os.chdir(cell["cwd"] or ".")
+            result = notebook.run_cell(cell["code"])
+        finally:
+            signal.signal(signal.SIGINT, lambda *_: None)
+    except BaseException as error:
+        return error
+    raised: BaseException | None = result.error_before_exec or result.error_in_exec
+    return raised
+
+
+def _report(error: BaseException | None) -> dict[str, Any]:
+    code = error.code or 0 if isinstance(error, SystemExit) else int(error is not None)
+    if not code:
+        return {"exit_code": 0}
+    message = ""
+    with suppress(Exception):
+        message = str(error)
+    texts = {
+        "name": type(error).__name__,
+        "message": message[:_LONGEST_TEXT],
+        "traceback": notebook.shell.last_traceback[-_LONGEST_TEXT:],
+    }
+    if isinstance(error, KeyboardInterrupt):
+        _cancel_awaiting_cell()
+    exception = {key: text.encode(errors="replace").decode() for key, text in texts.items()}
+    return {"exit_code": code % 256 if isinstance(code, int) else 1, "exception": exception}
+
+
+def main() -> None:
+    reading, writing = map(int, os.environ.pop("CELL_PIPES").split(","))
+    for descriptor in (reading, writing):
+        os.set_inheritable(descriptor, False)
+    notebook.prepare()
+    signal.signal(signal.SIGINT, lambda *_: None)
+    with open(reading, "rb") as cells, open(writing, "w", buffering=1) as reports:
+        print("{}", file=reports)
+        for line in filter(bytes.strip, cells):
+            print(json.dumps(_report(_run(json.loads(line)))), file=reports)
+
+
+main()

@@ -1,0 +1,197 @@
+"""The interpreters behind a workspace's named sessions, and what became of their state."""
+
+import asyncio
+import signal
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import Any
+
+from msgspec import Struct
+
+from app.errors import ApiError, MissingError, TooManyError
+from app.sandbox.program import Stream
+from app.units import MIB
+from app.workspaces import replies
+from app.workspaces.console import Console
+from app.workspaces.guest.mux import ClosedError
+from app.workspaces.process import Ending, ExitCode, Process, ran_out_of_memory
+from app.workspaces.registry import Registry
+
+MAX_SESSIONS = 16
+GRACE_SECONDS = 5
+"""An interpreter that has not obeyed an interrupt by then is killed."""
+_START_SECONDS = 120
+_STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
+
+
+class Raised(Struct):
+    name: str
+    message: str
+    traceback: str
+
+
+class Report(Struct):
+    exit_code: ExitCode = 0
+    exception: Raised | None = None
+
+
+class Interpreter:
+    """One session. Whoever holds `turn` may `start` it and `run` a cell."""
+
+    def __init__(self, language: str, lost: str | None = None) -> None:
+        self.language, self.cells, self.turn = language, 0, asyncio.Lock()
+        self.lost = lost
+        """Why its variables are gone, until a cell has been told."""
+        self._process: Process | None = None
+        self._life: asyncio.Task[Ending | ApiError] | None = None
+        self._console = Console(None)
+        self._unread = bytearray()
+        self._report: asyncio.Future[Report] | None = None
+        self._killing: asyncio.TimerHandle | None = None
+
+    @property
+    def is_alive(self) -> bool:
+        return self._life is not None and not self._life.done()
+
+    async def start(self, starting: AbstractAsyncContextManager[Process]) -> Ending | None:
+        """Returns once it is ready, or with how it ended before that."""
+        self._console, self._unread, self.cells = Console(None), bytearray(), 0
+        self._life = asyncio.create_task(self._live(starting))
+        ready = await self._next_report(_START_SECONDS)
+        return ready if isinstance(ready, Ending) else None
+
+    def attach(self, console: Console) -> None:
+        """Output goes to `console`, first the end of what was printed since the last cell."""
+        for stream in _STREAMS:
+            console.add(stream, self._console.text(stream).encode())
+        self._console = console
+
+    async def run(self, cell: bytes, seconds: float) -> tuple[Report | Ending, bool]:
+        """The cell's report, or the interpreter's end, and whether the cell kept to its time."""
+        assert self._process is not None
+        self.cells += 1
+        self._process.write(cell + b"\n")
+        in_time = True
+
+        def time_out() -> None:
+            nonlocal in_time
+            in_time = False
+            self.interrupt()
+
+        timer = asyncio.get_running_loop().call_later(seconds, time_out) if seconds else None
+        try:
+            return await self._next_report(None), in_time
+        finally:
+            for each in filter(None, (timer, self._killing)):
+                each.cancel()
+            self._console, self._killing = Console(None), None
+
+    def interrupt(self) -> None:
+        if self._process and self._report and not (self._report.done() or self._killing):
+            self._process.send_signal(signal.SIGINT)
+            self._process.write(b"\n")
+            self._killing = asyncio.get_running_loop().call_later(GRACE_SECONDS, self._kill)
+
+    async def end(self) -> None:
+        self._kill()
+        if self._life:
+            await asyncio.wait([self._life], timeout=GRACE_SECONDS)
+
+    def _kill(self) -> None:
+        if self._process:
+            self._process.send_signal(signal.SIGKILL)
+
+    async def _next_report(self, seconds: float | None) -> Report | Ending:
+        assert self._life is not None
+        self._report = asyncio.get_running_loop().create_future()
+        waits: list[asyncio.Future[Any]] = [self._report, self._life]
+        if not (await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED))[0]:
+            self._kill()
+        if self._report.done():
+            return self._report.result()
+        if isinstance(ended := await self._life, ApiError):
+            raise ended
+        return ended
+
+    async def _live(self, starting: AbstractAsyncContextManager[Process]) -> Ending | ApiError:
+        ended: Ending | ApiError
+        try:
+            async with starting as self._process:
+                ended = await self._process.follow(self._on_output, self._on_report)
+        except ApiError as error:
+            ended, why = error, str(error)
+        else:
+            why = f"Its interpreter ended with exit code {ended.exit_code}."
+            if self._killing:
+                why = f"Its interpreter was killed: it ignored an interrupt for {GRACE_SECONDS} s."
+            elif ran_out_of_memory(ended, self._console.text("stderr")):
+                why = "Its interpreter ran out of memory."
+        self._process = None
+        self.lost = why if self.cells else self.lost
+        return ended
+
+    def _on_output(self, stream: Stream, data: bytes) -> None:
+        self._console.add(stream, data)
+        if self._console.has_overflowed:
+            self.interrupt()
+
+    def _on_report(self, data: bytes) -> None:
+        self._unread += data
+        if len(self._unread) > MIB:
+            self._unread.clear()
+            self._kill()
+        elif self._unread.endswith(b"\n"):
+            line, self._unread = self._unread, bytearray()
+            with suppress(ClosedError):  # A cell can write to this pipe too.
+                if self._report and not self._report.done():
+                    self._report.set_result(replies.decode(line, Report))
+
+
+class Interpreters:
+    """Their names are stored, so that the loss of their state is told after any kind of stop."""
+
+    def __init__(self, registry: Registry, workspace_id: str) -> None:
+        self._registry, self._id = registry, workspace_id
+        self._known: dict[str, Interpreter] | None = None
+        self._storing = asyncio.Lock()
+
+    async def all(self) -> dict[str, Interpreter]:
+        if self._known is None:
+            stored = await self._registry.sessions(self._id)
+            known = {it: Interpreter(stored[it], "The server was restarted.") for it in stored}
+            self._known = known if self._known is None else self._known
+        return self._known
+
+    async def open(self, name: str, language: str) -> Interpreter:
+        """The session of that name, which is made in `language` if there is none."""
+        known = await self.all()
+        if name in known:
+            return known[name]
+        if len(known) >= MAX_SESSIONS:
+            unused = (key for key, it in known.items() if not (it.is_alive or it.turn.locked()))
+            if known.pop(next(unused, ""), None) is None:
+                raise TooManyError("busy", f"There are {MAX_SESSIONS} sessions. Reset one.")
+        known[name] = new = Interpreter(language)
+        await self._store()
+        return new
+
+    async def reset(self, name: str) -> None:
+        if (interpreter := (await self.all()).pop(name, None)) is None:
+            raise MissingError("not_found", "There is no such session.")
+        await interpreter.end()
+        await self._store()
+
+    async def describe(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": name,
+                "language": it.language,
+                "state": "busy" if it.turn.locked() else "idle" if it.is_alive else "ended",
+                "cells": it.cells if it.is_alive else 0,
+            }
+            for name, it in (await self.all()).items()
+        ]
+
+    async def _store(self) -> None:
+        async with self._storing:
+            languages = {name: it.language for name, it in (await self.all()).items()}
+            await self._registry.note_sessions(self._id, languages)

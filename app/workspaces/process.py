@@ -1,0 +1,103 @@
+"""A program that the guest is running: its input, its output and its end."""
+
+import asyncio
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from app.errors import ConflictError, TooManyError
+from app.executions.request import MAX_STDIN_BYTES
+from app.sandbox.program import Stream
+from app.units import MIB
+from app.workspaces import replies
+from app.workspaces.guest import pipes
+from app.workspaces.guest.mux import CHUNK, Channel, ClosedError
+
+_STREAMS: dict[bytes, Stream] = {pipes.STDOUT: "stdout", pipes.STDERR: "stderr"}
+# A job may print for hours, and the server's time is shared with paid calls.
+_BYTES_PER_SECOND = 32 * MIB
+KILLED = 128 + signal.SIGKILL
+
+ExitCode = Annotated[int, Meta(ge=0, le=255)]
+
+
+class Start(Struct):
+    memory_kills: int
+
+
+class Ending(Struct):
+    exit_code: ExitCode
+    has_run: bool = True
+    """False if it did not compile."""
+    in_time: bool = True
+    overflowed: bool = False
+    memory_kills: int = 0
+    """As `Process.follow` returns it: how many there were in the workspace while it ran."""
+
+
+def ran_out_of_memory(ending: Ending, stderr: str) -> bool:
+    """Other programs share the memory, so a kill is this one's only if it shows a sign of it."""
+    last_words = stderr[-8000:]
+    was_killed = ending.memory_kills > 0 and (ending.exit_code == KILLED or "Killed" in last_words)
+    return was_killed or "JavaScript heap out of memory" in last_words
+
+
+class Process:
+    def __init__(
+        self,
+        channel: Channel,
+        start: Start,
+        send_signal: Callable[[int], None],
+        count_memory_kills: Callable[[int], int],
+    ) -> None:
+        """`count_memory_kills` takes the guest's count, and returns the best that is known."""
+        self._channel, self.send_signal, self._count = channel, send_signal, count_memory_kills
+        self._kills_before = count_memory_kills(start.memory_kills)
+        self._unsent, self._input_ends = bytearray(), False
+        self._has_input = asyncio.Event()
+
+    def write(self, data: bytes, is_last: bool = False) -> None:
+        self._unsent += data
+        self._input_ends = is_last
+        self._has_input.set()
+
+    def write_stdin(self, data: bytes, is_last: bool) -> None:
+        """The same, for a caller's own bytes. Raises ApiError."""
+        if self._input_ends:
+            raise ConflictError("stdin_closed", "Its standard input is closed.")
+        if len(self._unsent) + len(data) > 2 * MAX_STDIN_BYTES:
+            raise TooManyError("busy", "It has not yet read what was written before.")
+        self.write(data, is_last)
+
+    async def follow(
+        self,
+        on_output: Callable[[Stream, bytes], object],
+        on_report: Callable[[bytes], object] = lambda _: None,
+    ) -> Ending:
+        sending = asyncio.create_task(self._send())
+        try:
+            while (message := await self._channel.receive())[:1] in (*_STREAMS, pipes.REPORT):
+                if stream := _STREAMS.get(message[:1]):
+                    on_output(stream, message[1:])
+                else:
+                    on_report(message[1:])
+                if len(message) > CHUNK // 2:
+                    await asyncio.sleep(len(message) / _BYTES_PER_SECOND)
+        finally:
+            sending.cancel()
+        ending = replies.result(message, Ending, "The program")
+        ending.memory_kills = self._count(ending.memory_kills) - self._kills_before
+        return ending
+
+    async def _send(self) -> None:
+        with suppress(ClosedError):
+            while self._unsent or not self._input_ends:
+                if not self._unsent:
+                    await self._has_input.wait()
+                    self._has_input.clear()
+                await self._channel.send(part := bytes(self._unsent[:CHUNK]))
+                del self._unsent[: len(part)]
+            self._channel.end()

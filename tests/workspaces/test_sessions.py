@@ -1,0 +1,234 @@
+"""/exec with a `session`, and /exec/sessions."""
+
+import asyncio
+import base64
+import re
+
+import pytest
+
+from app.sandbox.tiers import TIERS
+from app.workspaces import interpreter
+from tests.workspaces import clients
+
+
+def brief(answer):
+    return answer["status"], answer["stdout"]
+
+
+async def test_a_session_keeps_variables_and_prints_the_last_expression(each_workspace):
+    first = await each_workspace.cell("x = 20; print('set')")
+    second = await each_workspace.cell(
+        "```python\r\nimport asyncio\r\nawait asyncio.sleep(0, x + 22)\r\n```"
+    )
+
+    assert brief(first) == ("ok", "set\n")
+    assert second == {
+        **{"stdout": "42\n", "stderr": "", "exitCode": 0, "language": "py", "status": "ok"},
+        **{"session": "main", "exception": None, "stateLost": False},
+        **{"files": [], "omittedFiles": []},
+    }
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "message", "exit_code"),
+    [
+        ("kept = 1\n{}['key']", "KeyError", "'key'", 1),
+        ("kept = 1; raise OSError('\\udc80')", "OSError", "?", 1),
+        ("kept = 1; input()", "EOFError", "EOF when reading a line", 1),
+        ("kept = 1; raise SystemExit(3)", "SystemExit", "3", 3),
+    ],
+)
+async def test_an_exception_is_described_and_costs_no_state(local, code, name, message, exit_code):
+    answer = await local.cell(code)
+
+    assert (answer["status"], answer["exitCode"]) == ("error", exit_code)
+    assert (answer["exception"]["name"], answer["exception"]["message"]) == (name, message)
+    assert name == "SystemExit" or "Cell In[" in answer["exception"]["traceback"]
+    assert brief(await local.cell("kept")) == ("ok", "1\n")
+
+
+async def test_a_cell_returns_what_it_wrote_in_out_and_no_more(local):
+    await local.put("out/old.txt", "old")
+    write = "open('out/t.csv', 'w').write('a,b'); open('out/big', 'w').truncate(17 << 20)"
+
+    drawn = await local.cell(f"import matplotlib.pyplot as plt; plt.plot([1]); {write};")
+    after = await local.cell("1")
+
+    table, figure = drawn["files"]
+    assert table == {"path": "out/t.csv", "content": "a,b", "encoding": "utf-8"}
+    assert figure["path"] == "out/figure-1.png"
+    assert base64.b64decode(figure["content"]).startswith(b"\x89PNG")
+    assert drawn["omittedFiles"] == [
+        {"path": "out/big", "reason": "over the limit of 16 MiB for all files"}
+    ]
+    assert after["files"] == []
+
+
+async def test_cwd_and_env_stay_and_modules_come_from_the_cwd(local):
+    await local.put("project/mine.py", "n = 7")
+
+    await local.cell("import mine, os", cwd="project", env={"WHO": "me"})
+    shown = await local.cell("print(mine.n, os.environ['WHO'], os.getcwd()); os.chdir('..')")
+
+    assert shown["stdout"] == "7 me /sandbox/project\n"
+
+
+@pytest.mark.parametrize(
+    ("language", "cells"),
+    [
+        ("py", ["while True: pass", "import asyncio; await asyncio.sleep(0.6); n = 0"]),
+        ("js", ["while (true);", "await null; while (true);", "await new Promise(() => {})"]),
+    ],
+)
+async def test_a_timeout_interrupts_the_cell_and_keeps_the_state(each_workspace, language, cells):
+    session = "main" if language == "py" else "node"
+    await each_workspace.cell("n = 42", session, language=language)
+
+    for code in cells:
+        answer = await each_workspace.cell(code, session, timeoutSecs=0.3)
+        assert (answer["status"], answer["stateLost"]) == ("timeout", False), answer
+        assert "time limit of 0.3 s" in answer["stderr"]
+
+    last = "await asyncio.sleep(0.5); n" if language == "py" else "n"
+    assert brief(await each_workspace.cell(last, session)) == ("ok", "42\n")
+
+
+async def test_too_much_output_interrupts_the_cell_and_keeps_the_state(local):
+    answer = await local.cell("n = 42\nwhile True: print('a' * 9999)")
+
+    assert (answer["status"], len(answer["stdout"])) == ("output_limit", TIERS["standard"].output)
+    assert brief(await local.cell("n")) == ("ok", "42\n")
+
+
+@pytest.mark.parametrize(
+    ("cells", "printed"),
+    [
+        (["const a = 1", "const a = 2", "({a})"], "{ a: 2 }\n"),
+        (["const b = await Promise.resolve(5n)", "class C {}", "[b, new C()]"], "[ 5n, C {} ]\n"),
+        (["import fs, {existsSync as has} from 'fs'", "has === fs.existsSync"], "true\n"),
+        (["import * as path from 'node:path'; path.sep"], "'/'\n"),
+        (["import 'fs'\n`\nimport 'a'; import('b')`"], "\"\\nimport 'a'; import('b')\"\n"),
+        (["(await import('./near.mjs')).n + require('./near.cjs').n"], "3\n"),
+        (["async function main() { console.log('\u2028') }", "main()"], "\u2028\n"),
+        (["setTimeout(() => { throw 1 }); await new Promise(r => setTimeout(r, 9))", "1"], "1\n"),
+    ],
+)
+async def test_javascript_works_as_in_a_console(local, cells, printed):
+    await local.put("near.mjs", "export const n = 1")
+    await local.put("near.cjs", "exports.n = 2")
+
+    answers = [await local.cell(code, "node", language="js") for code in cells]
+
+    assert [each["status"] for each in answers] == ["ok"] * len(cells), answers
+    assert answers[-1]["stdout"] == printed
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "traceback"),
+    [
+        ("1;\nnull.a", "TypeError", r"TypeError: Cannot read .*\n +at cell-\d+:2:6"),
+        ("let = = 1", "SyntaxError", "SyntaxError: Unexpected token '='"),
+        ("throw 'plain'", "string", "Uncaught 'plain'"),
+    ],
+)
+async def test_a_javascript_exception_shows_only_the_cells_frames(local, code, name, traceback):
+    raised = (await local.cell(code, "node", language="js"))["exception"]
+
+    assert raised["name"] == name
+    assert re.fullmatch(traceback, raised["traceback"]), raised
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "why"),
+    [
+        ("x = b'a' * 600_000_000", "memory_limit", "ran out of memory"),
+        ("import os; os._exit(3)", "error", "ended with exit code 3"),
+        ("import signal; signal.signal(2, signal.SIG_IGN)\nwhile True: 1", "timeout", "ignored"),
+    ],
+)
+async def test_lost_state_is_told_at_once_and_by_the_next_answer(
+    each_workspace, monkeypatch, code, status, why
+):
+    monkeypatch.setattr(interpreter, "GRACE_SECONDS", 0.2)
+    await each_workspace.cell("n = 1")
+
+    fatal = await each_workspace.cell(code, timeoutSecs=0.3 if status == "timeout" else 60)
+    following, later = await each_workspace.cell("n"), await each_workspace.cell("1")
+
+    assert (fatal["status"], following["exception"]["name"]) == (status, "NameError")
+    assert [each["stateLost"] for each in (fatal, following, later)] == [True, True, False]
+    assert why in fatal["notice"]
+    assert following["notice"] == fatal["notice"]
+
+
+async def test_a_stop_of_the_workspace_or_of_the_server_is_told(isolation, tmp_path):
+    async with clients.local(isolation, tmp_path) as workspace:
+        await workspace.cell("1", language="js")
+        await workspace.ask("POST", "/restart")
+        after_a_stop = await workspace.cell("1")
+    async with clients.local(isolation, tmp_path) as workspace:
+        after_the_server = await workspace.cell("1")
+
+    assert "restarted on request" in after_a_stop["notice"]
+    assert "The server was restarted" in after_the_server["notice"]
+    assert after_the_server["language"] == "js"
+
+
+async def test_sessions_are_apart_and_are_listed_and_reset(local):
+    await local.cell("var only = 1", "one", language="js")
+    other = await local.cell("typeof only", "two", language="js")
+    listed = (await local.get("/exec/sessions")).json()["sessions"]
+    await local.ask("DELETE", "/exec/sessions/one")
+    anew = await local.cell("typeof only", "one", language="js")
+
+    assert other["stdout"] == anew["stdout"] == "'undefined'\n"
+    assert not anew["stateLost"]
+    assert {"name": "one", "language": "javascript", "state": "idle", "cells": 1} in listed
+    assert (await local.ask("DELETE", "/exec/sessions/none")).status_code == 404
+
+
+async def test_cells_sent_at_once_take_turns_and_each_gets_its_own_output(local):
+    answers = await asyncio.gather(*(local.cell(f"print({n}); {n}") for n in range(10)))
+
+    assert [each["stdout"] for each in answers] == [f"{n}\n{n}\n" for n in range(10)]
+
+
+async def test_a_cell_can_be_a_job_and_killing_that_keeps_the_state(local):
+    job = await local.start("n = 5; print('began')\nwhile True: pass", session="main")
+    await local.read_until(job, "began")
+
+    killed = (await local.ask("DELETE", job)).json()
+
+    assert (killed["status"], killed["exception"]["name"]) == ("killed", "KeyboardInterrupt")
+    assert brief(await local.cell("n")) == ("ok", "5\n")
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "cause"),
+    [
+        ({"session": "a/b"}, 400, "session must be"),
+        ({"session": "new", "language": "bash"}, 400, "must be one of javascript, python"),
+        ({"session": "new", "stdin": "a"}, 400, "stdin cannot go with a session"),
+        ({"session": "new", "cwd": "missing"}, 400, "cwd must be a folder"),
+        ({"session": "main", "language": "js"}, 409, "This session is in python"),
+    ],
+)
+async def test_a_mistake_is_named_and_makes_no_session(local, fields, status, cause):
+    await local.cell("1")
+
+    reply = await local.exec("1", **fields)
+
+    assert (reply.status_code, cause in reply.json()["message"]) == (status, True)
+    assert '"new"' not in (await local.get("/exec/sessions")).text
+
+
+async def test_past_the_most_sessions_only_an_ended_one_gives_way(local, monkeypatch):
+    await local.ask("POST", "/restart")
+    for each in (await local.get("/exec/sessions")).json()["sessions"]:
+        await local.ask("DELETE", f"/exec/sessions/{each['name']}")
+    monkeypatch.setattr(interpreter, "MAX_SESSIONS", 1)
+
+    await local.cell("process.exit()", "ended", language="js")
+    await local.cell("1", "alive", language="js")
+
+    assert (await local.exec("1", session="more")).status_code == 429
