@@ -54,3 +54,5 @@ class Feature(Struct, frozen=True):
     """For health: why what it sells cannot be served now, or None."""
     middleware: Callable[[ASGIApp], ASGIApp] | None = None
     """Goes in front of the whole service."""
+    drain: Callable[[], Awaitable[None]] | None = None
+    """Ends its open requests when the server stops, while they can still be answered."""

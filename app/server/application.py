@@ -93,6 +93,9 @@ async def open_service(
             purchases.close()
             engine.capacity.turn_away()
             await purchases.drain()
+            for feature in features:
+                if feature.drain:
+                    await feature.drain()
 
         stack.push_async_callback(purchases.drain)
         yield ServedApp(RequestMiddleware(served), drain)

@@ -52,6 +52,7 @@ async def open_feature(stack: AsyncExitStack, core: Core) -> Feature | None:
     return replace(
         declare(core, workspaces),
         check=workspaces.check,
+        drain=workspaces.close,
         middleware=lambda service: routing.in_front_of(service, routes),
     )
 

@@ -49,7 +49,10 @@ class Workspaces:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.gather(*(each.stop("server_stopped") for each in self._workspaces.values()))
+        await self.close()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(each.close() for each in self._workspaces.values()))
 
     def workspace(self, record: Record) -> Workspace:
         if record.id not in self._workspaces:

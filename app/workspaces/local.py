@@ -48,4 +48,4 @@ async def open_local(
         bridges, previews = Bridges(database), Previews(settings.url, "localhost")
         routing = Routing(workspaces, bridges, previews, replica, settings.url)
         served = routing.local(record, own_routes(settings, bridges, previews))
-        yield ServedApp(RequestMiddleware(served), lambda: workspace.stop("server_stopped"))
+        yield ServedApp(RequestMiddleware(served), workspaces.close)

@@ -74,7 +74,7 @@ class Workspace:
         self._last_session: Session | None = None
         self._held = AsyncExitStack()
         self._changing = asyncio.Lock()
-        self._requests = 0
+        self._requests, self._is_closed = 0, False
         self._active_at = self._billed_at = self._seconds_left = 0.0
         self._turns, self._waiting = asyncio.Semaphore(tier.processes // _PROCESSES_EACH), 0
         self.processes: set[Process] = set()
@@ -154,9 +154,16 @@ class Workspace:
         async with self._changing:
             await self._stop(reason)
 
+    async def close(self) -> None:
+        """Stops it for as long as this server lives."""
+        self._is_closed = True
+        await self.stop("server_stopped")
+
     async def _wake(self) -> Session:
         self.touch()
         async with self._changing:
+            if self._is_closed:
+                raise InterruptedRequestError("server_stopped")
             if not self.is_running:
                 await self._stop("crashed")
                 await self._start()

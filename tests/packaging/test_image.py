@@ -28,7 +28,7 @@ pytestmark = [pytest.mark.docker, pytest.mark.timeout(1500)]
 ROOT = Path(__file__).parents[2]
 FLY = tomllib.loads((ROOT / "fly.toml").read_text())
 # CI already builds every language twice, for the two backends. "all" adds ten minutes.
-ADDED = os.environ.get("TEST_IMAGE_LANGUAGES", "lua")
+ADDED = os.environ.get("TEST_IMAGE_LANGUAGES", "c")
 # A local base may have no npm, and behind a proxy that inspects TLS it lacks the authority.
 TEST_BASE = """
 FROM {base}

@@ -13,7 +13,7 @@ from app.http.replies import Reply
 from app.workspaces.registry import Record, Registry
 from tests.support.services import Service, as_process, eventually, in_process, on_chain, program
 from tests.support.wallets import decoded
-from tests.workspaces.clients import PRICE, WorkspaceClient, buy, order, read_until
+from tests.workspaces.clients import PRICE, WorkspaceClient, buy, client, order, read_until
 
 
 @pytest.fixture(scope="module")
@@ -297,3 +297,21 @@ async def test_any_replica_takes_a_request_to_the_one_with_the_workspace(
 
     away = await workspace.get("/fs/large")
     assert (away.status_code, away.json()["code"]) == (503, "replica_down")
+
+
+async def test_a_server_that_stops_answers_its_running_and_waiting_commands(
+    chain, isolation, tmp_path
+):
+    async with client() as http:
+        async with in_process(chain, isolation, on_chain(chain, tmp_path)) as service:
+            workspace = WorkspaceClient((await buy(service)).url, http)
+            running = asyncio.gather(*(workspace.exec("echo >>began; sleep 60") for _ in range(17)))
+
+            async def have_begun():
+                return (await workspace.get("/fs/began")).text == "\n" * 16
+
+            await eventually(have_begun)
+
+        answers = {(reply.status_code, reply.json()["code"]) for reply in await running}
+
+    assert answers == {(409, "workspace_stopped")}

@@ -1,8 +1,13 @@
 """The release's workspaces: their disk, their bridges and their purchases."""
 
+import asyncio
 import base64
 
 import pytest
+from sqlalchemy import select
+
+from app.store.db import Database
+from app.store.tables import workspaces
 
 FUNDS = 1_000_000
 
@@ -67,3 +72,11 @@ def test_a_workspace_has_the_releases_fingerprint(upgraded):
     fingerprint = "993ae1490363da24347eadfd2a34e6c446034b733e76bb38cf932a301792e476"
 
     assert upgraded.fingerprint_of_repeat(upgraded.purchases["workspace"]) == fingerprint
+
+
+def test_the_releases_workspaces_get_their_buyers_as_owners(upgraded):
+    with Database(upgraded.settings.database_url, upgraded.settings.data_dir) as database:
+        owners = asyncio.run(database.rows(select(workspaces.c.owner)))
+
+    assert len(owners) >= 2
+    assert all(owner for [owner] in owners)
