@@ -93,6 +93,8 @@ class Channel(Method):
             return False
         charged = int(state["chargedCumulativeAmount"])
         if charged > self._signed_for(told.get("voucherState")):
+            if not is_refused:  # An old voucher's replay. The next 402 will prove the total.
+                return False
             message = "the server says that this channel owes more than it has signed for"
             raise TollboxError("channel_disputed", message)
         self._charged, self._balance = charged, int(state["balance"])

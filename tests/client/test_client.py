@@ -142,6 +142,21 @@ def test_a_new_client_takes_up_the_channel_and_gets_the_rest_back(connect, spent
     assert (list(map(units, refunds)), spent()) == ([100_000 - sum(charges), 0], sum(charges))
 
 
+@in_thread
+def test_a_new_client_collects_a_channels_first_result_after_later_calls(connect, spent):
+    with connect(channel=True) as client:
+        first = client.run("1", idempotency_key="first")
+        # Together they cost more than the first voucher was for.
+        later = [client.run("head -c 7M /dev/zero > out/a", "bash").charged for _ in range(6)]
+    assert units(sum(later)) > PRICE
+
+    with connect(channel=True) as client:
+        assert client.run("1", idempotency_key="first").raw == first.raw
+        client.refund_channel()
+
+    assert spent() == units(first.charged + sum(later))
+
+
 async def test_a_server_cannot_talk_a_channel_into_owing_more(service, wallet):
     challenge = decoded((await service.http.get("/api/execute")).headers["payment-required"])
     channel = Channel(wallet.account, 0, 100_000)
