@@ -95,10 +95,10 @@ def run(
     sys.stderr.write(
         result["stderr"] + result["output"][len(result["stdout"] + result["stderr"]) :]
     )
-    save(result, out)
-    if options["receipt"]:
+    signed = {"request.json": request, "result.json": result} if options["receipt"] else {}
+    save(result, out, signed)
+    for name, content in signed.items():
         out.mkdir(parents=True, exist_ok=True)
-        for name, content in {"request.json": request, "result.json": result}.items():
-            (out / name).write_text(json.dumps(content))
-            say(f"Saved {out / name}")
+        (out / name).write_text(json.dumps(content))
+        say(f"Saved {out / name}")
     raise SystemExit((not cases and result["exitCode"]) or int(not result["success"]))

@@ -3,6 +3,7 @@
 import base64
 import codecs
 import io
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +37,14 @@ def entries(upload: Path) -> list[dict[str, str]]:
     ]
 
 
-def save(result: dict[str, Any], folder: Path) -> None:
+def save(result: dict[str, Any], folder: Path, taken: Container[str] = ()) -> None:
+    """A file whose name is `taken` is saved as `returned-NAME`."""
     for file in result["files"]:
         name = file["path"].removeprefix("out/")
         if path_fault(name):  # The server is not trusted with our disk.
             say(f"Not saved: {printable(name)}")
             continue
-        text = file["content"]
+        name, text = f"returned-{name}" if name in taken else name, file["content"]
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         is_base64 = file["encoding"] == "base64"
         (folder / name).write_bytes(base64.b64decode(text) if is_base64 else text.encode())

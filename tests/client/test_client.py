@@ -191,12 +191,13 @@ def test_the_key_commands(service, wallet, spent, tmp_path):
         return done.stdout.strip() or done.stderr
 
     key = {"api_key": tollbox("key", "buy", "--amount", "0.2", "--daily-limit", "1")}
-    (tmp_path / "one.sh").write_text("echo 1")
+    (tmp_path / "one.sh").write_text("echo 1 > out/result.json")
     tollbox("run", "one.sh", "--receipt", **key)
     signer = httpx.get(f"{service.url}/api/signers").json()["current"]
     words = ["verify", "out/result.json", "--request", "out/request.json", "--signer", signer]
 
     assert run_command(words, variables(), tmp_path).returncode == 0
+    assert (tmp_path / "out/returned-result.json").read_text() == "1\n"
     assert (tollbox("key", "topup", "0.12", **key), spent()) == ("$0.30", 320_000)
     sql(service, update(claims).values(check_at=None))
     assert tollbox("key", "withdraw", "0.25", **key) == f"$0.25 is due to {wallet.address}."
