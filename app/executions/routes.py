@@ -3,6 +3,7 @@
 from litestar import get, post
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp
+from msgspec.structs import replace
 
 from app.executions.engine import Engine
 from app.executions.offers import TOPIC
@@ -16,7 +17,7 @@ from app.x402.offer import Offer
 
 
 def routes(paywall: Paywall, engine: Engine, offers: dict[str, Offer]) -> list[BaseRouteHandler]:
-    listed = next(iter(offers.values()))
+    listed = replace(next(iter(offers.values())), takes_refund=True)
     described = Operation(
         TOPIC,
         "execute",

@@ -209,5 +209,8 @@ async def payments(settings: Settings) -> AsyncIterator[Payments]:
         # Also with metering off, since open channels must still be claimed and refunded.
         authorizer = await database.write(lambda db: open_key(db, "channels"))
         escrow = Escrow(database, node, settles, settings.settle_seconds)
-        by_channel = ChannelScheme(payee, authorizer, escrow, is_on=bool(settings.metered))
+        has_deposits = bool(await database.rows(channel_rows.UNSPENT.limit(1)))
+        by_channel = ChannelScheme(
+            payee, authorizer, escrow, is_on=bool(settings.metered), has_deposits=has_deposits
+        )
         yield Payments(database, replica, ledger, exact, by_channel)

@@ -15,7 +15,6 @@ from app.x402.wire import Address, Bytes32, Number, Signature, Terms
 SCHEME = "batch-settlement"
 ERROR = "invalid_batch_settlement_evm_"
 """How each of the scheme's error codes begins."""
-MISMATCH = f"{ERROR}cumulative_amount_mismatch"
 
 _Amount = Annotated[str, Meta(pattern=r"^[0-9]{1,18}\Z")] | Annotated[int, Meta(ge=0, lt=10**18)]
 

@@ -16,6 +16,8 @@ class Offer(Struct, frozen=True):
     extensions: dict[str, Any] = {}
     takes_channel: bool = False
     """Whether a channel's voucher may pay for it, where the server has channels."""
+    takes_refund: bool = False
+    """Whether a channel's payer reads from it the terms for a refund."""
 
     def __hash__(self) -> int:
         return hash((self.url, self.price))

@@ -9,7 +9,7 @@ from sqlalchemy import update
 
 from app.payments.channel import collector
 from app.store.tables import channels
-from app.x402.channel import ERROR, MISMATCH
+from app.x402.channel import ERROR
 from tests.support import mcp
 from tests.support.channels import DEPOSIT, FUNDS, Payer, units
 from tests.support.ledger import (
@@ -24,6 +24,9 @@ from tests.support.ledger import (
 )
 from tests.support.services import eventually
 from tests.support.wallets import PRICE, decoded
+from tollbox import Client
+
+MISMATCH = f"{ERROR}cumulative_amount_mismatch"
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +75,22 @@ async def test_with_metering_off_there_are_no_channels(service, start_service):
 
     assert status_and_code(reply) == (402, "unsupported_scheme")
     assert len(decoded(reply.headers["payment-required"])["accepts"]) == 1
+
+
+async def test_the_rest_comes_back_after_metering_is_switched_off(start_service, tmp_path):
+    metered = await start_service(metered=True)
+    payer = await Payer.of(metered)
+    await payer.run(unique_program(), deposit=DEPOSIT)
+    await metered.command("backup", str(tmp_path / "tollbox.db"))
+    plain = await start_service(data_dir=tmp_path, pay_to=metered.terms.payee)
+
+    refused = await plain.execute(unique_program(), payer.pay())
+    with Client(plain.url, wallet_key=payer.account.key.hex(), channel=True) as client:
+        refund = await asyncio.to_thread(client.refund_channel)
+
+    assert status_and_code(refused) == (402, "unsupported_scheme")
+    assert len(decoded(refused.headers["payment-required"])["accepts"]) == 1
+    assert units(refund) == DEPOSIT - payer.charged
 
 
 async def test_one_deposit_pays_for_many_calls_and_the_rest_comes_back(service):

@@ -20,6 +20,7 @@ CHANNEL = "channel"
 ch = channels.c
 WATCHED = select(channels).where(text("(charged > swept OR refunding > 0)"))
 """The channels whose money has yet to reach the payee or the payer."""
+UNSPENT = select(ch.id).where(ch.balance > ch.charged)
 _BY_ID = select(channels).where(ch.id == bindparam("channel"))
 _GET, _LOCK = Prepared(_BY_ID), Prepared(_BY_ID.with_for_update())
 _CHANGE = Prepared(update(channels).where(ch.id == bindparam("channel")))

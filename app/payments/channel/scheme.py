@@ -49,19 +49,28 @@ def check_amount(channel: Channel, sent: ChannelPayload, ceiling: int) -> None:
 
 class ChannelScheme:
     def __init__(
-        self, terms: Terms, authorizer: LocalAccount, contract: Escrow, *, is_on: bool
+        self,
+        terms: Terms,
+        authorizer: LocalAccount,
+        contract: Escrow,
+        *,
+        is_on: bool,
+        has_deposits: bool,
     ) -> None:
+        """`has_deposits`: some payer has money left in a channel."""
         self.terms = ChannelTerms(terms, authorizer.address, WITHDRAW_DELAY, LEAST_DEPOSIT)
         self.calls, self.escrow = Calls(self.terms, authorizer), contract
         self.transacting = KeyedLock()
         """By channel: held during its deposit or its refund."""
-        self._is_on = is_on
+        self._is_on, self._has_deposits = is_on, has_deposits
         self._unfunded = RateLimiter(burst=60, per_second=1)
         self._sent_for_signer = RateLimiter(burst=20, per_second=1 / 60)
         self._deposits = RateLimiter(burst=200, per_second=0.1)
 
     def is_offered(self, offer: Offer) -> bool:
-        return offer.takes_channel and self._is_on and self.escrow.settler.takes_channels
+        # With metering off too, a client cannot ask for a refund without our terms.
+        is_open = self._is_on or (offer.takes_refund and self._has_deposits)
+        return offer.takes_channel and is_open and self.escrow.settler.takes_channels
 
     def authenticate(self, sent: ChannelPayload) -> None:
         """Checks that the channel pays us, on our terms, and that its key signed the voucher."""
