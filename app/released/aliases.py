@@ -170,6 +170,7 @@ NAMES: dict[str, str] = {
     "payments.settlement.Settler": "payments.settlers.settler.Settler",
     "payments.settlement.Submitted": "payments.settlers.settler.Submitted",
     "payments.wallet.WalletPayment": "released.payments.WalletPayment",
+    "payments.wallet.log": "payments.exact.settlements.log",
     "sandbox.languages.PANDAS": "released.sandbox.PANDAS",
     "sandbox.languages.imports_pandas": "released.sandbox.imports_pandas",
     "payments.wire.Offer": "x402.offer.Offer",
