@@ -6,12 +6,13 @@ import pytest
 from eth_account import Account
 from msgspec.structs import replace
 from sqlalchemy import update
+from x402.http.clients import x402HttpxClient
 
 from app.payments.channel import collector
 from app.store.tables import channels
 from app.x402.channel import ERROR
 from tests.support import mcp
-from tests.support.channels import DEPOSIT, FUNDS, Payer, units
+from tests.support.channels import DEPOSIT, FUNDS, Payer, stock_client, units
 from tests.support.ledger import (
     abandon,
     claims_of,
@@ -127,7 +128,20 @@ async def test_part_of_the_rest_can_come_back_and_cannot_then_be_spent(service, 
 
     assert payer.on_chain() == (PRICE, payer.charged)
     reply = await service.execute(unique_program(), payer.pay())
-    assert status_and_code(reply) == (402, f"{ERROR}cumulative_exceeds_balance")
+    assert correction(reply)["channelState"]["balance"] == str(PRICE)
+
+
+async def test_a_stock_client_that_missed_its_refund_deposits_again(service):
+    payer = await Payer.of(service)
+    client, _ = stock_client(payer.account, service.chain)
+    async with x402HttpxClient(client, base_url=service.url, timeout=60, trust_env=False) as http:
+        first = await http.post("/api/execute", json=unique_program())
+        payer.charged = units(first.json()["charged"])
+        assert (await payer.refund()).status_code == 200
+
+        second = await http.post("/api/execute", json=unique_program())
+
+    assert (second.status_code, receipt(second)["amount"]) == (200, str(DEPOSIT))
 
 
 async def test_a_used_voucher_replays_its_request_and_corrects_any_other(service, payer, runs):

@@ -127,7 +127,11 @@ class ChannelPayment(Payment):
         if self._sent.voucher.most > channel.spendable:
             left = dollars(max(0, channel.spendable - channel.charged))
             message = f"The channel has ${left} left, which is less than the price: deposit more."
-            raise ChannelError("cumulative_exceeds_balance", message, channel)
+            # A client that sends no deposit has a stale balance, as after a refund whose answer
+            # it lost. Only a mismatch makes x402's clients read the chain again.
+            is_stale = channel.read_at and not (self._sent.deposit or channel.withdrawing)
+            reason = "cumulative_amount_mismatch" if is_stale else "cumulative_exceeds_balance"
+            raise ChannelError(reason, message, channel)
 
     async def _deposit(self, channel: Channel, deposit: Deposit) -> Channel:
         scheme, before = self._scheme, channel
