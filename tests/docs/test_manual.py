@@ -1,14 +1,34 @@
-"""The manual's snippets run, and its links lead somewhere."""
+"""The manual's snippets run, its commands and settings exist, and its links lead somewhere."""
 
+import json
+import os
 import re
+import sys
+from pathlib import Path
 
+import click
 import httpx
+import httpx2
 import pytest
 from eth_account import Account
+from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
 
+from app.cli import main
 from app.devnet.anvil import free_port
+from app.settings import PREFIX, Settings
 from tests.support.commands import run_command
-from tests.support.manual import PAGES, grading_recipe, run_snippet, snippets
+from tests.support.manual import (
+    OPENING,
+    PAGES,
+    ROOT,
+    blocks,
+    grading_recipe,
+    name_of,
+    run_snippet,
+    section,
+    snippets,
+)
 from tests.support.services import as_process, variables
 
 # tests/executions/test_grading_recipe.py runs the one that is left out.
@@ -35,11 +55,89 @@ async def test_a_snippet_runs(reader, tmp_path, language, code):
     await run_snippet(language, code, url, tmp_path, **settings)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.slow
+async def test_the_opening_leads_a_buyer_from_no_wallet_to_a_result_and_a_key(reader, tmp_path):
+    steps = blocks(section(OPENING, "For a buyer"), "sh")
+    done = await run_snippet("sh", "echo\n".join(steps), reader[0], tmp_path)
+    assert done.stdout.split()[-2:] == ["6", "$5.00"]
+
+
+@pytest.mark.slow
+async def test_the_readme_leads_from_no_wallet_to_a_result(reader, tmp_path):
+    text = section(ROOT / "README.md", "One paid call")
+    after_the_start = blocks(text, "console")[0].split("tollbox dev &\n")[1]
+    steps = re.sub(r"(?m)^\$ ", "", after_the_start) + "echo\n" + blocks(text, "sh")[0]
+    done = await run_snippet("sh", steps, reader[0], tmp_path)
+    assert done.stdout.split()[-1] == "6"
+
+
+@pytest.mark.slow
+async def test_the_grading_example_prints_what_its_page_shows(reader, tmp_path):
+    url, settings = reader
+    text = section(ROOT / "docs/grading.md", "Grade solutions")
+    done = await run_snippet("python", blocks(text, "python")[0], url, tmp_path, **settings)
+    assert [done.stdout] == blocks(text, "text")
+
+
+def mcp_configuration(heading, url, key):
+    shown = blocks(section(ROOT / "docs/mcp.md", heading), "json")[0]
+    filled = re.sub(r"YOUR_\w+", key, shown.replace("http://localhost:3000", url))
+    return json.loads(filled)["mcpServers"]["tollbox"]
+
+
+async def output_over_mcp(transport):
+    async with Client(transport) as host:
+        result = await host.call_tool("execute", {"language": "python", "code": "print(6 * 7)"})
+    assert not result.is_error, result.content
+    return result.structured_content["output"]
+
+
+@pytest.mark.slow
+async def test_the_mcp_configuration_with_a_wallet_buys_a_run(reader):
+    url, settings = reader
+    given = mcp_configuration("Connect a host", url, settings["wallet_key"])
+    given["env"]["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    assert await output_over_mcp(StdioServerParameters(**given)) == "42\n"
+
+
+@pytest.mark.slow
+async def test_the_mcp_configuration_with_a_key_buys_a_run(reader):
+    url, settings = reader
+    given = mcp_configuration("Pay with a key", url, settings["api_key"])
+    async with httpx2.AsyncClient(headers=given["headers"], timeout=60, trust_env=False) as http:
+        transport = streamable_http_client(given["url"], http_client=http)
+        assert await output_over_mcp(transport) == "42\n"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_commands_and_options_that_a_page_names_exist(page):
+    """Also those that no test can run, because they need a real network or another host."""
+    for line in re.findall(r'(?:[`"(]|[$#] |bin/|^)tollbox ([^`")#\n]*)', page.read_text(), re.M):
+        command, words = main, line.split()
+        while isinstance(command, click.Group) and words and words[0][0].isalpha():
+            command = command.commands[words.pop(0)]
+        options = {name for each in command.params for name in each.opts}
+        assert {word for word in words if word.startswith("--")} <= options, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_settings_that_a_page_names_exist(page):
+    known = {PREFIX + name.upper() for name in Settings.__struct_fields__}
+    mistyped_on_purpose = {"TOLLBOX_PAYTO"}
+    assert set(re.findall(rf"{PREFIX}\w+", page.read_text())) <= known | mistyped_on_purpose
+
+
+def test_the_opening_links_to_every_page():
+    linked = set(re.findall(r"\]\((\w+\.md)\)", section(OPENING, "All pages")))
+    assert linked == {page.name for page in PAGES} - {"README.md"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_to_files_and_headings_that_exist(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            prose = re.sub(r"(?ms)^```.*?^```", "", target.read_text().lower())
+            headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]

@@ -1,5 +1,6 @@
 """Tollbox installed away from its checkout, with nothing but what it declares."""
 
+import asyncio
 import subprocess
 import sys
 from pathlib import Path
@@ -9,12 +10,17 @@ import pytest
 from app.http import contract
 from app.sandbox.toolchain import UV, run
 from tests.support import services
-from tests.support.services import Service, as_process, on_chain
+from tests.support.services import Service, as_process, on_chain, variables
 from tests.support.wallets import PRICE
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 ROOT = Path(__file__).parents[2]
+BUYER = """
+import sys, tollbox
+assert tollbox.__file__.startswith(sys.prefix)
+print(tollbox.Client(sys.argv[1]).run("print(6 * 7)").output, end="")
+"""
 
 
 def git(*words):
@@ -52,7 +58,13 @@ async def test_an_install_is_whole_and_serves_a_paid_call(
             example = contract.schema("execute-request")["examples"][0]
             reply = await service.execute(example, service.wallet().pay())
             pages = [await service.http.get(path) for path in ("/", "/llms.txt", "/openapi.json")]
+        bought = await asyncio.to_thread(
+            subprocess.check_output,
+            [venv / "bin/python", "-c", BUYER, service.url],
+            env=variables(wallet_key=service.wallet().account.key.hex()),
+            text=True,
+        )
 
-    assert reply.json()["output"] == "6\n"
-    assert service.revenue() == PRICE
+    assert (reply.json()["output"], bought) == ("6\n", "42\n")
+    assert service.revenue() == 2 * PRICE
     assert [page.status_code for page in pages] == [200, 200, 200]

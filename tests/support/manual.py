@@ -15,8 +15,22 @@ from tests.support.services import variables
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OPENING = ROOT / "docs/README.md"
 _RUNNERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-eo", "pipefail", "-c"]}
 _SNIPPET = re.compile(r"^```(python|sh|js)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def name_of(page):
+    """Two pages are called README."""
+    return "opening" if page == OPENING else page.stem
+
+
+def section(page, heading):
+    return page.read_text().split(f"\n## {heading}\n")[1].partition("\n## ")[0]
+
+
+def blocks(text, language):
+    return re.findall(rf"^ *```{language}\n(.*?)^ *```", text, re.MULTILINE | re.DOTALL)
 
 
 def _feature_used_by(code):
@@ -26,7 +40,7 @@ def _feature_used_by(code):
 def snippets(feature=None):
     """Parameters (language, code) for those that use this optional feature, or that use none."""
     found = [
-        pytest.param(language, code, id=f"{page.stem}-{number}")
+        pytest.param(language, code, id=f"{name_of(page)}-{number}")
         for page in PAGES
         for number, (language, code) in enumerate(_SNIPPET.findall(page.read_text()))
         if _feature_used_by(code) == feature
@@ -36,8 +50,7 @@ def snippets(feature=None):
 
 
 def grading_recipe():
-    section = (ROOT / "docs/agents.md").read_text().partition("## Many calls at once")[2]
-    return _SNIPPET.search(section)[2]
+    return blocks(section(ROOT / "docs/agents.md", "Many calls at once"), "python")[0]
 
 
 async def run_snippet(language, code, url, folder, **settings):
