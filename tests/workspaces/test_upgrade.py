@@ -1,13 +1,8 @@
 """The release's workspaces: their disk, their bridges and their purchases."""
 
-import asyncio
 import base64
 
 import pytest
-from sqlalchemy import select
-
-from app.store.db import Database
-from app.store.tables import workspaces
 
 FUNDS = 1_000_000
 
@@ -75,8 +70,7 @@ def test_a_workspace_has_the_releases_fingerprint(upgraded):
 
 
 def test_the_releases_workspaces_get_their_buyers_as_owners(upgraded):
-    with Database(upgraded.settings.database_url, upgraded.settings.data_dir) as database:
-        owners = asyncio.run(database.rows(select(workspaces.c.owner)))
+    owners = [row["owner"] for row in upgraded.copy.rows("workspaces")]
 
     assert len(owners) >= 2
-    assert all(owner for [owner] in owners)
+    assert all(owners)
