@@ -27,10 +27,14 @@ def _listing(
         "input": fixed | {field: value},
         "output": {"type": "json", "example": schema(response)["examples"][0]},
     }
+    # The whole 402 header should fit the 4 KiB that proxies keep for it.
+    answer = schema(response)
+    always = {name: answer["properties"][name] for name in answer["required"]}
+    answer = _bare(answer | {"properties": always})
     shape = _object(
         ["input"],
         input=_object([*fixed, field], **constants, **{field: rule}),
-        output=_object(["type"], type={"type": "string"}, example=_bare(schema(response))),
+        output=_object(["type"], type={"type": "string"}, example=answer),
     )
     return {"bazaar": {"info": info, "schema": {"$schema": schema(response)["$schema"]} | shape}}
 
