@@ -54,6 +54,7 @@ class _Shell:
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 if int(process.name) != self._group == os.getsid(int(process.name)):
+                    (process / "exe").readlink()  # Raises for one that has ended but is not reaped.
                     return False
         return not self._viewers
 
