@@ -30,7 +30,7 @@ def declare(core: Core, workspaces: Workspaces) -> Feature:
         "workspaces",
         [
             *buying.routes(core.paywall, workspaces, core.settings),
-            *owned.routes(core.agents, workspaces.registry, core.settings.url),
+            *owned.routes(core.agents, workspaces, core.settings.url),
         ],
         tier_prices=[TierPrice("workspace", "createWorkspace", by_tier)],
         notes={buying.TOPIC: f'Send `{{"tier": "standard"}}`. Prices: {listed}.'},

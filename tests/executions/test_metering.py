@@ -121,7 +121,7 @@ async def test_the_operators_ledger_has_dates_languages_tiers_and_run_times(serv
     sheet = (await service.command("ledger", "export", "--from", today)).stdout
     before = (await service.command("ledger", "--to", "2020-01-01", "export")).stdout
 
-    assert "javascript standard 1 runs" in " ".join(shown.split())
+    assert "javascript standard $0.02 1 runs" in " ".join(shown.split())
     row = list(csv.DictReader(io.StringIO(sheet)))[-1]
     usage = (row["language"], row["tier"], float(row["run_ms"]))
     assert usage == ("javascript", "standard", result["executionTime"])

@@ -81,8 +81,9 @@ async def test_llms_txt_names_the_languages_libraries_and_fields_that_there_are(
     llms, health = await text(service, "/llms.txt"), (await service.http.get("/health.json")).json()
     for name in LANGUAGES:
         assert re.search(rf"{name} \([^)]*{health['languages'][name]}\)", llms)
-    for field in contract.schema("execute-request")["properties"]:
-        assert f"`{field}`" in llms
+    for field in contract.schema("execute-request")["properties"].keys() - {"metered"}:
+        assert re.search(f'`"?{field}[`"]', llms)
+    assert '"metered"' not in llms  # This server has no metering.
     listed = re.search("Python libraries: (.*)\\.\n", llms)[1].split(", ")
     names = [each.split()[0] for each in listed]
     code = (

@@ -4,9 +4,12 @@ import re
 from unittest import mock
 
 import jsonschema_rs
+from sqlalchemy import update
 
 from app.http import contract
 from app.server import application
+from app.store.tables import claims
+from tests.support.ledger import sql
 from tests.support.services import program
 from tests.support.wallets import PRICE
 
@@ -92,5 +95,8 @@ async def call_core_routes(call):
     await call("GET /api/agents/me", 401)
     await call("GET /api/agents/me", headers=key)
     await call("PATCH /api/agents/me", 200, {"private": False}, key)
+    sql(call.service, update(claims).values(check_at=None))  # As if the payments were confirmed.
+    await call("POST /api/agents/me/withdraw", 200, {"amount": 0.1}, key)
+    await call("GET /api/agents/me/statement", headers=key)
     rotated = await call("POST /api/agents/rotate", headers=key)
     return agent["agentId"], {"Authorization": f"Bearer {rotated['apiKey']}"}

@@ -107,13 +107,16 @@ async def test_a_shell_launches_a_command(workspace):
 
 async def test_every_curl_example_in_llms_txt_works(workspace, typed):
     examples = re.findall(
-        r"^curl (?:.*\\\n)*.*", (await workspace.get("/llms.txt")).text, re.MULTILINE
+        r"^(?:job=.*(?:\ncurl .*)+|curl (?:.*\\\n)*.*)",
+        (await workspace.get("/llms.txt")).text,
+        re.MULTILINE,
     )
 
     printed = [typed(f"{example} --fail") for example in examples]
 
     assert "one two" in printed
-    assert sum('"stdout":"42\\n"' in each for each in printed) == 2
+    assert sum('"stdout":"42\\n"' in each for each in printed) == 3
+    assert any('"output":"hi Ada\\n"' in each for each in printed)
 
 
 def peak_memory(server):

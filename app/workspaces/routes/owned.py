@@ -10,7 +10,8 @@ from app.agents.callers import caller
 from app.agents.registry import Agents
 from app.http.bodies import Incoming
 from app.http.operations import Operation
-from app.workspaces.registry import Registry, no_such_workspace
+from app.workspaces.host import Workspaces
+from app.workspaces.registry import no_such_workspace
 from app.workspaces.routes.buying import TOPIC
 
 _LIST = Operation(
@@ -31,14 +32,16 @@ _RENEW = Operation(
 )
 
 
-def routes(agents: Agents, registry: Registry, url: str) -> list[BaseRouteHandler]:
+def routes(agents: Agents, workspaces: Workspaces, url: str) -> list[BaseRouteHandler]:
     @get("/api/agents/me/workspaces", operation=_LIST)
     async def list_owned(request: Incoming) -> dict[str, Any]:
+        registry = workspaces.registry
         owned = await registry.owned_by((await caller(agents, request)).id)
         return {"workspaces": [registry.describe(record) for record in owned]}
 
     @post("/api/agents/me/workspaces/{workspace_id:str}/url", status_code=200, operation=_RENEW)
     async def renew_url(request: Incoming, workspace_id: FromPath[str]) -> dict[str, Any]:
+        registry = workspaces.registry
         for record in await registry.owned_by((await caller(agents, request)).id):
             if record.id == workspace_id:
                 token = await registry.new_token(record.id)
