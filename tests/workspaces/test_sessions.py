@@ -64,6 +64,19 @@ async def test_a_cell_returns_what_it_wrote_in_out_and_no_more(local):
     assert after["files"] == []
 
 
+async def test_a_figure_that_cannot_be_drawn_fails_only_its_own_cell(local):
+    drawn = await local.cell(r"import matplotlib.pyplot as plt; plt.title(r'$\bad$');")
+
+    assert (drawn["exception"]["name"], "Unknown symbol" in drawn["stderr"]) == ("ValueError", True)
+    assert brief(await local.cell("1")) == ("ok", "1\n")
+
+
+async def test_a_cells_forked_child_takes_no_later_cells(local):
+    code = "import os, sys\nif not os.fork(): sys.exit(3)\nos.waitstatus_to_exitcode(os.wait()[1])"
+
+    assert brief(await local.cell(code, timeoutSecs=10)) == ("ok", "3\n")
+
+
 async def test_cwd_and_env_stay_and_modules_come_from_the_cwd(local):
     await local.put("project/mine.py", "n = 7")
 

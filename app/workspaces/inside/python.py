@@ -39,6 +39,10 @@ def _run(cell: dict[str, Any]) -> BaseException | None:
         finally:
             signal.signal(signal.SIGINT, lambda *_: None)
     except BaseException as error:
+        notebook.shell.showtraceback(exception_only=True)
+        # A figure that cannot be drawn would stay open, and fail every later cell too.
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            pyplot.close("all")
         return error
     raised: BaseException | None = result.error_before_exec or result.error_in_exec
     return raised
@@ -67,11 +71,15 @@ def main() -> None:
     for descriptor in (reading, writing):
         os.set_inheritable(descriptor, False)
     notebook.prepare()
+    interpreter = os.getpid()
     signal.signal(signal.SIGINT, lambda *_: None)
     with open(reading, "rb") as cells, open(writing, "w", buffering=1) as reports:
         print("{}", file=reports)
         for line in filter(bytes.strip, cells):
-            print(json.dumps(_report(_run(json.loads(line)))), file=reports)
+            report = _report(_run(json.loads(line)))
+            if os.getpid() != interpreter:  # The cell forked, and this is the child.
+                os._exit(report["exit_code"])
+            print(json.dumps(report), file=reports)
 
 
 main()
