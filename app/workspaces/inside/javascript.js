@@ -7,6 +7,9 @@ const util = require("util");
 const vm = require("vm");
 const { Worker } = require("worker_threads");
 
+// A cell may declare these names for itself, as in `function process(rows)`.
+const { console, process, Error, JSON, Object, Promise, String } = globalThis;
+
 const LONGEST_TEXT = 20000;
 const [cellPipe, reportPipe] = process.env.CELL_PIPES.split(",").map(Number);
 delete process.env.CELL_PIPES;
@@ -73,7 +76,8 @@ let count = 0;
 // Resolves to the last expression's value, or rejects with what was thrown.
 async function evaluate(code) {
   const objectGroup = `cell-${++count}`;
-  const expression = `${withoutImports(code)}\n//# sourceURL=${objectGroup}`;
+  const isObject = /^\s*\{.*\}\s*$/s.test(code) && parses(`(${code})`); // And not a block.
+  const expression = `${withoutImports(isObject ? `(${code})` : code)}\n//# sourceURL=${objectGroup}`;
   const options = { expression, objectGroup, replMode: true };
   const { result, exceptionDetails } = await post("Runtime.evaluate", options);
   // The inspector answers with a handle, not with the value.
