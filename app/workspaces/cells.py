@@ -66,7 +66,7 @@ async def run(workspace: Workspace, fields: dict[str, Any], console: Console) ->
     watching = workspace.channel(
         "watch", path=f"{files.ROOT}/out", most=MAX_FILES_OUT + MAX_OMITTED
     )
-    async with watching as out, interpreter.turn:
+    async with watching as out, interpreter.turn():
         if (await workspace.interpreters.all()).get(fields["session"]) is not interpreter:
             raise ConflictError("session_reset", "The session was reset while this cell waited.")
         await out.send(b"from now")

@@ -2,7 +2,8 @@
 
 import asyncio
 import signal
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any
 
 from msgspec import Struct
@@ -17,6 +18,8 @@ from app.workspaces.process import Ending, ExitCode, Process, ran_out_of_memory
 from app.workspaces.registry import Registry
 
 MAX_SESSIONS = 16
+TURN_SECONDS = 60
+"""How long a cell or a command waits for those before it."""
 GRACE_SECONDS = 5
 """An interpreter that has not obeyed an interrupt by then is killed."""
 _START_SECONDS = 120
@@ -35,10 +38,10 @@ class Report(Struct):
 
 
 class Interpreter:
-    """One session. Whoever holds `turn` may `start` it and `run` a cell."""
+    """One session. Whoever has its `turn` may `start` it and `run` a cell."""
 
     def __init__(self, language: str, lost: str | None = None) -> None:
-        self.language, self.cells, self.turn = language, 0, asyncio.Lock()
+        self.language, self.cells, self._turn = language, 0, asyncio.Lock()
         self.lost = lost
         """Why its variables are gone, until a cell has been told."""
         self._process: Process | None = None
@@ -47,10 +50,28 @@ class Interpreter:
         self._unread = bytearray()
         self._report: asyncio.Future[Report] | None = None
         self._killing: asyncio.TimerHandle | None = None
+        self._was_reset = False
 
     @property
     def is_alive(self) -> bool:
         return self._life is not None and not self._life.done()
+
+    @property
+    def is_busy(self) -> bool:
+        return self._turn.locked()
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(TURN_SECONDS):
+                await self._turn.acquire()
+        except TimeoutError:
+            message = "This session still runs another cell. Wait, kill its job, or reset it."
+            raise TooManyError("busy", message) from None
+        try:
+            yield
+        finally:
+            self._turn.release()
 
     async def start(self, starting: AbstractAsyncContextManager[Process]) -> Ending | None:
         """Returns once it is ready, or with how it ended before that."""
@@ -92,6 +113,7 @@ class Interpreter:
             self._killing = asyncio.get_running_loop().call_later(GRACE_SECONDS, self._kill)
 
     async def end(self) -> None:
+        self._was_reset = True
         self._kill()
         if self._life:
             await asyncio.wait([self._life], timeout=GRACE_SECONDS)
@@ -121,7 +143,9 @@ class Interpreter:
             ended, why = error, str(error)
         else:
             why = f"Its interpreter ended with exit code {ended.exit_code}."
-            if self._killing:
+            if self._was_reset:
+                why = "It was reset."
+            elif self._killing:
                 why = f"Its interpreter was killed: it ignored an interrupt for {GRACE_SECONDS} s."
             elif ran_out_of_memory(ended, self._console.text("stderr")):
                 why = "Its interpreter ran out of memory."
@@ -167,7 +191,7 @@ class Interpreters:
         if name in known:
             return known[name]
         if len(known) >= MAX_SESSIONS:
-            unused = (key for key, it in known.items() if not (it.is_alive or it.turn.locked()))
+            unused = (key for key, it in known.items() if not (it.is_alive or it.is_busy))
             if known.pop(next(unused, ""), None) is None:
                 raise TooManyError("busy", f"There are {MAX_SESSIONS} sessions. Reset one.")
         known[name] = new = Interpreter(language)
@@ -185,7 +209,7 @@ class Interpreters:
             {
                 "name": name,
                 "language": it.language,
-                "state": "busy" if it.turn.locked() else "idle" if it.is_alive else "ended",
+                "state": "busy" if it.is_busy else "idle" if it.is_alive else "ended",
                 "cells": it.cells if it.is_alive else 0,
             }
             for name, it in (await self.all()).items()

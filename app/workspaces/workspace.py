@@ -18,7 +18,7 @@ from app.sandbox.tiers import Tier
 from app.workspaces import disks
 from app.workspaces.egress import Egress
 from app.workspaces.guest.mux import MAX_CHANNELS, Channel, ClosedError
-from app.workspaces.interpreter import Interpreters
+from app.workspaces.interpreter import TURN_SECONDS, Interpreters
 from app.workspaces.jobs import Jobs
 from app.workspaces.process import Process
 from app.workspaces.registry import Record, Registry
@@ -28,7 +28,6 @@ log = structlog.get_logger()
 
 _BILLING_SECONDS = 5
 _PROCESSES_EACH = 4
-_TURN_SECONDS = 60
 MAX_BRIDGED = 96
 """Fewer than all channels, so that a preview's visitors cannot shut the owner out."""
 PATIENCE_SECONDS = 20
@@ -138,7 +137,7 @@ class Workspace:
             raise busy
         self._waiting += 1
         try:
-            async with asyncio.timeout(_TURN_SECONDS):
+            async with asyncio.timeout(TURN_SECONDS):
                 await self._turns.acquire()
         except TimeoutError:
             raise busy from None

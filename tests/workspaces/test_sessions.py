@@ -217,6 +217,17 @@ async def test_a_cell_can_be_a_job_and_killing_that_keeps_the_state(local):
     assert brief(await local.cell("n")) == ("ok", "5\n")
 
 
+async def test_a_cell_does_not_wait_without_end_for_a_job_and_a_reset_is_told(local, monkeypatch):
+    monkeypatch.setattr(interpreter, "TURN_SECONDS", 0.1)
+    job = await local.start("await new Promise(() => {})", session="held", language="js")
+
+    waiting = await local.exec("1", session="held")
+    await local.ask("DELETE", "/exec/sessions/held")
+
+    assert (waiting.status_code, waiting.json()["code"]) == (429, "busy")
+    assert (await local.read(job, waitSecs=60))["notice"].endswith("It was reset.")
+
+
 @pytest.mark.parametrize(
     ("fields", "status", "cause"),
     [
