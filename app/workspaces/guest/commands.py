@@ -53,7 +53,7 @@ class _Command:
         def time_out() -> None:
             if not exited.done():
                 self.in_time = False
-                processes.stop(group)
+                processes.stop_all(group)
 
         timer = seconds and asyncio.get_running_loop().call_later(seconds, time_out)
         closed = asyncio.create_task(self._channel.closed.wait())
@@ -68,7 +68,7 @@ class _Command:
             if timer:
                 timer.cancel()
             if not exited.done():
-                processes.stop(group)
+                processes.stop_all(group)
         return await exited
 
 
@@ -126,4 +126,4 @@ async def execute(
 
 async def send_signal(_: Channel, name: str, number: int) -> None:
     if name in _groups:
-        processes.stop(_groups[name], signal.Signals(number))
+        processes.stop_all(_groups[name], signal.Signals(number))

@@ -52,6 +52,17 @@ def stop(group: int, how: signal.Signals = signal.SIGKILL) -> None:
         os.killpg(group, how)
 
 
+def stop_all(leader: int, how: signal.Signals = signal.SIGKILL) -> None:
+    """Also the other groups of its session: `timeout`, for one, makes its own."""
+    groups = {leader}
+    for process in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            if os.getsid(process) == leader:
+                groups.add(os.getpgid(process))
+    for group in groups:
+        stop(group, how)
+
+
 def memory_kills() -> int:
     """How many processes the kernel has killed for memory. Only a container shows its cgroup."""
     for name in ("memory.events", "memory/memory.oom_control"):
