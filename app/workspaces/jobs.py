@@ -37,6 +37,9 @@ class Job:
                 raise
             self.console.explain(str(error))
             return {"status": "stopped", "exitCode": None} | error.details
+        finally:
+            # These hold its process, with megabytes of input that it may not have read.
+            self.console.send_signal, self.console.send_input = lambda _: None, None
         if self._was_killed and answer["status"] == "error":
             answer["status"] = "killed"
         # A cell's files are named, since they are still in the workspace.
@@ -77,7 +80,7 @@ class Job:
         await asyncio.wait([self.task], timeout=seconds)
 
     def write(self, data: bytes, *, is_last: bool) -> None:
-        if self.task.done() or self.console.send_input is None:
+        if self.console.send_input is None:
             raise ConflictError("stdin_closed", "It has ended, or is a cell, which has no stdin.")
         self.console.send_input(data, is_last)
 

@@ -1,5 +1,7 @@
 """/exec in the background, and /exec/jobs."""
 
+import weakref
+
 import pytest
 
 from app.workspaces import jobs
@@ -63,6 +65,20 @@ async def test_input_that_is_not_read_is_refused_and_does_not_hold_up_a_kill(loc
 
     assert (replies[0].status_code, replies[-1].status_code) == (200, 429)
     assert (await local.ask("DELETE", job)).json()["status"] == "killed"
+
+
+async def test_an_ended_job_lets_go_of_its_process_and_so_of_unread_input():
+    processes = weakref.WeakSet()
+
+    async def run(console):
+        console.send_signal = console.send_input = lambda *_: None
+        processes.add(console.send_input)
+        return {"status": "ok"}
+
+    job = jobs.Job("", run)
+    await job.wait(60)
+
+    assert (job.describe()["status"], len(processes)) == ("ok", 0)
 
 
 async def test_a_job_keeps_the_workspace_awake_and_its_result_outlasts_the_stop(
