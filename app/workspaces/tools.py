@@ -123,16 +123,23 @@ class EditFile(Tool):
     replace_all: bool = False
 
     async def use(self, workspace: Workspace) -> dict[str, Any]:
+        async with workspace.editing:
+            return await self._edit(workspace)
+
+    async def _edit(self, workspace: Workspace) -> dict[str, Any]:
         path, old, new = files.absolute(self.path), self.old_text, self.new_text
         data, facts = await files.read_whole(workspace, path, _MOST_EDITED)
         text = _as_text(data, path)
-        if 0 < text.count("\r\n") == text.count("\n"):  # A model writes LF, whatever the file has.
+        # A model writes LF, whatever the file has in all its lines, or in some.
+        if 0 < text.count("\r\n") == text.count("\n") or old not in text:
             old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
         if not (count := text.count(old)):
             raise ConflictError("no_match", f"oldText is not in {path}. White space counts too.")
-        if count > 1 and not self.replace_all:
+        if text.find(old) != text.rfind(old) and not self.replace_all:  # Matches may overlap.
             advice = "Add the text around it, or set replaceAll."
-            raise ConflictError("many_matches", f"oldText is in {path} {count} times. {advice}")
+            raise ConflictError(
+                "many_matches", f"oldText is in {path} {max(count, 2)} times. {advice}"
+            )
         if len(text) + count * (len(new) - len(old)) > _MOST_EDITED:
             raise TooLargeError("too_large", f"{path} would be over {_MOST_EDITED // MIB} MiB.")
         await files.write(workspace, path, _once(text.replace(old, new)), expected=facts.version)

@@ -78,6 +78,8 @@ class Workspace:
         self._turns, self._waiting = asyncio.Semaphore(tier.processes // _PROCESSES_EACH), 0
         self.processes: set[Process] = set()
         """Its running commands, jobs and interpreters."""
+        self.editing = asyncio.Lock()
+        """A model sends several edits of one file at once, and each must see the others."""
         self.jobs = Jobs()
         self.interpreters = Interpreters(machine.registry, workspace_id)
 

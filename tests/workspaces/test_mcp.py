@@ -1,5 +1,6 @@
 """/mcp, with the official client."""
 
+import asyncio
 import base64
 import functools
 import json
@@ -151,6 +152,18 @@ async def test_an_edit_needs_one_match_and_keeps_line_ends_and_the_mode(local, n
     assert (refusals, everywhere["replacements"]) == (["many_matches", "no_match"], 2)
     whole = "\ufeffc\n\\1\nd\nd\n".replace("\n", newline)
     assert await local.run("stat -c %a edited; cat edited") == f"751\n{whole}"
+
+
+async def test_edits_sent_at_once_all_arrive_whatever_each_line_ends_with(local):
+    await local.put("mixed", "a\r\nb\r\nc\nd\n}}}")
+
+    async with Client(f"{local.url}/mcp") as client:
+        edit = functools.partial(use, client, "edit-file", path="mixed")
+        await asyncio.gather(*(edit(oldText=f"{it}\n", newText=f"{it}!\n") for it in "abcd"))
+        _, overlapping = await edit(oldText="}}", newText="")
+
+    assert await local.run("cat mixed") == "a!\r\nb!\r\nc!\nd!\n}}}"
+    assert overlapping["code"] == "many_matches"
 
 
 async def test_a_search_takes_its_pattern_as_text_and_is_bounded(local):
