@@ -20,7 +20,7 @@ _DEFAULT_LINES = 200
 _MOST_EDITED = 8 * MIB
 _SEARCH = f"""
 rg --line-number --with-filename --null --sort path --hidden --no-require-git --no-messages \\
-  --max-columns 300 --max-columns-preview $FLAGS ${{GLOB:+--glob "$GLOB"}} \\
+  --crlf --max-columns 300 --max-columns-preview $FLAGS ${{GLOB:+--glob "$GLOB"}} \\
   --glob '!{{.git,.local,.venv,node_modules}}' --regexp "$PATTERN" -- "$WHERE" |
   head -n {MAX_MATCHES + 1}
 """
@@ -159,7 +159,9 @@ class SearchFiles(Tool):
     async def use(self, workspace: Workspace) -> dict[str, Any]:
         async with files.read(workspace, path := files.absolute(self.path or ""), "facts"):
             flags = "--ignore-case " * self.ignore_case + "--fixed-strings" * self.literal
-        env = {"PATTERN": self.pattern, "WHERE": path, "GLOB": self.glob, "FLAGS": flags}
+        # ripgrep would match a glob with a slash only from /sandbox, whatever `path` is.
+        glob = self.glob and re.sub(r"^(!?)(/sandbox/|\./)?", r"\1**/", self.glob)
+        env = {"PATTERN": self.pattern, "WHERE": path, "GLOB": glob, "FLAGS": flags}
         done = await commands.execute(workspace, {"command": _SEARCH, "env": env})
         if done["stderr"] and "No files were searched" not in done["stderr"]:
             raise InvalidError("invalid_request", f"The search failed: {done['stderr'][:1000]}")

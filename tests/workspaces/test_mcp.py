@@ -167,7 +167,7 @@ async def test_edits_sent_at_once_all_arrive_whatever_each_line_ends_with(local)
 
 
 async def test_a_search_takes_its_pattern_as_text_and_is_bounded(local):
-    for path in ("src/a:1.py", "src/b.txt", "src/node_modules/c.py"):
+    for path in ("src/a:1.py", "src/in/b.txt", "src/node_modules/c.py"):
         await local.put(path, "first\r\n-$(Rm) it\r\n")
     await local.run("seq 500 >src/numbers")
 
@@ -175,11 +175,13 @@ async def test_a_search_takes_its_pattern_as_text_and_is_bounded(local):
         search = functools.partial(use, client, "search-files", path="src")
         _, found = await search(pattern="-$(rm)", literal=True, ignoreCase=True, glob="*.py")
         _, many = await search(pattern=r"^\d+$")
+        _, line_ends = await search(pattern="it$", glob="in/*.txt")
         nothing = await search(pattern="first", glob="*.none")
 
     match = {"path": "/sandbox/src/a:1.py", "line": 2, "text": "-$(Rm) it"}
     assert found == {"matches": [match], "hasMore": False}
     assert (len(many["matches"]), many["hasMore"]) == (100, True)
+    assert [each["path"] for each in line_ends["matches"]] == ["/sandbox/src/in/b.txt"]
     assert nothing == (False, {"matches": [], "hasMore": False})
 
 
