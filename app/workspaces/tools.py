@@ -37,11 +37,17 @@ class Tool(Struct, rename="camel"):
         raise NotImplementedError
 
 
-def read_arguments(tool: type[Tool], arguments: dict[str, Any]) -> Tool:
+async def use_tool(
+    workspace: Workspace, kind: type[Tool], arguments: dict[str, Any]
+) -> dict[str, Any]:
+    """As /exec does, it takes null for a field that is left out, and names unknown fields."""
+    given = {name: value for name, value in arguments.items() if value is not None}
     try:
-        return msgspec.convert(arguments, tool, strict=False)
+        tool = msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
         raise InvalidError("invalid_request", f"{error}.") from None
+    unknown = [name[:100] for name in given if name not in kind.__struct_encode_fields__][:20]
+    return await tool.use(workspace) | ({"ignoredFields": unknown} if unknown else {})
 
 
 async def _once(text: str) -> AsyncIterator[bytes]:

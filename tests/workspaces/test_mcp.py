@@ -174,7 +174,7 @@ async def test_a_search_takes_its_pattern_as_text_and_is_bounded(local):
     async with Client(f"{local.url}/mcp") as client:
         search = functools.partial(use, client, "search-files", path="src")
         _, found = await search(pattern="-$(rm)", literal=True, ignoreCase=True, glob="*.py")
-        _, many = await search(pattern=r"^\d+$")
+        _, many = await search(pattern=r"^\d+$", glob=None)
         _, line_ends = await search(pattern="it$", glob="in/*.txt")
         nothing = await search(pattern="first", glob="*.none")
 

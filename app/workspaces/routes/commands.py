@@ -16,7 +16,7 @@ from app.workspaces.console import Console
 from app.workspaces.jobs import until_started
 from app.workspaces.routes.context import context_of
 from app.workspaces.routes.shell import shell
-from app.workspaces.tools import Tool, read_arguments
+from app.workspaces.tools import Tool, use_tool
 
 
 @post("/exec", status_code=200)
@@ -44,7 +44,7 @@ async def execute(request: Incoming) -> ASGIApp:
 async def _use(request: Incoming, tool: type[Tool], **given: Any) -> dict[str, Any]:
     """A route does what its MCP tool does, with the query and the body as arguments."""
     arguments = {**request.query_params, **(await read_object(request, LARGE_BODY) or {}), **given}
-    return await read_arguments(tool, arguments).use(context_of(request).workspace)
+    return await use_tool(context_of(request).workspace, tool, arguments)
 
 
 @get("/exec/sessions")

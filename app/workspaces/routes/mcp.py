@@ -14,7 +14,7 @@ from app.http.mcp.excerpts import excerpt
 from app.workspaces import runs
 from app.workspaces.routes.context import context_of
 from app.workspaces.run_tools import RUN_TOOLS
-from app.workspaces.tools import FILE_TOOLS, read_arguments
+from app.workspaces.tools import FILE_TOOLS, use_tool
 
 if TYPE_CHECKING:
     from app.http.mcp.transport import Transport
@@ -29,7 +29,7 @@ _ADVICE = {"stdout": _IN_A_FILE, "stderr": _IN_A_FILE, "output": "read a part, b
 async def _use(request: Incoming, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
     workspace = context_of(request).workspace
     if name in TOOLS:
-        return await read_arguments(TOOLS[name], arguments).use(workspace)
+        return await use_tool(workspace, TOOLS[name], arguments)
     fields = unquoted(arguments, contract.schema("exec-request"))
     checked(request, "exec-request", fields, workspace.languages)
     return await runs.run(workspace, fields) | ignored(request)
