@@ -21,6 +21,8 @@ from app.workspaces.process import Ending
 from app.workspaces.workspace import Workspace
 
 _PROGRAMS = Path(__file__).with_name("inside")
+# With those checks, Node aborts when an interrupt ends a callback.
+_ENV = {"javascript": {"NODE_OPTIONS": "--no-force-async-hooks-checks"}}
 _NOT_CONTROL = bytes([9, 10, 13, *range(32, 256)])
 
 
@@ -73,7 +75,7 @@ async def run(workspace: Workspace, fields: dict[str, Any], console: Console) ->
         ended: Report | Ending | None = None
         if not interpreter.is_alive:
             code = _source(program.language.suffixes[0])
-            its_own = replace(program, code=code, seconds=0, env={})
+            its_own = replace(program, code=code, seconds=0, env=_ENV.get(interpreter.language, {}))
             ended = await interpreter.start(commands.started(workspace, its_own, "", None, "cells"))
         lost_before, in_time = interpreter.lost, True
         interpreter.attach(console)

@@ -14,7 +14,7 @@ from app.units import MIB
 from app.workspaces import replies
 from app.workspaces.console import Console
 from app.workspaces.guest.mux import ClosedError
-from app.workspaces.process import Ending, ExitCode, Process, ran_out_of_memory
+from app.workspaces.process import KILLED, Ending, ExitCode, Process, ran_out_of_memory
 from app.workspaces.registry import Registry
 
 MAX_SESSIONS = 16
@@ -145,7 +145,7 @@ class Interpreter:
             why = f"Its interpreter ended with exit code {ended.exit_code}."
             if self._was_reset:
                 why = "It was reset."
-            elif self._killing:
+            elif self._killing and ended.exit_code == KILLED:
                 why = f"Its interpreter was killed: it ignored an interrupt for {GRACE_SECONDS} s."
             elif ran_out_of_memory(ended, self._console.text("stderr")):
                 why = "Its interpreter ran out of memory."

@@ -91,6 +91,7 @@ async def test_cwd_and_env_stay_and_modules_come_from_the_cwd(local):
     [
         ("py", ["while True: pass", "import asyncio; await asyncio.sleep(0.6); n = 0"]),
         ("js", ["while (true);", "await null; while (true);", "await new Promise(() => {})"]),
+        ("js", ["await new Promise(() => setTimeout(() => { while (true); }))"]),
     ],
 )
 async def test_a_timeout_interrupts_the_cell_and_keeps_the_state(each_workspace, language, cells):
@@ -106,11 +107,20 @@ async def test_a_timeout_interrupts_the_cell_and_keeps_the_state(each_workspace,
     assert brief(await each_workspace.cell(last, session)) == ("ok", "42\n")
 
 
-async def test_too_much_output_interrupts_the_cell_and_keeps_the_state(local):
-    answer = await local.cell("n = 42\nwhile True: print('a' * 9999)")
+@pytest.mark.parametrize(
+    ("session", "language", "code"),
+    [
+        ("main", "py", "n = 42\nwhile True: print('a' * 9999)"),
+        ("node", "js", "n = 42; while (true) console.log('a'.repeat(9999))"),
+    ],
+)
+async def test_too_much_output_interrupts_the_cell_and_keeps_the_state(
+    local, session, language, code
+):
+    answer = await local.cell(code, session, language=language)
 
     assert (answer["status"], len(answer["stdout"])) == ("output_limit", TIERS["standard"].output)
-    assert brief(await local.cell("n")) == ("ok", "42\n")
+    assert brief(await local.cell("n", session)) == ("ok", "42\n")
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,29 @@ const vm = require("vm");
 const { Worker } = require("worker_threads");
 
 // A cell may declare these names for itself, as in `function process(rows)`.
-const { console, process, Error, JSON, Object, Promise, String } = globalThis;
+const { console, process, Buffer, Error, JSON, Object, Promise, String } = globalThis;
 
 const LONGEST_TEXT = 20000;
 const [cellPipe, reportPipe] = process.env.CELL_PIPES.split(",").map(Number);
 delete process.env.CELL_PIPES;
+delete process.env.NODE_OPTIONS;
+
+// Node's streams keep state, and one that an interrupt cut short would never write again.
+for (const stream of [process.stdout, process.stderr]) {
+  stream._handle.setBlocking(true);
+  stream.write = (data, encoding, done = encoding) => {
+    const bytes = Buffer.from(data, typeof encoding === "string" ? encoding : undefined);
+    for (let at = 0; at < bytes.length; ) {
+      try {
+        at += fs.writeSync(stream.fd, bytes, at);
+      } catch (error) {
+        if (error.code !== "EAGAIN") throw error; // A child process has made it non-blocking.
+      }
+    }
+    if (typeof done === "function") done();
+    return true;
+  };
+}
 
 // In a thread of its own, because a cell that never yields can be stopped only from outside.
 function readCells() {
