@@ -79,6 +79,8 @@ async def test_a_cells_forked_child_takes_no_later_cells(local):
 
 async def test_cwd_and_env_stay_and_modules_come_from_the_cwd(local):
     await local.put("project/mine.py", "n = 7")
+    await local.put("code.py", "raise SystemExit('Not for IPython to import.')")
+    await local.ask("DELETE", "/exec/sessions/main")
 
     await local.cell("import mine, os", cwd="project", env={"WHO": "me"})
     shown = await local.cell("print(mine.n, os.environ['WHO'], os.getcwd()); os.chdir('..')")

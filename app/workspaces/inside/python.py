@@ -1,20 +1,21 @@
 """Runs Python cells with notebook mode's own code."""
 
+# ruff: noqa: E402
+
+import sys
+
+del sys.path[0]  # A user's random.py or code.py must not stand in for a module that IPython needs.
+
 import asyncio
 import io
 import json
 import os
 import signal
-import sys
 from contextlib import redirect_stderr, suppress
 from typing import Any
 
-sys.path[0] = ""  # Imports come from the working directory, not from this file's.
-
-import tollbox_notebook as notebook  # type: ignore[import-not-found]  # noqa: E402
-from IPython.core.async_helpers import (  # type: ignore[import-not-found]  # noqa: E402
-    get_asyncio_loop,
-)
+import tollbox_notebook as notebook  # type: ignore[import-not-found]
+from IPython.core.async_helpers import get_asyncio_loop  # type: ignore[import-not-found]
 
 _LONGEST_TEXT = 20_000
 
@@ -71,6 +72,7 @@ def main() -> None:
     for descriptor in (reading, writing):
         os.set_inheritable(descriptor, False)
     notebook.prepare()
+    sys.path.insert(0, "")
     interpreter = os.getpid()
     signal.signal(signal.SIGINT, lambda *_: None)
     with open(reading, "rb") as cells, open(writing, "w", buffering=1) as reports:
