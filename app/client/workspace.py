@@ -9,6 +9,7 @@ import httpx
 import msgspec
 
 from app.client import answers
+from app.client.answers import TollboxError
 from app.client.results import CommandResult, JobState, WorkspaceStatus, given
 
 _DEFAULT_SECONDS = 300
@@ -67,6 +68,8 @@ class Workspace:
         reply = answers.send(self._http, "GET", self.url + _file_route(path))
         if not reply.is_success:
             raise answers.read(reply).error()
+        if reply.headers.get("x-file-type") == "directory":
+            raise TollboxError("is_a_folder", f"{path} is a folder, not a file.")
         return reply.content
 
     def status(self) -> WorkspaceStatus:
@@ -112,4 +115,7 @@ def _quoted(name: str) -> str:
 
 
 def _file_route(path: str) -> str:
-    return "/fs/" + "/".join(map(_quoted, path.removeprefix("/sandbox/").split("/")))
+    if path.startswith("/") and not f"{path}/".startswith("/sandbox/"):
+        raise TollboxError("outside_workspace", f"{path} is outside /sandbox.")
+    below = path.removeprefix("/sandbox").lstrip("/")
+    return "/fs/" + "/".join(map(_quoted, below.split("/")))

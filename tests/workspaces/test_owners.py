@@ -45,6 +45,10 @@ def work_in_one(client):
     assert client.workspace(workspace.url).read("/sandbox/a folder/ž?#.txt") == b"text"
     with pytest.raises(TollboxError, match="404"):
         workspace.read("../status")
+    with pytest.raises(TollboxError, match="is a folder"):
+        workspace.read("a folder")
+    with pytest.raises(TollboxError, match="outside /sandbox"):
+        workspace.write("/etc/a", "")
     workspace.stop()
     assert client.extend(workspace).seconds_left > 3500
     with pytest.raises(SpendCapError):
