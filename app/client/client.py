@@ -200,7 +200,9 @@ class Client:
     def extend(
         self, workspace: Workspace | str, *, idempotency_key: str | None = None
     ) -> WorkspaceStatus:
-        """Buys more running time for a workspace, or for the one with that id."""
+        """Buys more running time for a workspace, or for the one with that id or URL."""
+        if isinstance(workspace, str) and "/" in workspace:
+            workspace = self.workspace(workspace)
         name = workspace if isinstance(workspace, str) else workspace.status().workspace_id
         path = f"{_WORKSPACES}/{name}/extend"
         answer = self.buyer.buy(self._exchange(path, None), self._method, path, idempotency_key)

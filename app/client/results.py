@@ -45,6 +45,11 @@ class File(_Fields):
         return base64.b64decode(self.content) if is_base64 else self.content.encode()
 
 
+class OmittedFile(_Fields):
+    path: str
+    reason: str
+
+
 class Result(_Fields):
     """A program that fails is still a result: see `success` and `status`."""
 
@@ -63,6 +68,7 @@ class Result(_Fields):
     compile_time: float = 0
     cpu_time: float | None = None
     files: list[File] = []
+    omitted_files: list[OmittedFile] = []
     hint: str | None = None
     passed: int | None = None
     cases: list[CaseResult] = []
@@ -139,6 +145,7 @@ class CommandResult(_Fields):
     hint: str | None = None
     exception: Raised | None = None
     files: list[File] = []
+    omitted_files: list[OmittedFile] = []
     state_lost: bool = False
     notice: str | None = None
 
@@ -150,3 +157,4 @@ class JobState(_Fields):
     missed: int = 0
     """Bytes that were no longer kept when they were asked for."""
     hint: str | None = None
+    stop_reason: str | None = None

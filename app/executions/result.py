@@ -14,12 +14,12 @@ _HINTS = {
     r"|no package called|Can't locate \S+ in @INC|no required module provides|unlinked crate"
     r"|error: package \S+ does not exist|fatal error: \S+: No such file|module '\S+' not found": (
         "If that is a package: only those listed in /llms.txt are installed, and there is no "
-        "network to fetch more. Send your own modules in `files`."
+        "network to fetch more. Send your own modules as files."
     ),
     r"Temporary failure in name resolution|Name or service not known|Network is unreachable"
     r"|EAI_AGAIN|ENOTFOUND|ENETUNREACH|Could not resolve host|Couldn't connect to server"
     r"|No matching distribution": (
-        "The sandbox has no network, except its own loopback. Send data in `files` or `stdin`."
+        "The sandbox has no network, except its own loopback. Send data as files, or in `stdin`."
     ),
     r"No space left on device|ENOSPC": "This tier has {disk} MiB of disk.",
     r"Resource temporarily unavailable|can't start new thread|spawn\S* \S* ?EAGAIN": (

@@ -74,11 +74,11 @@ class KillJob(Tool):
     """Ends a background job and the processes that it started."""
 
     job_id: str
-    signal: Literal["KILL", "TERM", "INT"] = "KILL"
+    signal: Literal["KILL", "TERM", "INT", "SIGKILL", "SIGTERM", "SIGINT"] = "KILL"
 
     async def use(self, workspace: Workspace) -> dict[str, Any]:
         job = workspace.jobs.get(self.job_id)
-        await job.kill(signal.Signals[f"SIG{self.signal}"])
+        await job.kill(signal.Signals["SIG" + self.signal.removeprefix("SIG")])
         return job.describe()
 
 

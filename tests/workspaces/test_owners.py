@@ -49,8 +49,12 @@ def work_in_one(client):
         workspace.read("a folder")
     with pytest.raises(TollboxError, match="outside /sandbox"):
         workspace.write("/etc/a", "")
+    many = workspace.exec("!mkdir -p out; cd out; touch $(seq 101)", session="p")
+    assert (len(many.files), len(many.omitted_files)) == (100, 1)
+    cut = workspace.start("sleep 60")
     workspace.stop()
-    assert client.extend(workspace).seconds_left > 3500
+    assert cut.read(wait=60).stop_reason == "restarted"
+    assert client.extend(workspace.url).seconds_left > 3500
     with pytest.raises(SpendCapError):
         client.extend(workspace)
     return workspace
