@@ -46,12 +46,28 @@ def _of_features() -> dict[str, Check]:
     return {name: check(each) for name, each in features if hasattr(each, "doctor")}
 
 
+def _play_money_fault(settings: Settings) -> str | None:
+    """The local chain has Base Sepolia's id, so its payments pass the check of the network."""
+    from app.devnet.anvil import url_if_running
+
+    folder = settings.data_dir / "chain"
+    if settings.database_url or not (folder / "port").exists():
+        return None
+    if url_if_running(folder) == settings.rpc_url:
+        return None
+    return (
+        f"`tollbox dev` has used {settings.data_dir}, so its ledger may hold play money: "
+        f"set a new TOLLBOX_DATA_DIR, or remove {folder} to keep this ledger"
+    )
+
+
 async def _database(settings: Settings) -> str:
     from app.health import checks
     from app.server import wiring
     from app.store.db import Database
     from app.store.results import Results
 
+    _fail_on(_play_money_fault(settings))
     with Database(settings.database_url, settings.data_dir) as database:
         results = Results(database, 0, wiring.result_budget(settings))
         await results.count()

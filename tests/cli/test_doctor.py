@@ -64,6 +64,17 @@ async def test_a_wrong_chain_and_a_silent_facilitator_are_found(tollbox, chain, 
     assert "TOLLBOX_FACILITATOR_URL" in found["settlement"][1]
 
 
+async def test_the_folder_of_a_dev_server_fails_with_another_chain(tollbox, tmp_path):
+    (tmp_path / "data/chain").mkdir(parents=True)
+    (tmp_path / "data/chain/port").touch()
+    given = {"rpc_url": f"http://127.0.0.1:{free_port()}", "runtime_dir": tmp_path / "runtime"}
+
+    status, text = findings(await tollbox("doctor", **given))["database"]
+
+    assert status == "FAIL"
+    assert "play money: set a new TOLLBOX_DATA_DIR" in text
+
+
 @pytest.mark.slow
 async def test_it_finds_the_chain_of_a_dev_server_in_the_default_folder(tollbox, tmp_path):
     with as_process(
