@@ -173,6 +173,8 @@ async def test_every_page_fits_and_loads_nothing_from_elsewhere(browser, bought,
             await tab.page.goto(f"{bought.url}/{path}")
             assert not await tab.scrolls_sideways(), path
         await expect(tab.page.locator("#health")).to_have_text("healthy, running")
+        for with_copy in await tab.page.locator(".examples > header").all():
+            assert await with_copy.evaluate("(it) => it.scrollWidth <= it.clientWidth")
 
     assert (tab.problems, tab.hosts) == ([], {urlsplit(bought.url).netloc})
 
