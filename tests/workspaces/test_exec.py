@@ -83,6 +83,16 @@ async def test_output_is_cut_at_the_tiers_limit(each_workspace):
     assert (whole.json()["status"], cut.json()["status"]) == ("ok", "output_limit")
 
 
+async def test_no_output_is_lost_while_other_processes_end(each_workspace):
+    """Each end is a signal to the guest, which cuts short a write that is waiting."""
+    size = TIERS["standard"].output
+    ending = "(while kill -CHLD $PPID; do sleep 0.001; done) &"
+    command = f"{ending} head -c {size} /dev/zero | tr '\\0' a; kill $!"
+
+    for _ in range(5):
+        assert len(await each_workspace.run(command)) == size
+
+
 async def test_stdin_is_closed_and_any_bytes_may_be_printed(each_workspace):
     assert await each_workspace.run(r"cat; printf 'ž日\xff\0'") == "ž日\ufffd\0"
 

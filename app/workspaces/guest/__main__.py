@@ -4,7 +4,6 @@ import asyncio
 import errno
 import os
 import signal
-import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -50,10 +49,10 @@ async def main() -> None:
     def read_from_host() -> None:
         mux.feed(os.read(0, 4 * CHUNK) or os._exit(0))
 
-    # The host always reads, so a blocking write is short, and needs no buffer.
+    # The host always reads, so a blocking write is short. A signal can end it early.
     def write_to_host(data: bytes) -> None:
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
+        while data:
+            data = data[os.write(1, data) :]
 
     mux = Mux(write_to_host, accept, is_host=False)
     loop.add_signal_handler(signal.SIGCHLD, processes.reap)
