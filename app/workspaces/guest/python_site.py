@@ -24,7 +24,8 @@ def _prepare_pip() -> None:
     if _IS_RUNTIME:
         # In a virtual environment pip refuses --user, and uninstalls nothing from the user site.
         for module, check in (
-            ("virtualenv", "_running_under_venv"),
+            ("virtualenv", "running_under_virtualenv"),
+            ("virtualenv", "virtualenv_no_global"),
             ("misc", "check_externally_managed"),
         ):
             setattr(
