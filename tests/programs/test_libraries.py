@@ -19,6 +19,14 @@ async def test_pythons_libraries_work(run, kind):
     assert (result["status"], result["output"]) == ("ok", "")
 
 
+async def test_node_can_open_all_of_a_large_packages_modules_at_once(run):
+    """It does so for the 1,262 modules of mathjs, if the disk is slow to answer."""
+    code = 'for (let i = 0; i < 2000; i++) require("fs").openSync("/dev/null")'
+
+    assert (await run(code, "javascript"))["status"] == "ok"
+    assert (await run(code, "javascript", cases=[{}]))["passed"] == 1
+
+
 @pytest.mark.parametrize("language", ["javascript", "typescript"])
 async def test_javascripts_packages_work(run, language):
     code = """

@@ -73,14 +73,15 @@ async def test_an_inode_flood_is_paid_for_from_the_tiers_memory(guarded_runner):
 async def test_a_descriptor_flood_meets_a_limit_that_cannot_be_raised(guarded_runner):
     opened = await guarded_runner.saw("""
         import contextlib, os, resource
-        with contextlib.suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (10**6, 10**6))
+        for most in (4096, 10**6):
+            with contextlib.suppress(ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         with contextlib.suppress(OSError):
             while True:
                 last = os.dup(0)
         print(last)
     """)
-    assert opened == 1023
+    assert opened == 4095
 
 
 @pytest.mark.parametrize("code", ["yes", "yes >&2", "yes & yes >&2", r"tr '\0' '\377' </dev/zero"])

@@ -3,5 +3,6 @@ read -r _ || exit
 cd /tmp/work || exit
 unset OLDPWD
 ulimit -c 0
-ulimit -n 1024
+ulimit -n 4096
+ulimit -Sn 1024
 exec "$@"

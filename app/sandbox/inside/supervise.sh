@@ -7,7 +7,8 @@ shift 2
 cd /tmp/work || exit
 unset OLDPWD
 ulimit -c 0
-ulimit -n 1024
+ulimit -n 4096 # Node takes all of it, and opens a package's modules at once.
+ulimit -Sn 1024
 trap : INT
 exec 3>&2 2>/dev/null
 
