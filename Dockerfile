@@ -6,7 +6,7 @@ FROM ${BASE}
 
 RUN apt-get update -qq \
  && apt-get install -y -qq --no-install-recommends ca-certificates libseccomp2 python3 python3-venv tini >/dev/null \
- && rm -rf /var/lib/apt/lists/*
+ && rm -rf /var/lib/apt/lists/* /var/cache/apt/*
 
 # Outside /usr and /opt/tollbox, which sandboxes can see.
 ENV PATH=/srv/tollbox/bin:$PATH
@@ -18,7 +18,7 @@ ARG LANGUAGES=all
 COPY app/concurrency.py app/units.py /tmp/source/app/
 COPY app/sandbox /tmp/source/app/sandbox
 RUN cd /tmp/source && UV_NO_CACHE=1 python -um app.sandbox /opt/tollbox "$LANGUAGES" \
- && rm -rf /tmp/* /root/.npm /root/.cache /var/lib/apt/lists/*
+ && rm -rf /tmp/* /root/.npm /root/.cache /var/lib/apt/lists/* /var/cache/apt/*
 
 COPY pyproject.toml README.md /tmp/source/
 COPY schemas /tmp/source/schemas
