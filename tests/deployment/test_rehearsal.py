@@ -134,7 +134,8 @@ async def test_the_image_serves_the_stock_clients_and_passes_the_audit(
         chain.mint(wallet.address, FUNDS)
     chain.ask("evm_setAutomine", False)
     chain.ask("evm_setIntervalMining", 2)
-    node, facilitator = Node(chain, without_chance(1)), Facilitator(chain, without_chance(1))
+    node = Node(chain, without_chance(1))
+    facilitator = Facilitator(chain, without_chance(1), without_chance(1))
     node.per_second = 15
 
     async with node.listening() as rpc_url, facilitator.listening() as facilitator_url:

@@ -7,7 +7,7 @@ import subprocess
 import time
 
 import pytest
-from sqlalchemy import func, select, update
+from sqlalchemy import func, select, text, update
 from structlog.testing import capture_logs
 
 from app.server import application
@@ -181,8 +181,10 @@ async def test_results_stop_sales_before_they_fill_the_disk_and_it_recovers(volu
     service = await start_service(data_dir=volume)
     wallet, sold = service.wallet(), 0
 
-    while (reply := await service.execute(returning(15 * MIB), wallet.pay())).status_code == 200:
-        sold += 1
+    for _ in range(2):  # Emptying the file's log, as the server soon would, makes room once more.
+        sql(service, text("PRAGMA wal_checkpoint(TRUNCATE)"))
+        while (reply := await service.execute(returning(15 * MIB), wallet.pay())).is_success:
+            sold += 1
 
     assert (status_and_code(reply), service.revenue()) == ((503, "storage_full"), sold * PRICE)
     assert "disk is nearly full" in (await service.health(503))["reason"]
