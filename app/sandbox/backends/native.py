@@ -91,8 +91,9 @@ class NativeBox(Box):
             self._cgroup.set_idle(False)
 
     def raise_priority(self) -> None:
-        if self._idle:
-            self._idle = False
+        was_idle, self._idle = self._idle, False
+        # Until there is a process, the launcher may be writing to the cgroup: `_adopt` does this.
+        if was_idle and self._process is not None:
             self._cgroup.set_idle(False)
 
     def apply_cpu_limit(self) -> None:
