@@ -52,14 +52,19 @@ def stop(group: int, how: signal.Signals = signal.SIGKILL) -> None:
         os.killpg(group, how)
 
 
-def stop_all(leader: int, how: signal.Signals = signal.SIGKILL) -> None:
-    """Also the other groups of its session: `timeout`, for one, makes its own."""
-    groups = {leader}
+def in_session(leader: int) -> dict[int, int]:
+    """The processes of its session, each with its group."""
+    found = {}
     for process in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with suppress(OSError):
             if os.getsid(process) == leader:
-                groups.add(os.getpgid(process))
-    for group in groups:
+                found[process] = os.getpgid(process)
+    return found
+
+
+def stop_all(leader: int, how: signal.Signals = signal.SIGKILL) -> None:
+    """Also the other groups of its session: `timeout`, for one, makes its own."""
+    for group in {leader, *in_session(leader).values()}:
         stop(group, how)
 
 

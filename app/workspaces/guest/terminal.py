@@ -7,7 +7,6 @@ import signal
 import termios
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from . import files, processes
@@ -51,12 +50,9 @@ class _Shell:
 
     def is_unused(self) -> bool:
         """Nobody looks at it, and nothing runs in it."""
-        for process in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                if int(process.name) != self._group == os.getsid(int(process.name)):
-                    (process / "exe").readlink()  # Raises for one that has ended but is not reaped.
-                    return False
-        return not self._viewers
+        others = processes.in_session(self._group).keys() - {self._group}
+        # A process that has ended, but is not reaped, has no `exe`.
+        return not (self._viewers or any(os.path.exists(f"/proc/{each}/exe") for each in others))
 
     async def attach(self, channel: Channel, rows: int, columns: int) -> None:
         """Returns when the shell ends or the channel closes."""
