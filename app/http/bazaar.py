@@ -23,20 +23,20 @@ def _listing(
 ) -> dict[str, Any]:
     """A call is described by the `fixed` words, and by one field whose value fits `rule`."""
     constants = {name: {"type": "string", "const": word} for name, word in fixed.items()}
+    answer = schema(response)
     info = {
         "input": fixed | {field: value},
-        "output": {"type": "json", "example": schema(response)["examples"][0]},
+        "output": {"type": "json", "example": answer["examples"][0]},
     }
     # The whole 402 header should fit the 4 KiB that proxies keep for it.
-    answer = schema(response)
     always = {name: answer["properties"][name] for name in answer["required"]}
-    answer = _bare(answer | {"properties": always})
+    trimmed = _bare(answer | {"properties": always})
     shape = _object(
         ["input"],
         input=_object([*fixed, field], **constants, **{field: rule}),
-        output=_object(["type"], type={"type": "string"}, example=answer),
+        output=_object(["type"], type={"type": "string"}, example=trimmed),
     )
-    return {"bazaar": {"info": info, "schema": {"$schema": schema(response)["$schema"]} | shape}}
+    return {"bazaar": {"info": info, "schema": {"$schema": answer["$schema"]} | shape}}
 
 
 def bazaar(request: str, response: str, languages: Languages = LANGUAGES) -> dict[str, Any]:

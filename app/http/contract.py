@@ -19,7 +19,7 @@ _PACKAGE = Path(__file__).parent.parent
 FOLDER = _PACKAGE / "schemas" if (_PACKAGE / "schemas").exists() else _PACKAGE.parent / "schemas"
 _ALIASES = {"utf8": "utf-8"}
 _ARTICLES = {"object": "an object", "array": "a list", "boolean": "true or false", "null": "null"}
-_MOST_NAMED, _LONGEST_NAME = 20, 40
+MOST_NAMED, LONGEST_NAME = 20, 40
 _BOUNDS = {
     "minLength": "not empty",
     "minItems": "not empty",
@@ -73,7 +73,7 @@ def check(name: str, fields: dict[str, Any], languages: Languages = LANGUAGES) -
             if "items" in rule:
                 field, rule = f"{field}[{part}]", rule["items"]
             else:
-                field = f"{field}.{str(part)[:_LONGEST_NAME]}".lstrip(".")
+                field = f"{field}.{str(part)[:LONGEST_NAME]}".lstrip(".")
                 rule = rule.get("additionalProperties") or rule["properties"][part]
         verb = "is required, and must be" if missing else "must be"
         raise InvalidError("invalid_request", f"{field} {verb} {_allowed(rule)}.") from None
@@ -86,12 +86,12 @@ def unknown_fields(name: str, fields: dict[str, Any]) -> list[str]:
     def found(given: dict[str, Any], known: Schema, prefix: str) -> Iterator[str]:
         for field, value in given.items():
             if field not in known:
-                yield prefix + field[:_LONGEST_NAME]
+                yield prefix + field[:LONGEST_NAME]
             elif "properties" in (item := known[field].get("items", {})):
                 for each in value:
                     yield from found(each, item["properties"], f"{field}[].")
 
-    return list(dict.fromkeys(found(fields, schema(name)["properties"], "")))[:_MOST_NAMED]
+    return list(dict.fromkeys(found(fields, schema(name)["properties"], "")))[:MOST_NAMED]
 
 
 def _language_name(spelling: str, languages: Languages) -> str:
@@ -125,18 +125,18 @@ def _tidy(fields: dict[str, Any], rule: Schema) -> None:
 
 def _check_not_misspelled(name: str, known: Schema) -> None:
     """Other fields are ignored, but ignoring one of these would sell the wrong result."""
-    plain = re.sub("(?<=^timeout).*|[-_ ]", "", name[:_LONGEST_NAME].lower())
+    plain = re.sub("(?<=^timeout).*|[-_ ]", "", name[:LONGEST_NAME].lower())
     is_case = "expectedOutput" in known
     for meant in known:
         others = _IN_OTHER_GRADERS.get(meant, ()) if is_case else ()
         if plain in (meant.lower(), meant.lower().removesuffix("secs"), *others):
-            message = f"{name[:_LONGEST_NAME]} is not a field: write {meant}."
+            message = f"{name[:LONGEST_NAME]} is not a field: write {meant}."
             raise InvalidError("invalid_request", message)
 
 
 def _check_not_about_privacy(name: str, value: object, private: Schema) -> None:
     """Ignoring a wish for privacy would publish what its sender meant to keep."""
-    if asks_for_privacy(name := name[:_LONGEST_NAME], value):
+    if asks_for_privacy(name := name[:LONGEST_NAME], value):
         fix = "posts are never private" if "const" in private else 'write "private": true'
         message = f"{name} is not a field, and this would be published: {fix}."
         raise InvalidError("invalid_request", message)

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct, to_builtins
 
 from app.errors import ConflictError, InvalidError, TooLargeError
+from app.http.contract import LONGEST_NAME, MOST_NAMED
 from app.http.mcp.images import MAX_IMAGE_BYTES, image_type
 from app.units import MIB
 from app.workspaces import commands, files
@@ -46,7 +47,8 @@ async def use_tool(
         tool = msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
         raise InvalidError("invalid_request", f"{error}.") from None
-    unknown = [name[:100] for name in given if name not in kind.__struct_encode_fields__][:20]
+    known = kind.__struct_encode_fields__
+    unknown = [name[:LONGEST_NAME] for name in given if name not in known][:MOST_NAMED]
     return await tool.use(workspace) | ({"ignoredFields": unknown} if unknown else {})
 
 

@@ -27,7 +27,9 @@ async def test_a_job_is_read_from_an_offset_written_to_and_waited_for(each_works
     assert (late.status_code, late.json()["code"]) == (409, "stdin_closed")
 
 
-@pytest.mark.parametrize(("query", "code"), [("", 137), ("?signal=SIGTERM", 7)])
+@pytest.mark.parametrize(
+    ("query", "code"), [("", 137), ("?signal=SIGTERM", 7), ("?signal=TERM", 7)]
+)
 async def test_a_kill_ends_a_job_and_what_it_started(each_workspace, query, code):
     job = await each_workspace.start(
         "trap 'exit 7' TERM; timeout 99 sh -c 'echo began; sleep 64' & wait"
