@@ -29,6 +29,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import DBAPIError
 
+from app.concurrency import in_executor
 from app.store.locks import StoreError, lock_for_transaction
 from app.store.prepared import Prepared
 from app.telemetry import quoted
@@ -110,14 +111,11 @@ class Database:
             connection.close()
 
     def read(self, query: Callable[[Connection], T]) -> asyncio.Future[T]:
-        loop = asyncio.get_running_loop()
-        return loop.run_in_executor(self._readers, self.transact, query, False)
+        return in_executor(self._readers, lambda: self.transact(query, writes=False))
 
     async def write(self, change: Callable[[Connection], T]) -> T:
         """One durable transaction."""
-        return await asyncio.get_running_loop().run_in_executor(
-            self._writers, self.transact, change
-        )
+        return await in_executor(self._writers, lambda: self.transact(change))
 
     async def rows(self, query: Executable, **values: object) -> Sequence[Any]:
         return await self.read(lambda connection: connection.execute(query, values).all())

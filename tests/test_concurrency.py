@@ -1,0 +1,56 @@
+"""`in_executor`, through which every transaction reaches its thread."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from app.concurrency import in_executor
+
+
+@pytest.fixture
+def executor():
+    with ThreadPoolExecutor(1) as executor:
+        yield executor
+
+
+async def test_work_runs_on_the_executors_thread(executor):
+    its_thread = executor.submit(threading.get_ident).result()
+
+    assert await in_executor(executor, threading.get_ident) == its_thread
+
+
+async def test_its_error_is_raised_to_the_caller(executor):
+    with pytest.raises(ZeroDivisionError):
+        await in_executor(executor, lambda: 1 / 0)
+
+
+async def test_work_cancelled_before_its_turn_does_not_start(executor):
+    may_end, ran = threading.Event(), []
+    executor.submit(may_end.wait, 30)
+    in_executor(executor, lambda: ran.append("cancelled")).cancel()
+    may_end.set()
+
+    await in_executor(executor, lambda: ran.append("next"))
+
+    assert ran == ["next"]
+
+
+@pytest.mark.parametrize("divisor", [1, 0])
+async def test_the_outcome_of_work_cancelled_while_it_runs_is_dropped(executor, divisor):
+    started, may_end, loop_errors = threading.Event(), threading.Event(), []
+    asyncio.get_running_loop().set_exception_handler(lambda _, error: loop_errors.append(error))
+
+    def work():
+        started.set()
+        may_end.wait(30)
+        return 1 / divisor
+
+    future = in_executor(executor, work)
+    assert await asyncio.to_thread(started.wait, 30)
+    future.cancel()
+    may_end.set()
+
+    assert await in_executor(executor, lambda: "next") == "next"
+    assert loop_errors == []
