@@ -67,6 +67,8 @@ def wait() -> None:
         os.cpu_count = lambda: MOST_CPUS_SHOWN
     exec(compile("def warm(x): return f'{x}'\nwarm([1])", "<warm>", "exec"), {})
     main = os.open("main.py", os.O_WRONLY | os.O_CREAT, 0o644)
+    # Python would find this out when the program has come: main.py is no zip file or folder.
+    sys.path_importer_cache[os.path.abspath("main.py")] = None
     gc.collect(0)
     gc.freeze()
     atexit.register(at_exit, gc.get_stats()[2]["collections"])
