@@ -43,24 +43,25 @@ def in_executor(executor: Executor, work: Callable[[], T]) -> asyncio.Future[T]:
     """Like `loop.run_in_executor`, but its thread gives the outcome straight to the event loop,
     which is quicker. Work that is cancelled before its turn does not start."""
     loop = asyncio.get_running_loop()
-    future: asyncio.Future[T] = loop.create_future()
+    # `finish` empties it, since an error's traceback would otherwise hold the future in a cycle.
+    waiting: list[asyncio.Future[T]] = [loop.create_future()]
 
-    def finish(set_outcome: Callable[[Any], None], outcome: object) -> None:
-        if not future.cancelled():
-            set_outcome(outcome)
+    def finish(set_outcome: Callable[[asyncio.Future[T], Any], None], outcome: object) -> None:
+        if not (future := waiting.pop()).cancelled():
+            set_outcome(future, outcome)
 
     def run() -> None:
-        if future.cancelled():
+        if waiting[0].cancelled():
             return
         try:
             result = work()
         except BaseException as error:
-            loop.call_soon_threadsafe(finish, future.set_exception, error)
+            loop.call_soon_threadsafe(finish, asyncio.Future.set_exception, error)
         else:
-            loop.call_soon_threadsafe(finish, future.set_result, result)
+            loop.call_soon_threadsafe(finish, asyncio.Future.set_result, result)
 
     executor.submit(run)
-    return future
+    return waiting[0]
 
 
 class BackgroundTasks:

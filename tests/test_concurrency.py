@@ -1,8 +1,12 @@
 """`in_executor`, through which every transaction reaches its thread."""
 
 import asyncio
+import functools
+import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -24,6 +28,24 @@ async def test_work_runs_on_the_executors_thread(executor):
 async def test_its_error_is_raised_to_the_caller(executor):
     with pytest.raises(ZeroDivisionError):
         await in_executor(executor, lambda: 1 / 0)
+
+
+async def test_what_failed_work_held_is_freed_without_a_collection(executor):
+    def fail(held):
+        raise ValueError
+
+    work = functools.partial(fail, threading.Event())
+    held = weakref.ref(work.args[0])
+    gc.disable()
+    try:
+        with suppress(ValueError):
+            await in_executor(executor, work)
+        del work
+        await in_executor(executor, lambda: None)
+
+        assert held() is None
+    finally:
+        gc.enable()
 
 
 async def test_work_cancelled_before_its_turn_does_not_start(executor):
