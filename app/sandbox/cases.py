@@ -28,6 +28,7 @@ class _Cases:
     async def prepare(self, sandbox: Sandbox) -> Step:
         """Writes the files, and compiles the program or unpacks its earlier build."""
         program, runtime = self._program, self._backend.runtime
+        await sandbox.ready()
         self.supervisor = Supervisor(sandbox, is_protected=self._backend.protects_first_process)
         script = launch.for_cases(program, runtime, is_built=bool(self._build))
         job = await in_thread_if(bool(program.files), lambda: pack(program, script) + self._build)

@@ -1,6 +1,7 @@
 """A native sandbox boots at idle priority, until a call asks for it."""
 
 import asyncio
+import errno
 import threading
 from pathlib import Path
 
@@ -99,3 +100,22 @@ async def test_a_warm_one_gets_its_priority_and_quota_as_soon_as_it_is_taken(bac
             await asyncio.sleep(0)
 
             assert (priority(sandbox), cores_allowed(sandbox)) == ((False, 0.25), SMALLEST.cpu)
+
+
+async def test_a_priority_that_could_not_be_set_is_set_before_a_run(backend, monkeypatch):
+    def refuse(path, value):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    sandbox = Sandbox(backend, SMALLEST, LANGUAGES["bash"].boot)
+    try:
+        await sandbox._starting
+        with monkeypatch.context() as patch:
+            patch.setattr(cgroups, "_write", refuse)
+            with pytest.raises(OSError, match="allocate"):
+                sandbox.box.raise_priority()
+
+        await sandbox.ready()
+
+        assert priority(sandbox) == (False, 0.25)
+    finally:
+        await sandbox.destroy()

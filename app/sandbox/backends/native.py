@@ -91,10 +91,10 @@ class NativeBox(Box):
             self._cgroup.set_idle(False)
 
     def raise_priority(self) -> None:
-        was_idle, self._idle = self._idle, False
         # Until there is a process, the launcher may be writing to the cgroup: `_adopt` does this.
-        if was_idle and self._process is not None:
+        if self._idle and self._process is not None:
             self._cgroup.set_idle(False)
+        self._idle = False
 
     def apply_cpu_limit(self) -> None:
         if not self._has_cpu_limit:
