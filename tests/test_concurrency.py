@@ -19,6 +19,16 @@ def executor():
         yield executor
 
 
+@pytest.fixture
+async def loop_errors():
+    """What reaches the event loop's error handler. All tests share that loop."""
+    loop, errors = asyncio.get_running_loop(), []
+    usual = loop.get_exception_handler()
+    loop.set_exception_handler(lambda _, error: errors.append(error))
+    yield errors
+    loop.set_exception_handler(usual)
+
+
 async def test_work_runs_on_the_executors_thread(executor):
     its_thread = executor.submit(threading.get_ident).result()
 
@@ -60,9 +70,10 @@ async def test_work_cancelled_before_its_turn_does_not_start(executor):
 
 
 @pytest.mark.parametrize("divisor", [1, 0])
-async def test_the_outcome_of_work_cancelled_while_it_runs_is_dropped(executor, divisor):
-    started, may_end, loop_errors = threading.Event(), threading.Event(), []
-    asyncio.get_running_loop().set_exception_handler(lambda _, error: loop_errors.append(error))
+async def test_the_outcome_of_work_cancelled_while_it_runs_is_dropped(
+    executor, loop_errors, divisor
+):
+    started, may_end = threading.Event(), threading.Event()
 
     def work():
         started.set()
