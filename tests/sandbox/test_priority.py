@@ -92,7 +92,8 @@ async def test_a_warm_one_gets_its_priority_and_quota_as_soon_as_it_is_taken(bac
     boot = LANGUAGES["bash"].boot
     async with Pool(backend, 64 * MIB) as pool:
         async with pool.take(SMALLEST, boot):
-            await eventually(lambda: pool.warm[SMALLEST.name, boot.name])
+            # The pool boots two and gives out the first, which may be the slower.
+            await eventually(lambda: pool.warm[SMALLEST.name, boot.name] == 2)
 
         async with pool.take(SMALLEST, boot) as sandbox:
             assert (priority(sandbox)[0], cores_allowed(sandbox)) == (True, None)
