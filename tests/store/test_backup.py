@@ -11,7 +11,7 @@ import pytest
 from app.store.backup import back_up_disks
 from app.store.db import SQLITE_FILE
 from app.store.locks import StoreError
-from tests.support.ledger import differences, first_claim, unique_program
+from tests.support.ledger import balance, differences, first_claim, unique_program
 
 
 @pytest.mark.slow
@@ -23,6 +23,8 @@ async def test_a_backup_under_load_is_restored_audited_and_served_from(
     payment, file = wallet.pay(), tmp_path / SQLITE_FILE
     first = await service.execute(body, payment)
     await first_claim(service, wallet.address, lambda claim: claim.delivered_at)
+    # The copy may be made before any of the calls beside it is charged, so one comes first.
+    before = (await service.execute(unique_program(), key)).json()["balance"]
 
     backup = asyncio.create_task(service.command("backup", file))
     while not backup.done():
@@ -38,7 +40,9 @@ async def test_a_backup_under_load_is_restored_audited_and_served_from(
     restored = await start_service(database_url=url, data_dir=tmp_path, pay_to=service.terms.payee)
     assert await differences(restored) == []
     assert (await restored.execute(body, payment)).content == first.content
-    assert (await restored.execute(unique_program(), key)).json()["balance"] < 99.98
+    assert await balance(service, key) <= (copied := await balance(restored, key)) <= before
+    after = (await restored.execute(unique_program(), key)).json()["balance"]
+    assert after == pytest.approx(copied - 0.02)
 
     await service.execute(unique_program(), wallet.pay())
     [since] = await differences(restored)
