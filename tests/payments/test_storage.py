@@ -17,10 +17,10 @@ from app.store.tables import result_bytes, results
 from app.store.volume import RESERVE_FILE
 from app.units import MIB
 from tests.support.ledger import (
+    abandon,
     claims_of,
     differences,
     first_claim,
-    hanging_up,
     keyed,
     persist,
     sql,
@@ -127,13 +127,11 @@ async def test_retries_that_wait_for_one_run_take_no_room_from_others(
     assert {reply.status_code for reply in [await other, *await calls]} == {200}
 
 
-async def test_an_operator_may_evict_delivered_results_but_never_owed_ones(start_service):
+async def test_an_operator_may_evict_delivered_results_but_never_owed_ones(start_service, runs):
     service = await start_service(results_mib=2, evict_delivered=True)
     wallet, absent = service.wallet(), service.wallet()
-    async with hanging_up(
-        service, returning(100_000) | {"code": "sleep 0.5; echo owed"}, absent.pay()
-    ):
-        await first_claim(service, absent.address, lambda claim: claim.state == "paid")
+    await abandon(service, runs, absent.address, returning(100_000), absent.pay())
+    runs.may_go.set()
     await first_claim(service, absent.address, lambda claim: claim.stored_at)
 
     for _ in range(3):

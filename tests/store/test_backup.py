@@ -11,7 +11,8 @@ import pytest
 from app.store.backup import back_up_disks
 from app.store.db import SQLITE_FILE
 from app.store.locks import StoreError
-from tests.support.ledger import balance, differences, first_claim, unique_program
+from tests.support.ledger import balance, claims_of, differences, first_claim, unique_program
+from tests.support.services import eventually
 
 
 @pytest.mark.slow
@@ -19,7 +20,7 @@ async def test_a_backup_under_load_is_restored_audited_and_served_from(
     start_service, database_url, tmp_path, request
 ):
     service = await start_service(database_url=database_url)
-    wallet, body, (_, key) = service.wallet(), unique_program(), await service.agent()
+    wallet, body, (agent_id, key) = service.wallet(), unique_program(), await service.agent()
     payment, file = wallet.pay(), tmp_path / SQLITE_FILE
     first = await service.execute(body, payment)
     await first_claim(service, wallet.address, lambda claim: claim.delivered_at)
@@ -40,6 +41,8 @@ async def test_a_backup_under_load_is_restored_audited_and_served_from(
     restored = await start_service(database_url=url, data_dir=tmp_path, pay_to=service.terms.payee)
     assert await differences(restored) == []
     assert (await restored.execute(body, payment)).content == first.content
+    # A call that was running when the copy was made gets its money back.
+    await eventually(lambda: not any(claim.holder for claim in claims_of(restored, agent_id)))
     assert await balance(service, key) <= (copied := await balance(restored, key)) <= before
     after = (await restored.execute(unique_program(), key)).json()["balance"]
     assert after == pytest.approx(copied - 0.02)
