@@ -6,21 +6,21 @@ from app.concurrency import RateLimiter
 from app.errors import TooManyError
 from app.payments.ledger.rows import c
 from app.store.db import Database
+from app.store.prepared import Prepared
 
 # Wallets that have never paid: each may yet make its payment fail, and all of them at once.
 _NEWCOMERS_AT_ONCE = 20
 _CUSTOMERS_REMEMBERED = 50_000
 
 _PAYERS = select(c.nonce, c.amount).where(c.payer == bindparam("payer"))
-_UNSETTLED = union_all(
-    _PAYERS.where(c.check_at.is_not(None), c.state == "pending"),
-    _PAYERS.where(c.tx.is_not(None), c.paid_at >= bindparam("since")),
-)
+_PENDING = _PAYERS.where(c.check_at.is_not(None), c.state == "pending")
+_JUST_PAID = _PAYERS.where(c.tx.is_not(None), c.paid_at >= bindparam("since"))
+_UNSETTLED = Prepared(union_all(_PENDING, _JUST_PAID))
 
 
 def unsettled(connection: Connection, payer: str, since: float) -> dict[str, int]:
     """By nonce, the claimed amounts that a balance read at `since` may not yet show as spent."""
-    return dict(connection.execute(_UNSETTLED, {"payer": payer, "since": since}).all())
+    return dict(_UNSETTLED.run(connection, payer=payer, since=since))
 
 
 class Payers:

@@ -26,9 +26,10 @@ c = claims.c
 _NAMES = c.keys()
 _BY_ID = select(claims).where(c.id == bindparam("claim"))
 UPDATE = update(claims).where(c.id == bindparam("claim"))
+_NEXT_STATE = {event: case(row, value=c.state) for event, row in TRANSITIONS.items()}
 _EVENTS = {
-    event: UPDATE.where(c.state.in_(row)).values(state=case(row, value=c.state)).returning(claims)
-    for event, row in TRANSITIONS.items()
+    event: Prepared(UPDATE.where(state.is_not(None)).values(state=state).returning(claims))
+    for event, state in _NEXT_STATE.items()
 }
 
 
@@ -84,4 +85,4 @@ def change(connection: Connection, claim_id: str, **values: object) -> None:
 
 def transition(connection: Connection, claim_id: str, event: str, **values: object) -> Claim | None:
     """Applies a row of TRANSITIONS, and sets `values`. None if the claim's state is not in it."""
-    return next(iter(read(connection, _EVENTS[event], claim=claim_id, **values)), None)
+    return next(map(_claim, _EVENTS[event].run(connection, claim=claim_id, **values)), None)

@@ -12,7 +12,7 @@ import structlog
 from eth_account import Account
 from eth_utils.conversions import to_hex
 from msgspec import Struct
-from sqlalchemy import ColumnElement, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, update
 
 from app.chain.escrow import ESCROW
 from app.chain.reader import Chain
@@ -23,6 +23,7 @@ from app.payments.settlers.settler import EscrowCall, Proof, Submitted
 from app.settings import SettingsError
 from app.store.db import Database
 from app.store.locks import lock_file_or_fail
+from app.store.prepared import Prepared
 from app.store.tables import transactions
 from app.telemetry import GAS
 
@@ -37,7 +38,10 @@ _JOURNAL_SECONDS = 900
 # In payments at the highest fee and the whole gas limit.
 _RESERVE_FOR_HEALTH = 50
 _RESERVE_TO_ACCEPT = 5
-_ADD = insert(transactions)
+_t = transactions.c
+_ADD = Prepared(insert(transactions))
+_NAMED = select(transactions).where(_t.relayer == bindparam("mine"), _t.claim == bindparam("name"))
+_LATEST = Prepared(_NAMED.order_by(_t.nonce.desc()))
 
 
 class _Entry(Struct, frozen=True):
@@ -69,7 +73,7 @@ class Relayer:
         )
         self._chain, self._database = chain, database
         self._ceiling, self._gas_limit = int(max_gwei * 10**9), gas_limit
-        self._mine = transactions.c.relayer == self.name
+        self._mine = _t.relayer == self.name
         self._numbering = asyncio.Lock()
         self._next: int | None = None
         self._ether: int | None = None
@@ -106,9 +110,9 @@ class Relayer:
 
     async def _send_again(self, name: str) -> Submitted | None:
         """If an earlier transaction by this name is yet to be mined."""
-        earlier = await self._entries(transactions.c.claim == name)
-        if earlier and earlier[-1].nonce >= await self._mined():
-            return Submitted(await self._send(earlier[-1]))
+        found = await self._database.read(lambda db: _LATEST.run(db, mine=self.name, name=name))
+        if found and (earlier := _Entry(*found[0])).nonce >= await self._mined():
+            return Submitted(await self._send(earlier))
         return None
 
     async def _send_new(
@@ -121,7 +125,7 @@ class Relayer:
             nonce, self._next = self._next, None
             nonce = await self._first_free_nonce() if nonce is None else nonce
             entry = _Entry(self.name, nonce, name, data, max_fee, tip, time.time(), recipient, gas)
-            await self._database.change(_ADD, **msgspec.structs.asdict(entry))
+            await self._database.write(lambda db: _ADD.run(db, **msgspec.structs.asdict(entry)))
             self._next = nonce + 1
         return Submitted(await self._send(entry))
 
@@ -144,7 +148,7 @@ class Relayer:
 
     async def tend(self) -> None:
         """Sends again, for a higher fee, whatever should have been mined by now."""
-        any_entry = select(transactions.c.nonce).where(self._mine).limit(1)
+        any_entry = select(_t.nonce).where(self._mine).limit(1)
         if not await self._database.rows(any_entry):
             return
         try:
@@ -157,17 +161,17 @@ class Relayer:
             if self._next is not None and mined > self._next:
                 self._next = None  # Someone else has used the key.
         now = time.time()
-        stuck = (transactions.c.nonce >= mined) & (transactions.c.sent_at < now - STUCK_SECONDS)
+        stuck = (_t.nonce >= mined) & (_t.sent_at < now - STUCK_SECONDS)
         for entry in await self._entries(stuck):
             await self._send(await self._bump(entry))
-        old = (transactions.c.nonce < mined) & (transactions.c.sent_at < now - _JOURNAL_SECONDS)
+        old = (_t.nonce < mined) & (_t.sent_at < now - _JOURNAL_SECONDS)
         await self._database.change(delete(transactions).where(self._mine, old))
 
     async def _tend_if_due(self) -> None:
         """Asks the node when a transaction may be stuck, and otherwise only now and then."""
-        overdue = transactions.c.sent_at < time.time() - STUCK_SECONDS
+        overdue = _t.sent_at < time.time() - STUCK_SECONDS
         is_time = time.monotonic() - self._tended_at > _QUIET_SECONDS
-        if is_time or await self._entries((transactions.c.nonce >= self._last_mined) & overdue):
+        if is_time or await self._entries((_t.nonce >= self._last_mined) & overdue):
             await self.tend()
 
     async def _bump(self, entry: _Entry) -> _Entry:
@@ -175,7 +179,7 @@ class Relayer:
         max_fee = min(max(int(entry.max_fee * _BUMP), 2 * self._base_fee + tip), self._ceiling)
         fees = {"max_fee": max_fee, "tip": min(tip, max_fee)} if max_fee > entry.max_fee else {}
         changes = {**fees, "sent_at": time.time()}
-        this = update(transactions).where(self._mine, transactions.c.nonce == entry.nonce)
+        this = update(transactions).where(self._mine, _t.nonce == entry.nonce)
         await self._database.change(this.values(changes))
         return msgspec.structs.replace(entry, **changes)
 
@@ -206,7 +210,7 @@ class Relayer:
         return [_Entry(*row) for row in await self._database.rows(query.order_by("nonce"))]
 
     async def _first_free_nonce(self) -> int:
-        highest = select(func.max(transactions.c.nonce)).where(self._mine)
+        highest = select(func.max(_t.nonce)).where(self._mine)
         journaled: int | None = (await self._database.rows(highest))[0][0]
         pending = await self._chain.number("eth_getTransactionCount", self.address, "pending")
         return max(pending, 0 if journaled is None else journaled + 1)
