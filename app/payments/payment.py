@@ -26,6 +26,8 @@ class Payment(ABC):
     asset: str
     payer: str
     nonce: str
+    needs_durable_claim = True
+    """Whether its claim must be on disk before the work starts, and not only with the result."""
 
     def bind(self, order: Order, attempt: Attempt) -> None:  # noqa: B027
         """Comes first, and tells it what it is to buy."""

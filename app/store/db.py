@@ -43,6 +43,8 @@ WAL_BYTES = 8 * MIB
 """What SQLite's log is cut back to after a large write."""
 _POSTGRES_THREADS = 6
 _BEGIN_IMMEDIATE = Prepared(text("BEGIN IMMEDIATE"))
+_SYNCED = Prepared(text("PRAGMA synchronous=FULL"))
+_UNSYNCED = Prepared(text("PRAGMA synchronous=NORMAL"))
 _SQLITE_SETUP = (
     f"PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit={WAL_BYTES}"
 )
@@ -113,9 +115,11 @@ class Database:
     def read(self, query: Callable[[Connection], T]) -> asyncio.Future[T]:
         return in_executor(self._readers, lambda: self.transact(query, writes=False))
 
-    async def write(self, change: Callable[[Connection], T]) -> T:
-        """One durable transaction."""
-        return await in_executor(self._writers, lambda: self.transact(change))
+    async def write(self, change: Callable[[Connection], T], *, durable: bool = True) -> T:
+        """One transaction. Unless it is `durable`, SQLite does not wait for the disk: a power cut
+        may then undo it whole, until the next durable one. PostgreSQL always waits, since it can
+        lose power while this process goes on."""
+        return await in_executor(self._writers, lambda: self.transact(change, durable=durable))
 
     async def rows(self, query: Executable, **values: object) -> Sequence[Any]:
         return await self.read(lambda connection: connection.execute(query, values).all())
@@ -124,7 +128,9 @@ class Database:
         """Returns how many rows it touched."""
         return await self.write(lambda db: db.execute(statement, values).rowcount)
 
-    def transact(self, work: Callable[[Connection], T], writes: bool = True) -> T:
+    def transact(
+        self, work: Callable[[Connection], T], writes: bool = True, *, durable: bool = True
+    ) -> T:
         """Runs on the calling thread, with that thread's connection. If that turns out to be cut,
         `work` runs again on a new one, unless it may have been committed."""
         pauses = iter(_RECONNECT_SECONDS if self.file is None else ())
@@ -135,6 +141,7 @@ class Database:
                 with connection.begin():
                     is_connected = True
                     if writes and self.file is not None:
+                        (_SYNCED if durable else _UNSYNCED).run(connection)
                         _BEGIN_IMMEDIATE.run(connection)
                     result = work(connection)
                     may_be_committed = writes

@@ -62,13 +62,13 @@ class InlineDatabase(Database):
     async def read(self, query):
         return await self._between_turns(query, False)
 
-    async def write(self, change):
+    async def write(self, change, *, durable=True):
         self.writes += 1
         return await self._between_turns(change, True)
 
     async def _between_turns(self, work, writes):
         await asyncio.sleep(0)
-        done = self.transact(work, writes)
+        done = self.transact(work, writes, durable=False)
         await asyncio.sleep(0)
         return done
 
@@ -413,7 +413,6 @@ def run_machine(monkeypatch):
         run_state_machine_as_test(lambda: Buyer(database, Path(folder), loop), settings=quick)
 
     with tempfile.TemporaryDirectory() as folder, InlineDatabase(None, Path(folder)) as database:
-        database.transact(lambda db: db.exec_driver_sql("PRAGMA synchronous=OFF"), False)
         yield run
     loop.close()
 

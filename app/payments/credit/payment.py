@@ -32,6 +32,8 @@ class CreditPayment(Payment):
     """Whoever makes one has checked the account's key."""
 
     network = asset = CREDIT
+    # A power cut that undoes the claim undoes the debit too, as `return_abandoned` would.
+    needs_durable_claim = False
 
     def __init__(
         self,

@@ -77,7 +77,7 @@ class Ledger:
             draft = replace(_draft(order, payment, attempt), lease_until=lease_until, **held)
             return _insert(connection, payment.commit(connection, draft), found)
 
-        claim = await self._database.write(add)
+        claim = await self._database.write(add, durable=payment.needs_durable_claim)
         if isinstance(claim, Claim):
             await self._wait_for(claim, attempt)
         return claim

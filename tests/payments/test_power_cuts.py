@@ -1,0 +1,105 @@
+"""Which of a purchase's writes wait for the disk, and what a power cut leaves of the ledger."""
+
+import asyncio
+import fcntl
+import os
+import struct
+import subprocess
+from contextlib import contextmanager
+
+import httpx
+import pytest
+from sqlalchemy import Engine, event
+
+from tests.support.channels import DEPOSIT, Payer
+from tests.support.ledger import balance, differences, first_claim, keyed, states, unique_program
+from tests.support.services import Service, as_process, eventually, on_chain
+from tests.support.wallets import PRICE
+
+NORMAL, FULL = 1, 2
+EXT4_IOC_SHUTDOWN, EXT4_GOING_FLAGS_NOLOGFLUSH = 0x8004587D, 2
+
+
+@contextmanager
+def sync_levels():
+    """Collects SQLite's `synchronous` in each insert, by table."""
+    levels = {}
+
+    def note(_connection, cursor, statement, *_):
+        if statement.startswith("INSERT INTO"):
+            [level] = cursor.connection.execute("PRAGMA synchronous").fetchone()
+            levels[statement.split()[2]] = level
+
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        yield levels
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
+
+
+async def test_only_a_claim_on_credit_does_not_wait_for_the_disk(start_service):
+    service = await start_service(metered=True)
+    (_, key), payer, found = await service.agent(), await Payer.of(service), {}
+    ways = {"credit": key, "exact": service.wallet().pay(), "channel": payer.pay(deposit=DEPOSIT)}
+
+    for way, headers in ways.items():
+        with sync_levels() as levels:
+            assert (await service.execute(unique_program(), headers)).status_code == 200
+        found[way] = (levels["claims"], levels["results"])
+
+    assert found == {"credit": (NORMAL, FULL), "exact": (FULL, FULL), "channel": (FULL, FULL)}
+
+
+def run(*command):
+    subprocess.run(command, check=True)
+
+
+@contextmanager
+def mounted(image, folder):
+    run("mount", "-o", "loop", image, folder)
+    try:
+        yield
+    finally:
+        run("umount", "--lazy", folder)
+
+
+def cut_power(volume):
+    """The file system stops at once, and never writes what it holds only in memory."""
+    assert volume.is_mount()
+    descriptor = os.open(volume, os.O_RDONLY)
+    fcntl.ioctl(descriptor, EXT4_IOC_SHUTDOWN, struct.pack("I", EXT4_GOING_FLAGS_NOLOGFLUSH))
+    os.close(descriptor)
+
+
+@pytest.mark.root
+async def test_a_power_cut_keeps_what_was_answered_and_charges_nothing_else(
+    chain, isolation, tmp_path
+):
+    image, after_cut, volume, log = (tmp_path / name for name in ("image", "cut", "data", "log"))
+    volume.mkdir()
+    run("mkfs.ext4", "-q", image, "512M")
+    service = Service(chain, on_chain(chain, volume, pool_mib=32))
+    quick, long = unique_program(), unique_program(25) | {"tier": "standard"}
+
+    with mounted(image, volume), as_process(["serve"], service.given, log) as server:
+        answered_id, answered = await service.agent(funds=2 * PRICE)
+        running_id, running = await service.agent(funds=PRICE)
+        first = await service.execute(quick, keyed(answered))
+        await first_claim(service, answered_id, lambda claim: claim.delivered_at)
+        call = asyncio.create_task(service.execute(long, keyed(running)))
+        await first_claim(service, running_id, lambda claim: claim.state == "paid")
+        cut_power(volume)
+        server.kill()
+        with pytest.raises(httpx.TransportError):
+            await call
+    # Another test's mount namespace may still hold the stopped file system of `image`.
+    run("cp", "--sparse=always", image, after_cut)
+
+    with mounted(after_cut, volume), as_process(["serve"], service.given, log):
+        assert (await service.execute(quick, keyed(answered))).json() == first.json()
+        # The claim is gone or, if the kernel had happened to write it, is given back.
+        await eventually(lambda: states(service, running_id) in ([], ["void"]))
+        assert [await balance(service, key) for key in (answered, running)] == [0.02, 0.02]
+        assert (await service.execute(quick, keyed(running))).json()["balance"] == 0
+        assert await differences(service) == []
+    await service.http.aclose()
