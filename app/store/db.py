@@ -116,9 +116,9 @@ class Database:
         return in_executor(self._readers, lambda: self.transact(query, writes=False))
 
     async def write(self, change: Callable[[Connection], T], *, durable: bool = True) -> T:
-        """One transaction. Unless it is `durable`, SQLite does not wait for the disk: a power cut
-        may then undo it whole, until the next durable one. PostgreSQL always waits, since it can
-        lose power while this process goes on."""
+        """One transaction. With `durable` off, SQLite does not wait for the disk, so a power cut
+        before the next durable write may undo it. PostgreSQL always waits: its server could
+        restart without the transaction while this process carries on."""
         return await in_executor(self._writers, lambda: self.transact(change, durable=durable))
 
     async def rows(self, query: Executable, **values: object) -> Sequence[Any]:

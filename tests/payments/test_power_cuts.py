@@ -5,6 +5,7 @@ import fcntl
 import os
 import struct
 import subprocess
+import sys
 from contextlib import contextmanager
 
 import httpx
@@ -16,19 +17,28 @@ from tests.support.ledger import balance, differences, first_claim, keyed, state
 from tests.support.services import Service, as_process, eventually, on_chain
 from tests.support.wallets import PRICE
 
-NORMAL, FULL = 1, 2
+FULL = 2
 EXT4_IOC_SHUTDOWN, EXT4_GOING_FLAGS_NOLOGFLUSH = 0x8004587D, 2
+# Noting a delivery syncs the whole log, which would hide a result that was answered unsynced.
+WITHOUT_DELIVERY_NOTES = """
+import asyncio
+from app.cli import main
+from app.payments.ledger.claims import Ledger
+Ledger.note_ending = lambda *_: asyncio.sleep(0)
+main()
+"""
 
 
 @contextmanager
 def sync_levels():
-    """Collects SQLite's `synchronous` in each insert, by table."""
+    """Collects SQLite's lowest `synchronous` for each kind of write, such as "INSERT claims"."""
     levels = {}
 
     def note(_connection, cursor, statement, *_):
-        if statement.startswith("INSERT INTO"):
+        if statement.startswith(("INSERT", "UPDATE")):
+            kind = " ".join(statement.replace("INTO", "").split()[:2])
             [level] = cursor.connection.execute("PRAGMA synchronous").fetchone()
-            levels[statement.split()[2]] = level
+            levels[kind] = min(level, levels.get(kind, level))
 
     event.listen(Engine, "before_cursor_execute", note)
     try:
@@ -45,9 +55,11 @@ async def test_only_a_claim_on_credit_does_not_wait_for_the_disk(start_service):
     for way, headers in ways.items():
         with sync_levels() as levels:
             assert (await service.execute(unique_program(), headers)).status_code == 200
-        found[way] = (levels["claims"], levels["results"])
+        found[way] = levels
 
-    assert found == {"credit": (NORMAL, FULL), "exact": (FULL, FULL), "channel": (FULL, FULL)}
+    unsynced = {way: [each for each in it if it[each] != FULL] for way, it in found.items()}
+    assert unsynced == {"credit": ["UPDATE accounts", "INSERT claims"], "exact": [], "channel": []}
+    assert {"INSERT claims", "INSERT transactions", "INSERT results"} <= found["exact"].keys()
 
 
 def run(*command):
@@ -72,22 +84,26 @@ def cut_power(volume):
 
 
 @pytest.mark.root
+@pytest.mark.parametrize("is_claim_synced", [False, True])
 async def test_a_power_cut_keeps_what_was_answered_and_charges_nothing_else(
-    chain, isolation, tmp_path
+    chain, isolation, tmp_path, is_claim_synced
 ):
     image, after_cut, volume, log = (tmp_path / name for name in ("image", "cut", "data", "log"))
     volume.mkdir()
     run("mkfs.ext4", "-q", image, "512M")
     service = Service(chain, on_chain(chain, volume, pool_mib=32))
     quick, long = unique_program(), unique_program(25) | {"tier": "standard"}
+    command = [sys.executable, "-c", WITHOUT_DELIVERY_NOTES]
+    serving = as_process(["serve"], service.given, log, command=command)
 
-    with mounted(image, volume), as_process(["serve"], service.given, log) as server:
-        answered_id, answered = await service.agent(funds=2 * PRICE)
+    with mounted(image, volume), serving as server:
+        _, answered = await service.agent(funds=2 * PRICE)
         running_id, running = await service.agent(funds=PRICE)
         first = await service.execute(quick, keyed(answered))
-        await first_claim(service, answered_id, lambda claim: claim.delivered_at)
         call = asyncio.create_task(service.execute(long, keyed(running)))
         await first_claim(service, running_id, lambda claim: claim.state == "paid")
+        if is_claim_synced:
+            await service.agent()  # Any durable write takes the earlier ones to the disk.
         cut_power(volume)
         server.kill()
         with pytest.raises(httpx.TransportError):
@@ -97,8 +113,9 @@ async def test_a_power_cut_keeps_what_was_answered_and_charges_nothing_else(
 
     with mounted(after_cut, volume), as_process(["serve"], service.given, log):
         assert (await service.execute(quick, keyed(answered))).json() == first.json()
-        # The claim is gone or, if the kernel had happened to write it, is given back.
-        await eventually(lambda: states(service, running_id) in ([], ["void"]))
+        # The kernel may have happened to write a claim that was not synced.
+        allowed = [["void"]] if is_claim_synced else [["void"], []]
+        await eventually(lambda: states(service, running_id) in allowed)
         assert [await balance(service, key) for key in (answered, running)] == [0.02, 0.02]
         assert (await service.execute(quick, keyed(running))).json()["balance"] == 0
         assert await differences(service) == []
