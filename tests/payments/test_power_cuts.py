@@ -29,7 +29,7 @@ main()
 """
 
 
-@contextmanager
+@pytest.fixture
 def sync_levels():
     """Collects SQLite's lowest `synchronous` for each kind of write, such as "INSERT claims"."""
     levels = {}
@@ -41,21 +41,19 @@ def sync_levels():
             levels[kind] = min(level, levels.get(kind, level))
 
     event.listen(Engine, "before_cursor_execute", note)
-    try:
-        yield levels
-    finally:
-        event.remove(Engine, "before_cursor_execute", note)
+    yield levels
+    event.remove(Engine, "before_cursor_execute", note)
 
 
-async def test_only_a_claim_on_credit_does_not_wait_for_the_disk(start_service):
+async def test_only_a_claim_on_credit_does_not_wait_for_the_disk(sync_levels, start_service):
     service = await start_service(metered=True)
     (_, key), payer, found = await service.agent(), await Payer.of(service), {}
     ways = {"credit": key, "exact": service.wallet().pay(), "channel": payer.pay(deposit=DEPOSIT)}
 
     for way, headers in ways.items():
-        with sync_levels() as levels:
-            assert (await service.execute(unique_program(), headers)).status_code == 200
-        found[way] = levels
+        sync_levels.clear()
+        assert (await service.execute(unique_program(), headers)).status_code == 200
+        found[way] = sync_levels.copy()
 
     unsynced = {way: [each for each in it if it[each] != FULL] for way, it in found.items()}
     assert unsynced == {"credit": ["UPDATE accounts", "INSERT claims"], "exact": [], "channel": []}
