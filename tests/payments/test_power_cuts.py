@@ -4,9 +4,7 @@ import asyncio
 import fcntl
 import os
 import struct
-import subprocess
 import sys
-from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -15,6 +13,7 @@ from sqlalchemy import Engine, event
 from tests.support.channels import DEPOSIT, Payer
 from tests.support.ledger import balance, differences, first_claim, keyed, states, unique_program
 from tests.support.services import Service, as_process, eventually, on_chain
+from tests.support.volumes import mounted, run
 from tests.support.wallets import PRICE
 
 FULL = 2
@@ -58,19 +57,6 @@ async def test_only_a_claim_on_credit_does_not_wait_for_the_disk(sync_levels, st
     unsynced = {way: [each for each in it if it[each] != FULL] for way, it in found.items()}
     assert unsynced == {"credit": ["UPDATE accounts", "INSERT claims"], "exact": [], "channel": []}
     assert {"INSERT claims", "INSERT transactions", "INSERT results"} <= found["exact"].keys()
-
-
-def run(*command):
-    subprocess.run(command, check=True)
-
-
-@contextmanager
-def mounted(image, folder):
-    run("mount", "-o", "loop", image, folder)
-    try:
-        yield
-    finally:
-        run("umount", "--lazy", folder)
 
 
 def cut_power(volume):

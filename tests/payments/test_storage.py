@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import shutil
-import subprocess
 import time
 
 import pytest
@@ -28,6 +27,7 @@ from tests.support.ledger import (
     unique_program,
 )
 from tests.support.services import eventually, program
+from tests.support.volumes import mounted
 from tests.support.wallets import PRICE
 
 
@@ -163,9 +163,8 @@ async def test_pruning_keeps_the_log_small_and_its_space_is_reused(start_service
 @pytest.fixture
 def volume(tmp_path):
     """A real volume of 160 MiB."""
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=160m", "tmpfs", tmp_path], check=True)
-    yield tmp_path
-    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+    with mounted("tmpfs", tmp_path, ("-t", "tmpfs", "-o", "size=160m")):
+        yield tmp_path
 
 
 def fill(file):

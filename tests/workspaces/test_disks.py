@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import subprocess
 from contextlib import suppress
 
 import pytest
@@ -12,6 +11,7 @@ from app.sandbox.tiers import TIERS
 from app.units import MIB
 from app.workspaces.disks import KEPT_FREE
 from tests.support.services import eventually, in_process, on_chain
+from tests.support.volumes import mounted, run
 from tests.workspaces.clients import PRICE, buy, order
 
 pytestmark = pytest.mark.root
@@ -21,23 +21,18 @@ EARLIER = os.urandom(3 * MIB)
 WRITE_20_MIB = "head -c 20M /dev/urandom | tee new | sha256sum && sync"
 
 
-def run(*command):
-    return subprocess.run(command, check=True, capture_output=True).stdout
-
-
 @pytest.fixture
 def volume(tmp_path):
     """The folder of the disks, with room for two beside what is kept free."""
     image, folder = tmp_path / "volume", tmp_path / "data/workspaces"
     folder.mkdir(parents=True)
     run("mkfs.ext4", "-q", "-m", "0", "-J", "size=4", "-N", "64", image, "1400M")
-    run("mount", "-o", "loop", image, folder)
     try:
-        (folder / "lost+found").rmdir()
-        fill(folder, leave=KEPT_FREE + 2 * DISK + 8 * MIB)
-        yield folder
+        with mounted(image, folder):
+            (folder / "lost+found").rmdir()
+            fill(folder, leave=KEPT_FREE + 2 * DISK + 8 * MIB)
+            yield folder
     finally:
-        run("umount", "--lazy", folder)
         image.unlink()
 
 
