@@ -61,8 +61,8 @@ def _claim(columns: Iterable[Any]) -> Claim:
     return Claim(**dict(zip(_NAMES, columns, strict=True)))
 
 
-def read(connection: Connection, statement: Executable, **values: object) -> list[Claim]:
-    return list(map(_claim, connection.execute(statement, values)))
+def read(connection: Connection, statement: Executable) -> list[Claim]:
+    return list(map(_claim, connection.execute(statement)))
 
 
 def related(connection: Connection, **values: object) -> list[tuple[Any, Claim]]:
