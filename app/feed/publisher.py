@@ -34,6 +34,8 @@ class RunPublisher:
         self._about = {"executionId": run_id, "agentId": agent.id, "private": agent.private}
         self._partial: dict[Stream, str] = {"stdout": "", "stderr": ""}
         self._partial_shown = self._partial.copy()
+        self._stalled: set[Stream] = set()
+        """The streams whose line has been unfinished since the timer was set."""
         self._held: deque[tuple[Stream, str]] = deque(maxlen=LAST_LINES)
         self._timer: asyncio.TimerHandle | None = None
         self._allowed, self._allowed_at = float(BURST_LINES), time.monotonic()
@@ -86,6 +88,7 @@ class RunPublisher:
                 self._add(stream, piece)
 
     def _add(self, stream: Stream, line: str) -> None:
+        self._stalled.discard(stream)
         self._skipped += len(self._held) == LAST_LINES
         self._held.append((stream, line))
         if self._allowed >= len(self._held):
@@ -111,6 +114,7 @@ class RunPublisher:
 
     def _tick_soon(self) -> None:
         if self._timer is None and (self._held or self._partial != self._partial_shown):
+            self._stalled = {stream for stream, line in self._partial.items() if line}
             with suppress(RuntimeError):  # Without an event loop there are no watchers.
                 self._timer = asyncio.get_running_loop().call_later(_PROGRESS_SECONDS, self._tick)
 
@@ -121,7 +125,9 @@ class RunPublisher:
             return
         self._catch_up()
         for stream, line in self._partial.items():
-            if not self._held and line != self._partial_shown[stream]:
+            # Python writes a line and its newline separately, and a tick may fall between them.
+            is_progress = stream in self._stalled or "\r" in line
+            if is_progress and not self._held and line != self._partial_shown[stream]:
                 self._partial_shown[stream] = line
                 self._publish("execution_progress", stream=stream, line=line)
         self._tick_soon()

@@ -1,5 +1,6 @@
 """Every line is either shown to a watcher or counted in a notice."""
 
+import asyncio
 import itertools
 import json
 
@@ -13,7 +14,7 @@ from app.feed.events import BACKLOG, Hub
 from app.feed.publisher import BURST_LINES, LAST_LINES, LONGEST_LINE, RunPublisher
 from app.sandbox.tiers import TIERS
 from tests.feed.agents import lines, missed
-from tests.support.services import program
+from tests.support.services import eventually, program
 
 AGENT = Agent("agent_" + "a" * 32, "🙂" * 64, False, 0, 0, None)
 
@@ -84,6 +85,41 @@ async def test_what_waits_is_shown_although_the_program_prints_no_more():
 
         assert [event["line"] for event in events[-2:]] == ["last", "1%\r2%"]
         assert (await drain(late))[-2:] == events[-2:]
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "shown"),
+    [
+        ([("stdout", "1"), ("stdout", "\n")], "2", []),
+        ([("stderr", "Wait...")], "2", ["Wait..."]),
+        ([("stdout", "\r1%"), ("stdout", "\rlogged\n")], "\r2%", ["\r2%"]),
+    ],
+    ids=["after a line", "beside a prompt", "a bar among lines"],
+)
+async def test_a_line_is_progress_only_if_it_has_waited_or_is_a_bar(first, later, shown):
+    hub, events = Hub(), []
+    hub.relay = events.append
+    with publisher(hub) as telling:
+        for stream, chunk in first:
+            telling.on_output(stream, chunk)
+        telling.on_output("stdout", later)
+        # Timers fire in order, so this line ends between the first tick and the second.
+        asyncio.get_running_loop().call_later(0.21, telling.on_output, "stdout", "\n")
+        await eventually(lambda: later in lines(events))
+
+    assert [event["line"] for event in events if event["type"] == "execution_progress"] == shown
+
+
+async def test_a_prompt_that_follows_a_line_is_shown():
+    hub = Hub()
+    with hub.watch() as inbox, publisher(hub) as telling:
+        for chunk in ("1", "\n", "Name?"):
+            telling.on_output("stdout", chunk)
+        hub.subscribe(inbox, "live")
+
+        *_, prompt = [json.loads(await inbox.next())["data"] for _ in range(3)]
+
+    assert (prompt["type"], prompt["line"]) == ("execution_progress", "Name?")
 
 
 async def test_a_full_inbox_drops_its_oldest_and_says_how_many():
