@@ -48,7 +48,8 @@ class _Watcher(asyncio.Protocol):
             elif event.opcode is Opcode.TEXT:
                 message = msgspec.json.decode(event.data)
                 self.received.add(message["type"])
-                if (line := message["data"].get("line", "")).isdigit():
+                line = message["data"].get("line", "")
+                if message["type"] == "execution_line" and line.isdigit():
                     self.delays.append((now - int(line)) / 10**6)
         if replies := b"".join(self._protocol.data_to_send()):
             self.transport.write(replies)

@@ -17,7 +17,9 @@ async def author(service):
 
 
 def kinds(events):
-    return [event["type"].removeprefix("execution_") for event in events]
+    """Drops progress events: on a busy machine a newline can come late."""
+    found = [event["type"].removeprefix("execution_") for event in events]
+    return [kind for kind in found if kind != "progress"]
 
 
 async def test_each_channel_carries_its_own_events(service, author):
@@ -50,7 +52,8 @@ async def test_lines_arrive_as_they_are_printed_and_a_latecomer_catches_up(servi
     code = "import time\nfor n in range(250): print(n)\ntime.sleep(99)"
     async with watching(service, "live") as early:
         running = author.start(code, timeoutSecs=4)
-        start, *seen = [await early.next() for _ in range(251)]
+        start = await early.next()
+        seen = [(await early.until("execution_line"))[-1] for _ in range(250)]
 
         async with watching(service, "live") as late:
             replayed = await late.so_far()
@@ -148,20 +151,22 @@ async def test_a_stalled_watcher_holds_up_nothing_and_is_told_what_it_missed(ser
     narrow = socket.socket()
     narrow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
     narrow.connect(("127.0.0.1", service.settings.port))
-    runs, printed = 6, 900
+    runs, printed, sent = 6, 900, 0
     async with (
         watching(service, "live", sock=narrow, max_queue=1) as stalled,
         watching(service, "live") as brisk,
     ):
         for _ in range(runs):
             running = author.start(f"for _ in range({printed}): print('\\0' * 1000)")
-            assert len(lines(await brisk.until("execution_complete"))) == printed
+            seen = await brisk.until("execution_complete")
+            sent += len(seen)
+            assert len(lines(seen)) == printed
             assert (await running)["success"]
 
         events = await stalled.so_far()
 
     told = [event for event in events if event["type"] != "missed"]
-    assert len(told) + missed(events) == runs * (printed + 2)
+    assert len(told) + missed(events) == sent
     # The kernel's buffers hold the rest.
     assert len(told) < 2 * BACKLOG
 
