@@ -5,6 +5,7 @@ import weakref
 import pytest
 
 from app.workspaces import jobs
+from app.workspaces.guest import processes
 from tests.support.services import eventually
 from tests.workspaces import clients
 
@@ -41,6 +42,16 @@ async def test_a_kill_ends_a_job_and_what_it_started(each_workspace, query, code
     assert (killed["status"], killed["exitCode"]) == ("killed", code)
     assert killed in (await each_workspace.get("/exec/jobs")).json()["jobs"]
     await each_workspace.run("while pgrep -f '^sleep 64'; do sleep 0.1; done", timeoutSecs=30)
+
+
+def test_a_jobs_shell_is_signalled_before_the_groups_that_it_waits_for(monkeypatch):
+    signalled = []
+    monkeypatch.setattr(processes, "in_session", lambda _: {7: 7, 8: 8, 9: 8, 10: 10})
+    monkeypatch.setattr(processes, "stop", lambda group, _: signalled.append(group))
+
+    processes.stop_all(7)
+
+    assert (signalled[0], sorted(signalled[1:])) == (7, [8, 10])
 
 
 async def test_a_job_may_print_without_end_and_its_last_part_is_kept(local):

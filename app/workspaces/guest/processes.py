@@ -64,7 +64,9 @@ def in_session(leader: int) -> dict[int, int]:
 
 def stop_all(leader: int, how: signal.Signals = signal.SIGKILL) -> None:
     """Also the other groups of its session: `timeout`, for one, makes its own."""
-    for group in {leader, *in_session(leader).values()}:
+    others = set(in_session(leader).values()) - {leader}
+    # The leader goes first: if it saw its child die, it could run on or exit with 0.
+    for group in (leader, *others):
         stop(group, how)
 
 
