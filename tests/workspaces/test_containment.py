@@ -73,17 +73,17 @@ async def test_two_workspaces_do_not_see_each_other(buy):
         "touch mine /tmp/mine /dev/shm/mine; python -m http.server 8123 >/dev/null 2>&1 &"
     )
     look = """
-        ls mine /tmp/mine /dev/shm/mine; pgrep -fc '[h]ttp.server'
         curl -so /dev/null --retry %d --retry-connrefused --retry-delay 1 127.0.0.1:8123; echo $?
+        ls mine /tmp/mine /dev/shm/mine; pgrep -fc '[h]ttp.server'
     """
     assert (await first.run(look % 60))["stdout"].split() == [
+        "0",
         "/dev/shm/mine",
         "/tmp/mine",
         "mine",
         "1",
-        "0",
     ]
-    assert (await second.run(look % 0))["stdout"].split() == ["0", "7"]
+    assert (await second.run(look % 0))["stdout"].split() == ["7", "0"]
     await second.http.post(f"{second.url}/bridges", json={"path": "/a", "target": "127.0.0.1:8123"})
     assert (await second.http.get(f"{second.url}/a/mine")).status_code == 502
     assert (await second.read("mine")).status_code == 404
@@ -103,7 +103,10 @@ async def test_a_link_never_reaches_the_host(workspace, tmp_path):
 
 
 async def test_it_answers_with_its_cpu_used_up(workspace):
-    await workspace.run("for _ in 1 2 3 4; do python -c 'while True: pass' & done")
+    await workspace.run("""
+        for n in 1 2 3 4; do python -c 'print(flush=True)\nwhile True: pass' >/tmp/busy$n & done
+        for n in 1 2 3 4; do until [ -s /tmp/busy$n ]; do sleep 0.05; done; done
+    """)
     assert (await workspace.http.get(f"{workspace.url}/fs/kept")).text == "whole"
     assert (await workspace.run("pgrep -fc '[w]hile True'"))["stdout"] == "4\n"
 

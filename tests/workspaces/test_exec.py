@@ -311,7 +311,7 @@ async def test_past_the_most_named_shells_only_an_unused_one_gives_way(local):
 
     await leave("unused", "")
     for number in range(MAX_RESUMABLE):
-        await leave(number, "sleep 63 &")
+        await leave(number, "sleep 63 & until grep -qx sleep /proc/$!/comm; do :; done;")
 
     with pytest.raises(ConnectionClosed, match="8 are in use"):
         await leave("more", "")
