@@ -22,6 +22,8 @@ TURN_SECONDS = 60
 """How long a cell or a command waits for those before it."""
 GRACE_SECONDS = 5
 """An interpreter that has not obeyed an interrupt by then is killed."""
+REPEAT_SECONDS = 2
+"""Until then the interrupt is repeated: one that comes before the cell has begun has no effect."""
 _START_SECONDS = 120
 _STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
@@ -50,6 +52,7 @@ class Interpreter:
         self._unread = bytearray()
         self._report: asyncio.Future[Report] | None = None
         self._killing: asyncio.TimerHandle | None = None
+        self._repeating: asyncio.TimerHandle | None = None
         self._was_reset = False
 
     @property
@@ -102,14 +105,13 @@ class Interpreter:
         try:
             return await self._next_report(None), in_time
         finally:
-            for each in filter(None, (timer, self._killing)):
+            for each in filter(None, (timer, self._repeating, self._killing)):
                 each.cancel()
             self._console, self._killing = Console(None), None
 
     def interrupt(self) -> None:
         if self._process and self._report and not (self._report.done() or self._killing):
-            self._process.send_signal(signal.SIGINT)
-            self._process.write(b"\n")
+            self._send_interrupt()
             self._killing = asyncio.get_running_loop().call_later(GRACE_SECONDS, self._kill)
 
     async def end(self) -> None:
@@ -117,6 +119,13 @@ class Interpreter:
         self._kill()
         if self._life:
             await asyncio.wait([self._life], timeout=GRACE_SECONDS)
+
+    def _send_interrupt(self) -> None:
+        if self._process:
+            self._process.send_signal(signal.SIGINT)
+            self._process.write(b"\n")
+            loop = asyncio.get_running_loop()
+            self._repeating = loop.call_later(REPEAT_SECONDS, self._send_interrupt)
 
     def _kill(self) -> None:
         if self._process:

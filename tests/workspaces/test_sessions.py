@@ -110,6 +110,38 @@ async def test_a_timeout_interrupts_the_cell_and_keeps_the_state(each_workspace,
 
 
 @pytest.mark.parametrize(
+    ("session", "language", "pid", "code"),
+    [
+        ("main", "py", "import os; os.getpid()", "while True: pass"),
+        ("node", "js", "process.pid", "require('child_process').execSync('sleep 60')"),
+    ],
+)
+async def test_an_interrupt_that_comes_before_the_cell_has_begun_costs_no_state(
+    local, session, language, pid, code
+):
+    await local.ask("DELETE", f"/exec/sessions/{session}")
+    pid = int((await local.cell(f"n = 42; {pid}", session, language=language))["stdout"])
+    await local.run(f"kill -STOP {pid}; (sleep 1; kill -CONT {pid}) &")
+
+    answer = await local.cell(code, session, timeoutSecs=0.1)
+
+    assert (answer["status"], answer["stateLost"]) == ("timeout", False), answer
+    assert brief(await local.cell("n", session)) == ("ok", "42\n")
+
+
+async def test_an_interrupt_is_repeated_until_the_cell_ends_and_no_longer(local, monkeypatch):
+    monkeypatch.setattr(interpreter, "REPEAT_SECONDS", 0.5)
+    catches = "try: print('began'); time.sleep(60)\nexcept KeyboardInterrupt: time.sleep(60)"
+    job = await local.start(f"import time\n{catches}", session="main")
+    await local.read_until(job, "began")
+
+    killed = (await local.ask("DELETE", job)).json()
+
+    assert (killed["status"], killed["stateLost"]) == ("killed", False)
+    assert brief(await local.cell("time.sleep(1)")) == ("ok", "")
+
+
+@pytest.mark.parametrize(
     ("session", "language", "code"),
     [
         ("main", "py", "n = 42\nwhile True: print('a' * 9999)"),
