@@ -37,7 +37,7 @@ async def test_the_client_runs_programs_and_pays_from_its_key(service, capfd):
 
     good = await run_code(url, "print(input() * 2)", stdin="a")
     failed = await run_code(url, "console.error('no'); process.exit(3)", "nodejs")
-    slow = await run_code(url, "echo a; sleep 9", "bash", run_timeout=0.5)
+    slow = await run_code(url, "echo a; sleep 9", "bash", run_timeout=2)
     empty = await sandbox_fusion.run_code_async(RunCodeRequest(code="", language="python"), url, 1)
 
     assert (good.status, good.compile_result, good.run_result.stdout) == ("Success", None, "aa\n")

@@ -109,6 +109,8 @@ async def test_it_answers_with_its_cpu_used_up(workspace):
     """)
     assert (await workspace.http.get(f"{workspace.url}/fs/kept")).text == "whole"
     assert (await workspace.run("pgrep -fc '[w]hile True'"))["stdout"] == "4\n"
+    guest, command = (await workspace.run("ps -o nice= -p $PPID; nice"))["stdout"].split()
+    assert int(guest) < int(command)
 
 
 async def test_the_program_and_not_the_workspace_dies_of_a_memory_flood(workspace):

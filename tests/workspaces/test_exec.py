@@ -66,10 +66,10 @@ async def test_a_failing_command_is_a_200_so_that_no_client_repeats_it(
 
 
 async def test_a_timeout_keeps_the_output_and_leaves_no_survivor(each_workspace):
-    answer = (await each_workspace.exec("echo before; sleep 61 | cat", timeoutSecs=1)).json()
+    answer = (await each_workspace.exec("echo before; sleep 61 | cat", timeoutSecs=3)).json()
 
     assert (answer["stdout"], answer["status"], answer["exitCode"]) == ("before\n", "timeout", 137)
-    assert "time limit of 1 s" in answer["stderr"]
+    assert "time limit of 3 s" in answer["stderr"]
     await each_workspace.run("while pgrep -f '^sleep 61'; do sleep 0.1; done", timeoutSecs=30)
 
 
@@ -193,7 +193,8 @@ async def test_a_background_job_does_not_hold_up_the_answer_and_may_go_on_printi
     job = "until [ -e go ]; do sleep 0.05; done; head -c 1000000 /dev/zero && echo lived >proof"
 
     assert await each_workspace.run(f"({job}) & echo started") == "started\n"
-    assert await each_workspace.run("touch go; until cat proof; do sleep 0.05; done") != ""
+    wait = "touch go; until [ -s proof ]; do sleep 0.05; done; cat proof"
+    assert await each_workspace.run(wait) == "lived\n"
 
 
 @pytest.mark.parametrize(

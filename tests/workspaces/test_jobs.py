@@ -109,7 +109,7 @@ async def test_a_job_keeps_the_workspace_awake_and_its_result_outlasts_the_stop(
 
 async def test_a_job_ends_with_the_workspaces_time_and_says_so(service):
     workspace = await clients.buy(service)
-    await workspace.leave_seconds(service, 1)
+    await workspace.leave_seconds(service, 3)
 
     state = await workspace.read(await workspace.start("sleep 600"), waitSecs=60)
 

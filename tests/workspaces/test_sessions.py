@@ -91,21 +91,22 @@ async def test_cwd_and_env_stay_and_modules_come_from_the_cwd(local):
 @pytest.mark.parametrize(
     ("language", "cells"),
     [
-        ("py", ["while True: pass", "import asyncio; await asyncio.sleep(0.6); n = 0"]),
+        ("py", ["while True: pass", "await go.wait(); n = 0"]),
         ("js", ["while (true);", "await null; while (true);", "await new Promise(() => {})"]),
         ("js", ["await new Promise(() => setTimeout(() => { while (true); }))"]),
     ],
 )
 async def test_a_timeout_interrupts_the_cell_and_keeps_the_state(each_workspace, language, cells):
     session = "main" if language == "py" else "node"
-    await each_workspace.cell("n = 42", session, language=language)
+    first = "import asyncio; go = asyncio.Event(); n = 42" if language == "py" else "n = 42"
+    await each_workspace.cell(first, session, language=language)
 
     for code in cells:
         answer = await each_workspace.cell(code, session, timeoutSecs=0.3)
         assert (answer["status"], answer["stateLost"]) == ("timeout", False), answer
         assert "time limit of 0.3 s" in answer["stderr"]
 
-    last = "await asyncio.sleep(0.5); n" if language == "py" else "n"
+    last = "go.set(); await asyncio.sleep(0.1); n" if language == "py" else "n"
     assert brief(await each_workspace.cell(last, session)) == ("ok", "42\n")
 
 
