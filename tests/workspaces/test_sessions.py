@@ -10,6 +10,8 @@ from app.sandbox.tiers import TIERS
 from app.workspaces import interpreter
 from tests.workspaces import clients
 
+COLLECT = "require('vm').runInNewContext('gc')()"
+
 
 def brief(answer):
     return answer["status"], answer["stdout"]
@@ -128,6 +130,45 @@ async def test_an_interrupt_that_comes_before_the_cell_has_begun_costs_no_state(
 
     assert (answer["status"], answer["stateLost"]) == ("timeout", False), answer
     assert brief(await local.cell("n", session)) == ("ok", "42\n")
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("js", "await new Promise(() => {})"),
+        ("js", "await null; while (true);"),
+        ("js", "for (const _ of [1, 2]) require('child_process').spawnSync('sleep', ['60'])"),
+        ("py", "try: await asyncio.sleep(60)\nfinally: await asyncio.sleep(60)"),
+        ("py", "try: await asyncio.sleep(60)\nfinally: time.sleep(60)"),
+    ],
+)
+async def test_the_state_outlasts_an_interrupt_and_a_garbage_collection(
+    local, monkeypatch, language, code
+):
+    monkeypatch.setattr(interpreter, "REPEAT_SECONDS", 0.6)
+    first, collect = {
+        "py": ("import asyncio, gc, time", "gc.collect()"),
+        "js": ("require('v8').setFlagsFromString('--expose-gc')", COLLECT),
+    }[language]
+    await local.cell(f"{first}; n = 42", "brief", language=language)
+
+    answer = await local.cell(code, "brief", timeoutSecs=0.3)
+    after = await local.cell(f"{collect}; n", "brief")
+    await local.ask("DELETE", "/exec/sessions/brief")
+
+    assert (answer["status"], answer["stateLost"]) == ("timeout", False), answer
+    assert brief(after) == ("ok", "42\n"), after
+
+
+async def test_a_garbage_collection_does_not_end_a_cell_that_awaits(local):
+    await local.cell("require('v8').setFlagsFromString('--expose-gc')", "node", language="js")
+    code = f"setTimeout(() => {{ {COLLECT}; console.log('done') }}); await new Promise(() => {{}})"
+    job = await local.start(code, session="node")
+    await local.read_until(job, "done")
+
+    killed = (await local.ask("DELETE", job)).json()
+
+    assert (killed["status"], killed["stateLost"]) == ("killed", False)
 
 
 async def test_an_interrupt_is_repeated_until_the_cell_ends_and_no_longer(local, monkeypatch):

@@ -4,6 +4,7 @@ const fs = require("fs");
 const inspector = require("inspector");
 const Module = require("module");
 const util = require("util");
+const { promiseHooks } = require("v8");
 const vm = require("vm");
 const { Worker } = require("worker_threads");
 
@@ -91,13 +92,30 @@ const post = util.promisify(session.post.bind(session));
 const HANDED_OVER = Symbol.for("tollbox.value");
 let count = 0;
 
+// Node aborts if the garbage collector takes a cell's promise before it has settled.
+const unsettled = new Set();
+
+// A cell's own promise is the first that is made when it starts.
+const postCell = util.promisify((options, done) => {
+  let own;
+  const stopWatching = promiseHooks.onInit((promise) => {
+    unsettled.add((own = promise));
+    stopWatching();
+  });
+  session.post("Runtime.evaluate", options, (error, answer) => {
+    stopWatching();
+    unsettled.delete(own);
+    done(error, answer);
+  });
+});
+
 // Resolves to the last expression's value, or rejects with what was thrown.
 async function evaluate(code) {
   const objectGroup = `cell-${++count}`;
   const isObject = /^\s*\{.*\}\s*$/s.test(code) && parses(`(${code})`); // And not a block.
   const expression = `${withoutImports(isObject ? `(${code})` : code)}\n//# sourceURL=${objectGroup}`;
   const options = { expression, objectGroup, replMode: true };
-  const { result, exceptionDetails } = await post("Runtime.evaluate", options);
+  const { result, exceptionDetails } = await postCell(options);
   // The inspector answers with a handle, not with the value.
   const { objectId, value, unserializableValue } = exceptionDetails?.exception ?? result;
   const global = await post("Runtime.evaluate", { expression: "this", objectGroup });
@@ -125,31 +143,39 @@ function failure(thrown) {
   return { exit_code: 1, exception: { name, message, traceback: short(traceback) } };
 }
 
-let interrupt = () => {};
+const report = (facts) => fs.writeFileSync(reportPipe, `${JSON.stringify(facts)}\n`);
+let running = null; // The cell that has not been reported yet.
 
-async function run({ code, cwd, env }) {
-  const interrupted = new Promise((_, reject) => {
-    const error = Object.assign(new Error("The cell was interrupted."), { name: "Interrupted" });
-    interrupt = () => reject(Object.assign(error, { stack: `${error}` }));
-  });
-  interrupted.catch(() => {});
+function finish(facts) {
+  running = null;
+  report(facts);
+}
+
+async function run(cell) {
+  running = cell;
   try {
-    Object.assign(process.env, env);
-    if (cwd) process.chdir(cwd);
+    Object.assign(process.env, cell.env);
+    if (cell.cwd) process.chdir(cell.cwd);
     Object.assign(globalThis, importFrom(process.cwd()));
-    const value = await Promise.race([interrupted, evaluate(code)]);
+    const value = await evaluate(cell.code);
+    if (running !== cell) return;
     if (value !== undefined) console.log(util.inspect(value));
-    return { exit_code: 0 };
+    finish({ exit_code: 0 });
   } catch (thrown) {
-    return failure(thrown);
+    if (running === cell) finish(failure(thrown));
   }
 }
 
-const report = (facts) => fs.writeFileSync(reportPipe, `${JSON.stringify(facts)}\n`);
+// It does not rely on `run`, which may have been terminated with the cell.
+function interrupt() {
+  const error = Object.assign(new Error("The cell was interrupted."), { name: "Interrupted" });
+  if (running) finish(failure(Object.assign(error, { stack: `${error}` })));
+}
+
 const reader = new Worker(`(${readCells})()`, { eval: true, execArgv: [], workerData: cellPipe });
 reader.on("online", () => report({}));
 reader.on("message", (line) => {
-  if (line) return run(JSON.parse(line)).then(report);
+  if (line) return run(JSON.parse(line));
   reader.postMessage("heard");
   interrupt();
 });

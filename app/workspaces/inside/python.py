@@ -11,7 +11,8 @@ import io
 import json
 import os
 import signal
-from contextlib import redirect_stderr, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, suppress
 from typing import Any
 
 import tollbox_notebook as notebook  # type: ignore[import-not-found]
@@ -20,25 +21,31 @@ from IPython.core.async_helpers import get_asyncio_loop  # type: ignore[import-n
 _LONGEST_TEXT = 20_000
 
 
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, lambda *_: None)
+
+
 def _cancel_awaiting_cell() -> None:
     """An interrupt only stops the event loop, and the cell would go on at the next `await`."""
     loop = get_asyncio_loop()
     for task in asyncio.all_tasks(loop):
-        if getattr(task.get_coro(), "__name__", "") == "run_cell_async":
-            task.cancel()
-            with redirect_stderr(io.StringIO()), suppress(asyncio.CancelledError):
+        while getattr(task.get_coro(), "__name__", "") == "run_cell_async" and task.cancel():
+            stopped = suppress(asyncio.CancelledError, KeyboardInterrupt)
+            with redirect_stderr(io.StringIO()), stopped, _interruptible():
                 loop.run_until_complete(task)
 
 
 def _run(cell: dict[str, Any]) -> BaseException | None:
     try:
-        try:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+        with _interruptible():
             os.environ.update(cell["env"])
             os.chdir(cell["cwd"] or ".")
             result = notebook.run_cell(cell["code"])
-        finally:
-            signal.signal(signal.SIGINT, lambda *_: None)
     except BaseException as error:
         notebook.shell.showtraceback(exception_only=True)
         # A figure that cannot be drawn would stay open, and fail every later cell too.
