@@ -204,6 +204,7 @@ async def test_too_much_output_interrupts_the_cell_and_keeps_the_state(
     [
         (["const a = 1", "const a = 2", "{a, b: 1}"], "{ a: 2, b: 1 }\n"),
         (["function process(n) { return n + 1 }", "{ let n = 1; process(n) }"], "2\n"),
+        (["class Symbol {}", "new Symbol()"], "Symbol {}\n"),
         (["const b = await Promise.resolve(5n)", "class C {}", "[b, new C()]"], "[ 5n, C {} ]\n"),
         (["import fs, {existsSync as has} from 'fs'", "has === fs.existsSync"], "true\n"),
         (["import * as path from 'node:path'; path.sep"], "'/'\n"),

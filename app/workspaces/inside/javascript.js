@@ -9,7 +9,7 @@ const vm = require("vm");
 const { Worker } = require("worker_threads");
 
 // A cell may declare these names for itself, as in `function process(rows)`.
-const { console, process, Buffer, Error, JSON, Object, Promise, String } = globalThis;
+const { console, process, Buffer, Error, JSON, Object, String } = globalThis;
 
 const LONGEST_TEXT = 20000;
 const [cellPipe, reportPipe] = process.env.CELL_PIPES.split(",").map(Number);
@@ -89,7 +89,7 @@ function importFrom(folder) {
 const session = new inspector.Session();
 session.connect();
 const post = util.promisify(session.post.bind(session));
-const HANDED_OVER = Symbol.for("tollbox.value");
+const HANDED_OVER = "__handOver";
 let count = 0;
 
 // Node aborts if the garbage collector takes a cell's promise before it has settled.
@@ -123,7 +123,7 @@ async function evaluate(code) {
   globalThis[HANDED_OVER] = (it) => void (found = it);
   await post("Runtime.callFunctionOn", {
     objectId: global.result.objectId,
-    functionDeclaration: 'function (it) { this[Symbol.for("tollbox.value")](it) }',
+    functionDeclaration: `function (it) { this.${HANDED_OVER}(it) }`,
     arguments: [{ objectId, value, unserializableValue }],
   });
   await post("Runtime.releaseObjectGroup", { objectGroup });
