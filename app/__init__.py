@@ -2,8 +2,4 @@
 
 from importlib.metadata import version
 
-from app.released import hook
-
 VERSION = version("tollbox")
-
-hook.install()
