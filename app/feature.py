@@ -6,6 +6,7 @@ from typing import Any
 from litestar.types import ASGIApp
 from msgspec import Struct
 
+from app.accounting.refunds import Refunds
 from app.agents.registry import Agents
 from app.executions.engine import Engine
 from app.http.paywall import Paywall
@@ -21,6 +22,7 @@ class Core(Struct, frozen=True):
     database: Database
     replica: Replica
     agents: Agents
+    refunds: Refunds
     paywall: Paywall
     engine: Engine
     facts: Mapping[str, Any]

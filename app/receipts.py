@@ -22,7 +22,7 @@ FIELDS = {
     "charged": "uint256",
     "issuedAt": "uint256",
 }
-_NOT_HASHED = ("receipt", "balance")
+_NOT_HASHED = ("receipt", "balance", "repeated", "ranAt")
 
 
 class ReceiptError(ValueError):

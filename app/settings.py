@@ -131,6 +131,10 @@ class Settings(Struct, frozen=True, kw_only=True):
         return "Settings(...)"  # It holds keys.
 
 
+class LocalSettings(Settings, frozen=True, kw_only=True):
+    """Those of a service on the local chain, which no variable can ask for."""
+
+
 def read_settings(environment: Mapping[str, str] = os.environ, **overrides: Any) -> Settings:
     """An empty variable, like an override of None, counts as not given."""
     kinds = {PREFIX + each.name.upper(): each for each in msgspec.structs.fields(Settings)}

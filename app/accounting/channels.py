@@ -9,6 +9,7 @@ from app.chain.reader import Chain
 from app.chain.typed_data import signer_of
 from app.payments.channel import rows
 from app.payments.channel.rows import CHANNEL, Channel, ch
+from app.payments.claim import RECEIVED
 from app.payments.ledger.rows import c
 from app.store.db import Database
 from app.store.tables import channels
@@ -18,7 +19,7 @@ _AT_ONCE = 100
 
 
 async def channel_differences(database: Database, chain: Chain) -> AsyncIterator[str]:
-    served = (c.network == CHANNEL, c.state == "paid", c.stored_at.is_not(None))
+    served = (c.network == CHANNEL, c.state.in_(RECEIVED), c.stored_at.is_not(None))
     sums = select(c.asset, func.sum(c.amount).label("cost")).where(*served).group_by(c.asset)
     cost = func.coalesce((calls := sums.subquery()).c.cost, 0)
     wrong = select(ch.id, ch.charged, cost).outerjoin(calls, calls.c.asset == ch.id)

@@ -1,98 +1,135 @@
-"""Reads the transfers to the payee from the chain, going on from where the last audit stopped."""
+"""Follows the transfers to the payee, so that the ledger has a claim for all money that arrives."""
 
+import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from sqlalchemy import Connection, delete, insert, select
+import structlog
+from sqlalchemy import Connection, delete, func, insert, select
 
-from app.chain.reader import REORG_MARGIN, Chain, Log
+from app.accounting.transfers import Transfer, read_transfers
+from app.chain.escrow import ESCROW
+from app.chain.networks import Network
+from app.chain.reader import Chain
 from app.chain.rpc import ChainError
-from app.chain.usdc import TRANSFER, USED, address_topic
+from app.chain.usdc import address_topic
+from app.payments.claim import Claim
+from app.payments.ledger import rows
+from app.payments.ledger.rows import c
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
 from app.store.tables import checkpoints, transfers
 
-_CHECKPOINT_SECONDS = 10
+log = structlog.get_logger()
 
-Transfers = dict[tuple[str, str], tuple[str, int]]
-"""(transaction, amount) by (payer, nonce). A plain transfer's place stands in for a nonce."""
+_CHECKPOINT_SECONDS = 10
 
 Progress = Callable[[str], None]
 
 
 class Scan:
-    def __init__(self, database: Database, chain: Chain, payee: str, say: Progress) -> None:
+    def __init__(
+        self, database: Database, chain: Chain, payee: str, say: Progress = lambda _: None
+    ) -> None:
         self._database, self._chain, self._payee, self._say = database, chain, payee.lower(), say
 
-    async def transfers(self, first: int, last: int) -> Transfers:
-        """All from block `first` to block `last`. The newest blocks are never checkpointed."""
-        start, settled = await self._resume(first), last - REORG_MARGIN
+    async def advance(self) -> None:
+        """Reads on from the checkpoint for a few seconds."""
+        try:
+            if (start := await self._resume()) is not None:
+                await self._step(start, await self._chain.scan_start())
+        except ChainError as error:
+            log.warning("scan_failed", reason=str(error))
+
+    async def transfers(self, last: int) -> list[Transfer]:
+        """All since the ledger's first payment. The newest blocks are never checkpointed."""
+        settled, start = min(last, await self._chain.scan_start()), await self._resume()
+        start = max(0, last - 2000) if start is None else start
         while start <= settled:
-            found, start = await self._read(start, settled, _CHECKPOINT_SECONDS)
-            await self._save(found, start - 1)
-            if start <= settled:
+            if (start := await self._step(start, settled)) <= settled:
                 self._say(
                     f"Read the chain up to block {start - 1}; {last - start + 1} blocks to go."
                 )
-        stored = await self._database.rows(
-            select(transfers).where(transfers.c.payee == self._payee)
-        )
+        stored = select(*(transfers.c[name] for name in Transfer.__struct_fields__))
+        older = await self._database.rows(stored.where(transfers.c.payee == self._payee))
         newest, _ = await self._read(start, last, float("inf"))
-        return {(row.payer, row.nonce): (row.tx, row.amount) for row in stored} | newest
+        return [*(Transfer(*row) for row in older), *newest]
 
-    async def _resume(self, first: int) -> int:
-        """The block after the checkpoint, whose hash vouches for all before it; or else `first`."""
+    async def _resume(self) -> int | None:
+        """The block after the checkpoint, whose hash vouches for all before it; else the block of
+        the first payment, if there has been one."""
         ours = select(checkpoints).where(checkpoints.c.payee == self._payee)
         for checkpoint in await self._database.rows(ours):
             if await self._hash(checkpoint.block) == checkpoint.block_hash:
                 return int(checkpoint.block) + 1
             self._say("The chain has changed since the last audit, so it is read from the start.")
+            await self._database.write(self._forget)
+        first = select(func.min(c.from_block)).where(c.network == self._chain.network.caip2)
+        block: int | None = (await self._database.rows(first))[0][0]
+        return block
 
-        def forget(connection: Connection) -> None:
-            for table in (transfers, checkpoints):
-                connection.execute(delete(table).where(table.c.payee == self._payee))
+    def _forget(self, connection: Connection) -> None:
+        for table in (transfers, checkpoints):
+            connection.execute(delete(table).where(table.c.payee == self._payee))
 
-        await self._database.write(forget)
-        return first
+    async def _read(self, start: int, last: int, seconds: float) -> tuple[list[Transfer], int]:
+        between = [None, address_topic(self._payee)]
+        return await read_transfers(self._database, self._chain, between, start, last, seconds)
 
-    async def _read(self, start: int, last: int, seconds: float) -> tuple[Transfers, int]:
-        """Reads for about `seconds`. Returns what it found, and the block to go on from."""
-        found: Transfers = {}
-        topics, deadline = [TRANSFER, None, address_topic(self._payee)], time.monotonic() + seconds
-        while start <= last and time.monotonic() < deadline:
-            logs, start = await self._chain.some_logs(topics, start, last)
-            for log in logs:
-                if amount := int(log["data"], 16):  # Spam comes as transfers of nothing.
-                    payer = f"0x{log['topics'][1][-40:]}"
-                    found[payer, await self._nonce(log)] = (log["transactionHash"], amount)
-        return found, start
-
-    async def _nonce(self, log: Log) -> str:
-        tx, index = log["transactionHash"], int(log["logIndex"], 16)
-        if (receipt := await self._chain.receipt(tx)) is None:
-            raise ChainError(f"the RPC node has a log of {tx}, but not its receipt")
-        nonces = (
-            str(each["topics"][2])
-            for each in receipt["logs"]
-            if int(each["logIndex"], 16) == index - 1
-            and (each["address"], each["topics"][:1]) == (log["address"], [USED])
-        )
-        return next(nonces, f"{tx}/{index}")
-
-    async def _save(self, found: Transfers, block: int) -> None:
-        block_hash = await self._hash(block)
+    async def _step(self, start: int, last: int) -> int:
+        """Reads up to a new checkpoint. Returns the block to go on from."""
 
         def write(connection: Connection) -> None:
             lock_for_transaction(connection, "audit")
-            for (payer, nonce), (tx, amount) in found.items():
-                key = {"payee": self._payee, "payer": payer, "nonce": nonce}
-                connection.execute(delete(transfers).filter_by(**key))  # Two audits may overlap.
-                connection.execute(insert(transfers).values(tx=tx, amount=amount, **key))
+            for each in found:
+                key = {"payee": self._payee, "payer": each.payer, "nonce": each.nonce}
+                connection.execute(delete(transfers).filter_by(**key))  # Two scans may overlap.
+                connection.execute(insert(transfers).values(tx=each.tx, amount=each.amount, **key))
             connection.execute(delete(checkpoints).filter_by(payee=self._payee))
-            connection.execute(insert(checkpoints).values((self._payee, block, block_hash)))
+            connection.execute(insert(checkpoints).values((self._payee, after - 1, block_hash)))
+            note_unclaimed(connection, self._chain.network, found, start)
 
-        await self._database.write(write)
+        found, after = await self._read(start, last, _CHECKPOINT_SECONDS)
+        if after > start:
+            block_hash = await self._hash(after - 1)
+            await self._database.write(write)
+        return after
 
     async def _hash(self, block: int) -> str:
         found = await self._chain.ask("eth_getBlockByNumber", hex(block), False)
         return str(found["hash"]) if found else ""
+
+
+def note_unclaimed(
+    connection: Connection, network: Network, arrived: Iterable[Transfer], from_block: int | None
+) -> None:
+    """Makes a debt of each transfer that paid for nothing that the ledger knows of."""
+    for each in sorted(arrived, key=lambda it: it.payer):  # The order in which locks are taken.
+        if each.payer == ESCROW.lower():  # It pays out what channels owe.
+            continue
+        same = select(c.id, c.state).where(c.nonce == each.nonce, c.payer == each.payer)
+        if (claim := connection.execute(same).first()) and claim.state != "alias":
+            continue
+        lock_for_transaction(connection, each.payer)
+        paid = Claim(
+            id=secrets.token_hex(16),
+            network=network.caip2,
+            asset=network.usdc.lower(),
+            payer=each.payer,
+            nonce=each.nonce,
+            amount=each.amount,
+            product="transfer",
+            fingerprint="",
+            state="unexplained",
+            created_at=time.time(),
+            from_block=from_block,
+            tx=each.tx,
+            paid_at=time.time(),
+        )
+        if alias := connection.execute(same).first():
+            money = {
+                name: getattr(paid, name) for name in ("amount", "from_block", "tx", "paid_at")
+            }
+            rows.transition(connection, alias.id, "paid_twice", **money)
+        else:
+            rows.add(connection, paid)

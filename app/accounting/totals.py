@@ -5,21 +5,21 @@ import math
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
-from sqlalchemy import ColumnElement, Connection, Row, func, select, true
+from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from app.payments.claim import RECEIVED
 from app.payments.credit.accounts import CREDIT
 from app.payments.credit.withdrawals import WITHDRAWAL
-from app.payments.ledger.rows import c, transition
-from app.store.locks import lock_for_transaction
+from app.payments.ledger.rows import IS_DUE, c
 from app.store.tables import refunds
 from app.units import dollars
 
-_UNDELIVERED = c.delivered_at.is_(None) & (c.network != CREDIT)
+_CAN_BE_HAD = c.pruned_at.is_(None) | (c.reruns_left > 0)
 ATTENTION: dict[str, ColumnElement[bool]] = {
-    "owed": _UNDELIVERED & (c.state == "paid") & c.pruned_at.is_(None),
+    "owed": c.delivered_at.is_(None) & (c.state == "paid") & _CAN_BE_HAD,
     "unknown": c.check_at.is_not(None) & (c.state == "pending"),
-    "refund due": _UNDELIVERED & (c.state == "refund_due"),
+    "unexplained": c.delivered_at.is_(None) & (c.state == "unexplained"),
+    "refund due": IS_DUE,
 }
 TOTALS: dict[str, ColumnElement[bool]] = {
     "revenue": c.state.in_(RECEIVED) & c.network.not_in((CREDIT, WITHDRAWAL)),
@@ -65,28 +65,12 @@ def is_being_refunded(connection: Connection, claim_id: str) -> bool:
     return bool(connection.scalar(select(refunds.c.claim).where(refunds.c.claim == claim_id)))
 
 
-def mark_refunded(connection: Connection, claim_id: str, tx: str) -> bool:
-    """Notes a refund by hand. False if none is due, or if the refund wallet is sending it."""
-    lock_for_transaction(connection, "refunds")
-    if is_being_refunded(connection, claim_id):
-        return False
-    return bool(transition(connection, claim_id, "refunded", refund_tx=tx, check_at=None))
-
-
-def why_not_refunded(connection: Connection, claim_id: str) -> str:
-    """Says why mark_refunded returned False."""
-    if is_being_refunded(connection, claim_id):
-        return f"the refund wallet is sending the refund for {claim_id}"
-    state = connection.scalar(select(c.state).where(c.id == claim_id))
-    return f"{claim_id} is not due a refund: " + (f"it is {state}" if state else "no such claim")
-
-
-def export(connection: Connection, file: TextIO, which: ColumnElement[bool] | None = None) -> None:
+def export(connection: Connection, file: TextIO, which: ColumnElement[bool]) -> None:
     """No column holds a caller's own text, so none can become a spreadsheet's formula."""
     sheet = csv.writer(file)
     sheet.writerow((*_EXPORTED, "dollars", *_TIMES, *_USAGE))
     query = select(*(c[name] for name in (*_EXPORTED, "amount", *_TIMES, *_USAGE)))
-    query = query.where(true() if which is None else which).order_by(c.created_at)
+    query = query.where(which).order_by(c.created_at)
     for row in connection.execute(query.execution_options(yield_per=1000)):
         moments = (getattr(row, name) for name in _TIMES)
         times = (at and datetime.fromtimestamp(at, UTC).isoformat() for at in moments)

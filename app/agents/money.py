@@ -7,13 +7,15 @@ from eth_utils.address import to_checksum_address
 from litestar import Response, get, post
 from litestar.handlers import BaseRouteHandler
 
+from app.accounting.refunds import Refunds
 from app.agents.callers import caller
 from app.agents.registry import Agents
 from app.agents.statement import as_csv, statement
 from app.errors import InvalidError
 from app.http.bodies import Incoming, ignored, read_dollars, read_page, read_valid
 from app.http.operations import PAGED, Operation
-from app.payments.credit.withdrawals import LEAST, withdraw
+from app.http.paywall import idempotency_key
+from app.payments.credit.withdrawals import LEAST
 from app.units import UNITS_PER_DOLLAR, dollars
 
 TOPIC = "Keys and credit"
@@ -30,12 +32,13 @@ _WITHDRAW = _own(
     "Have unspent credit sent back to the wallets that paid for it",
     response="withdrawal",
     request="withdraw-request",
-    errors=(409,),
+    errors=(409, 503),
+    idempotent=True,
     description=f"Each wallet must get at least ${dollars(LEAST)}. Gifts are not paid out.",
 )
 
 
-def routes(agents: Agents, url: str) -> list[BaseRouteHandler]:
+def routes(agents: Agents, refunds: Refunds, url: str) -> list[BaseRouteHandler]:
     @get("/api/agents/me/statement", operation=_STATEMENT)
     async def read_statement(request: Incoming) -> Response[Any]:
         agent, page = await caller(agents, request), read_page(request)
@@ -56,10 +59,10 @@ def routes(agents: Agents, url: str) -> list[BaseRouteHandler]:
         if unknown := ignored(request):  # Else a misspelled amount would withdraw everything.
             message = f"{unknown['ignoredFields'][0]} is not a field: only amount is."
             raise InvalidError("invalid_request", message)
-        refunds = [
+        due = [
             {"wallet": to_checksum_address(each.payer), "amount": each.amount / UNITS_PER_DOLLAR}
-            for each in await agents.database.write(lambda db: withdraw(db, agent.id, amount))
+            for each in await refunds.withdraw(agent.id, amount, idempotency_key(request))
         ]
-        return {"refunds": refunds, "balance": (await agents.get(agent.id)).describe()["balance"]}
+        return {"refunds": due, "balance": (await agents.get(agent.id)).describe()["balance"]}
 
     return [read_statement, withdraw_credit]

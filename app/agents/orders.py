@@ -30,7 +30,6 @@ class Registration(DatabaseOrder):
             msgspec.json.encode({"agentId": agent_id}),
             claim.amount,
             lambda db: add_agent(db, *new, **self._options),
-            lasting=True,
         )
 
     async def reveal(self, body: bytes) -> bytes:

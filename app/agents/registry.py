@@ -9,8 +9,10 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 
 from app.errors import MissingError, UnauthorizedError
 from app.hashing import hashed
+from app.payments.claim import Claim
 from app.payments.credit.accounts import grant, open_account
 from app.payments.credit.payment import CreditPayment
+from app.payments.credit.withdrawals import withdraw_all
 from app.store.db import Database
 from app.store.prepared import Prepared
 from app.store.tables import accounts, agents
@@ -130,13 +132,16 @@ class Agents:
             raise UnauthorizedError("invalid_key", "The operator has revoked this agent.")
         return key
 
-    async def set_private(self, agent_id: str, private: bool) -> None:
-        await self.change(agent_id, private=private)
-
     async def change(self, agent_id: str, **options: object) -> None:
         await self.database.change(update(agents).where(_a.id == agent_id), **options)
 
-    async def revoke(self, agent_id: str) -> None:
+    async def revoke(self, agent_id: str) -> list[Claim]:
+        """Returns the refunds that are now due, for the credit that was paid for."""
+
+        def write(connection: Connection) -> list[Claim]:
+            this = update(agents).where(_a.id == agent_id)
+            connection.execute(this.values(key_hash=None, revoked_at=time.time()))
+            return withdraw_all(connection, agent_id)
+
         await self.get(agent_id)
-        this = update(agents).where(_a.id == agent_id)
-        await self.database.change(this, key_hash=None, revoked_at=time.time())
+        return await self.database.write(write)

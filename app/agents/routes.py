@@ -7,6 +7,7 @@ from litestar import get, patch, post
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp
 
+from app.accounting.refunds import Refunds
 from app.agents import money
 from app.agents.callers import caller
 from app.agents.money import TOPIC
@@ -25,7 +26,7 @@ from app.http.bodies import (
 )
 from app.http.filters import is_blank
 from app.http.operations import Operation, quoting
-from app.http.paywall import Paywall, not_metered, payment_header
+from app.http.paywall import Paywall, is_unpaid, not_metered, payment_header
 from app.units import atomic
 from app.x402.offer import Offer
 
@@ -80,7 +81,7 @@ def top_up_offer(url: str, amount: int) -> Offer:
 
 
 def routes(
-    paywall: Paywall, agents: Agents, url: str, *, can_meter: bool = False
+    paywall: Paywall, agents: Agents, refunds: Refunds, url: str, *, can_meter: bool
 ) -> list[BaseRouteHandler]:
     @post("/api/agents", operation=_REGISTER)
     async def register(request: Incoming) -> ASGIApp:
@@ -102,6 +103,8 @@ def routes(
     @post("/api/agents/topup", operation=_TOP_UP)
     async def top_up(request: Incoming) -> ASGIApp:
         amount = _amount(await read_valid(request, "topup-request"))
+        if is_unpaid(request):  # As from a catalog. A payment without a key is refused, uncharged.
+            return paywall.quote(request, top_up_offer(url, amount))
         if (agent := await caller(agents, request)).is_free:
             raise InvalidError("invalid_request", "This key is never charged, and needs no credit.")
         order = TopUp(agents, agent.id, amount)
@@ -130,4 +133,4 @@ def routes(
         agent = await caller(agents, request)
         return agent.describe() | {"apiKey": await agents.new_key(agent.id)}
 
-    return [register, quote, top_up, me, update, rotate, *money.routes(agents, url)]
+    return [register, quote, top_up, me, update, rotate, *money.routes(agents, refunds, url)]

@@ -1,15 +1,24 @@
 """`tollbox ledger` and `tollbox backup`."""
 
 import asyncio
+import functools
+import re
 import sys
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from app.cli.console import data_option, existing_database, say
 from app.units import dollars
 
+if TYPE_CHECKING:
+    from app.chain.reader import Chain
+    from app.store.db import Database
+
+T = TypeVar("T")
 _MOST_LISTED = 20
 _DAY = click.DateTime(["%Y-%m-%d"])
 _first_option = click.option("--from", "first", type=_DAY, help="The first day to count, in UTC.")
@@ -38,12 +47,9 @@ def _days(
 @_last_option
 @click.pass_context
 def ledger(
-    context: click.Context,
-    data_dir: Path | None,
-    first: datetime | None = None,
-    last: datetime | None = None,
+    context: click.Context, data_dir: Path | None, first: datetime | None, last: datetime | None
 ) -> None:
-    """Show revenue, runs by language and tier, and what is owed, unknown or due a refund."""
+    """Show revenue, runs by language and tier, and the payments that need attention."""
     from app.accounting import totals
     from app.payments.credit.accounts import unspent_credit
 
@@ -73,10 +79,7 @@ def ledger(
 @_last_option
 @click.pass_context
 def export(
-    context: click.Context,
-    data_dir: Path | None,
-    first: datetime | None = None,
-    last: datetime | None = None,
+    context: click.Context, data_dir: Path | None, first: datetime | None, last: datetime | None
 ) -> None:
     """Print every claim as CSV."""
     from app.accounting import totals
@@ -86,26 +89,74 @@ def export(
         database.transact(lambda db: totals.export(db, sys.stdout, days), writes=False)
 
 
-@ledger.command()
-@data_option
-@click.pass_context
-def audit(context: click.Context, data_dir: Path | None) -> None:
-    """Compare the ledger with the chain. Exits with 1 on any difference."""
-    from app.accounting.audit import audit as find_differences
+def _with_chain(
+    context: click.Context,
+    data_dir: Path | None,
+    act: "Callable[[Database, Chain, str], Awaitable[T]]",
+) -> T:
+    """`act` is given the ledger, the node and the payee."""
     from app.devnet.service import if_local
     from app.server import wiring
 
-    async def compare() -> list[str]:
+    async def run() -> T:
         async with wiring.chain(settings, beside_server=True) as chain:
-            return await find_differences(database, chain, wiring.terms(settings).payee, say)
+            return await act(database, chain, wiring.terms(settings).payee)
 
     with (
         existing_database(_folder(context, data_dir)) as (given, database),
         if_local(given) as settings,
     ):
-        differences = asyncio.run(compare())
-    click.echo("\n".join(differences) or "The ledger and the chain agree.")
-    context.exit(bool(differences))
+        return asyncio.run(run())
+
+
+@ledger.command()
+@data_option
+@click.pass_context
+def audit(context: click.Context, data_dir: Path | None) -> None:
+    """Compare the ledger with the chain. Exits with 1 on any finding that is not closed."""
+    from app.accounting.audit import audit as compare
+
+    findings = _with_chain(context, data_dir, functools.partial(compare, say=say))
+    lines = (f"{each.text} [{each.id}]" for each in findings)
+    click.echo("\n".join(lines) or "The ledger and the chain agree.")
+    if findings:
+        say("When you have settled one, give its [id] to `tollbox ledger close`.")
+    context.exit(bool(findings))
+
+
+@ledger.command()
+@click.argument("findings", nargs=-1, required=True)
+@data_option
+@click.pass_context
+def close(context: click.Context, findings: tuple[str, ...], data_dir: Path | None) -> None:
+    """Close FINDINGS of the audit, or unexplained payments, that leave nothing owed."""
+    from app.accounting import audit, corrections
+
+    async def close_all(database: "Database", chain: "Chain", payee: str) -> None:
+        found = {each.id: each for each in await audit.audit(database, chain, payee, say)}
+        names = [name.strip("[] ").lower() for name in findings]
+        if unknown := [name for name in names if name not in found]:
+            raise click.ClickException(f"the audit has no finding {unknown[0]}")
+        for name in names:
+            if not database.transact(functools.partial(corrections.keep, name=name)):
+                database.transact(functools.partial(audit.close, finding=found[name]))
+            click.echo(f"Closed: {found[name].text}")
+
+    _with_chain(context, data_dir, close_all)
+
+
+@ledger.command()
+@click.argument("claims", nargs=-1, required=True)
+@data_option
+@click.pass_context
+def refund(context: click.Context, claims: tuple[str, ...], data_dir: Path | None) -> None:
+    """Refund CLAIMS, each named by its id, its run's id or its transaction."""
+    from app.accounting import corrections
+
+    with existing_database(_folder(context, data_dir)) as (_, database):
+        for claim in database.transact(lambda db: [corrections.refund(db, it) for it in claims]):
+            fate = "is due to" if claim.state == "refund_due" else "has gone back to"
+            click.echo(f"{claim.id}: ${dollars(claim.amount)} {fate} {claim.payer}.")
 
 
 @ledger.command()
@@ -114,17 +165,15 @@ def audit(context: click.Context, data_dir: Path | None) -> None:
 @data_option
 @click.pass_context
 def refunded(context: click.Context, claim: str, transaction: str, data_dir: Path | None) -> None:
-    """Note that you have refunded CLAIM from your wallet, in TRANSACTION."""
-    import re
-
-    from app.accounting import totals
+    """Note that you have refunded CLAIM from your wallet, in TRANSACTION, if the chain agrees."""
+    from app.accounting.corrections import note_refunded
 
     if not re.fullmatch("0x[0-9a-fA-F]{64}", transaction):
         raise click.BadParameter("TRANSACTION must be 0x and 64 hex digits")
-    with existing_database(_folder(context, data_dir)) as (_, database):
-        if not database.transact(lambda db: totals.mark_refunded(db, claim, transaction)):
-            why = database.transact(lambda db: totals.why_not_refunded(db, claim))
-            raise click.ClickException(why)
+    _with_chain(
+        context, data_dir, lambda db, chain, _: note_refunded(db, chain, claim, transaction)
+    )
+    click.echo(f"{claim} is refunded.")
 
 
 @click.command()

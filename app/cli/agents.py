@@ -92,11 +92,12 @@ def credit(agent_id: str, amount: int, data_dir: Path | None) -> None:
 @click.argument("agent_id")
 @data_option
 def revoke(agent_id: str, data_dir: Path | None) -> None:
-    """End an agent's key for good. Its balance stays in the ledger."""
+    """End an agent's key for good. The credit that it paid for becomes a refund."""
 
     async def end(registry: "Agents") -> str:
-        await registry.revoke(agent_id)
-        return f"Revoked {agent_id}."
+        due = await registry.revoke(agent_id)
+        lines = (f"${dollars(each.amount)} is due to {each.payer}." for each in due)
+        return "\n".join((f"Revoked {agent_id}.", *lines))
 
     _with_agents(data_dir, end)
 

@@ -46,33 +46,18 @@ def _of_features() -> dict[str, Check]:
     return {name: check(each) for name, each in features if hasattr(each, "doctor")}
 
 
-def _play_money_fault(settings: Settings) -> str | None:
-    """The local chain has Base Sepolia's id, so its payments pass the check of the network."""
-    from app.devnet.anvil import url_if_running
-
-    folder = settings.data_dir / "chain"
-    if settings.database_url or not (folder / "port").exists():
-        return None
-    if url_if_running(folder) == settings.rpc_url:
-        return None
-    return (
-        f"`tollbox dev` has used {settings.data_dir}, so its ledger may hold play money: "
-        f"set a new TOLLBOX_DATA_DIR, or remove {folder} to keep this ledger"
-    )
-
-
 async def _database(settings: Settings) -> str:
+    from app.accounting.origin import check_origin
     from app.health import checks
     from app.server import wiring
     from app.store.db import Database
     from app.store.results import Results
 
-    _fail_on(_play_money_fault(settings))
     with Database(settings.database_url, settings.data_dir) as database:
         results = Results(database, 0, wiring.result_budget(settings))
         await results.count()
         _fail_on(results.fault() or await checks.database_fault(database))
-        await wiring.check_network(settings, database)
+        await database.read(lambda db: check_origin(db, settings.data_dir, wiring.origin(settings)))
     taken = f"results take {results.total // MIB} of their {settings.results_mib} MiB"
     return f"{database.file or 'PostgreSQL'} takes writes, and {taken}"
 

@@ -12,14 +12,17 @@ from eth_account import Account
 from litestar import post
 from litestar.handlers import HTTPRouteHandler
 
+from app.accounting.origin import LOCAL, LOCAL_FOLDER, check_origin
 from app.devnet import anvil
 from app.errors import InvalidError
 from app.http.bodies import Incoming, read_object
 from app.sandbox.toolchain import Progress
-from app.settings import Settings
+from app.settings import LocalSettings, Settings
+from app.store.db import Database
 from app.units import UNITS_PER_DOLLAR
 
 FAUCET_AMOUNT = 10 * UNITS_PER_DOLLAR
+_FLOAT = 1000 * UNITS_PER_DOLLAR
 
 
 def _throwaway_key(file: Path) -> str:
@@ -31,19 +34,22 @@ def _throwaway_key(file: Path) -> str:
 
 @contextmanager
 def local_chain(settings: Settings, say: Progress) -> Iterator[tuple[Settings, anvil.Anvil]]:
-    folder = settings.data_dir / "chain"
-    settings.data_dir.mkdir(mode=0o711, parents=True, exist_ok=True)
+    with Database(settings.database_url, settings.data_dir) as database:
+        database.transact(lambda db: check_origin(db, settings.data_dir, LOCAL), writes=False)
+    folder = settings.data_dir / LOCAL_FOLDER
     with anvil.running(anvil.install(settings.runtime_dir, say), folder) as chain:
         local = _pointed_at(settings, chain.url)
         if local.relayer_key:
             chain.give_ether(Account.from_key(local.relayer_key).address)
+        if chain.balance(refund_wallet := Account.from_key(local.refund_key).address) < _FLOAT:
+            chain.mint(refund_wallet, _FLOAT)
         yield local, chain
 
 
 @contextmanager
 def if_local(settings: Settings) -> Iterator[Settings]:
     """For a data folder of `tollbox dev`: its chain, started for the occasion if need be."""
-    folder = settings.data_dir / "chain"
+    folder = settings.data_dir / LOCAL_FOLDER
     if settings.rpc_url or not folder.exists():
         yield settings
     elif url := anvil.url_if_running(folder):
@@ -54,13 +60,14 @@ def if_local(settings: Settings) -> Iterator[Settings]:
 
 
 def _pointed_at(settings: Settings, url: str) -> Settings:
-    folder = settings.data_dir / "chain"
+    folder = settings.data_dir / LOCAL_FOLDER
     payee = settings.pay_to or Account.from_key(_throwaway_key(folder / "payee.key")).address
     relayer = None if settings.facilitator_url else _throwaway_key(folder / "relayer.key")
-    local = {"host": "127.0.0.1", "network": anvil.NETWORK.name, "rpc_url": url}
-    metered = settings.metered is not False
+    local = {"host": "127.0.0.1", "network": anvil.NETWORK.name, "rpc_url": url, "pay_to": payee}
+    keys = {"relayer_key": relayer, "refund_key": _throwaway_key(folder / "refund.key")}
+    metered = {"metered": settings.metered is not False}
     return msgspec.structs.replace(
-        settings, pay_to=payee, relayer_key=relayer, metered=metered, **local
+        LocalSettings(**msgspec.structs.asdict(settings)), **local, **keys, **metered
     )
 
 

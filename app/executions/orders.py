@@ -31,6 +31,7 @@ class RunOrder(Order):
     """Leaves no trace but its payment and, for a day, its result."""
 
     product = "run"
+    reruns = 3
 
     def __init__(
         self,

@@ -25,7 +25,7 @@ from app.payments.order import Order
 from app.payments.payment import Payment
 from app.payments.purchase import Sale
 from app.payments.purchases import Purchases
-from app.units import dollars
+from app.units import dollars, iso
 from app.x402 import channel, wire
 from app.x402.offer import Offer
 
@@ -44,8 +44,11 @@ def not_metered() -> InvalidError:
 
 def answer_body(sale: Sale, payment: Payment, more: Mapping[str, object] | None = None) -> bytes:
     """The stored body, with what belongs to this attempt alone."""
-    body = payment.annotate(sale.body)
-    return b"%s,%s" % (msgspec.json.encode(more)[:-1], memoryview(body)[1:]) if more else body
+    own = payment.answer_fields() | dict(more or {})
+    if sale.is_repeated:
+        own |= {"repeated": True, "ranAt": iso(sale.claim.stored_at or 0)}
+    body = sale.body
+    return b"%s,%s" % (msgspec.json.encode(own)[:-1], memoryview(body)[1:]) if own else body
 
 
 def payment_header(request: Incoming) -> str | None:
@@ -58,6 +61,10 @@ def checked_key(key: str | None) -> str | None:
         message = f"Idempotency-Key may have at most {MAX_KEY_LENGTH} characters."
         raise InvalidError("invalid_request", message)
     return key or None
+
+
+def idempotency_key(request: Incoming) -> str | None:
+    return checked_key(request.headers.get("idempotency-key"))
 
 
 def is_unpaid(request: Incoming) -> bool:
@@ -73,11 +80,11 @@ class Paywall:
         credit_of_key: Callable[[str], Awaitable[Payment]],
         *,
         behind_fly: bool,
-        spool: Spool | None = None,
-        channels: ChannelScheme | None = None,
+        spool: Spool,
+        channels: ChannelScheme,
     ) -> None:
         self._purchases, self._exact, self._credit_of_key = purchases, exact, credit_of_key
-        self._behind_fly, self.spool = behind_fly, spool or Spool()
+        self._behind_fly, self.spool = behind_fly, spool
         self._channels = channels
         self._quote = functools.lru_cache(256)(lambda offer, _: self._payment_required(offer))
 
@@ -94,20 +101,21 @@ class Paywall:
         return challenge
 
     def _channels_for(self, offer: Offer) -> ChannelScheme | None:
-        return self._channels if self._channels and self._channels.is_offered(offer) else None
+        return self._channels if self._channels.is_offered(offer) else None
 
     async def refund(self, request: Incoming, offer: Offer) -> ASGIApp | None:
         """The answer, if the request's payment asks for what is left in a channel."""
         if not (header := payment_header(request)):
             return None
         try:
-            asked = channel.read_payload(wire.from_header(header))
+            asked = channel.read_payload(message := wire.from_header(header))
         except InvalidError:
             return None
-        if not (asked.is_refund and self._channels):
+        if not asked.is_refund:
             return None
+        key = idempotency_key(request) or wire.read_identifier(message)
         try:
-            receipt = await refund(self._channels, asked, self._source(request))
+            receipt = await refund(self._channels, asked, self._source(request), key)
         except UnpaidError as error:
             return self._payment_required(offer, error)
         body = msgspec.json.encode(receipt)
@@ -125,11 +133,15 @@ class Paywall:
         return await self._credit_of_key(key) if takes_credit and key is not None else None
 
     def _x402_payment(self, message: object, offer: Offer) -> Payment:
+        payment: Payment
         if not channel.is_channel_payload(message):
-            return ExactPayment(self._exact, wire.read_payload(message), offer)
-        if channels := self._channels_for(offer):
-            return ChannelPayment(channels, channel.read_payload(message), offer)
-        raise UnpaidError("unsupported_scheme", "The scheme must be exact.")
+            payment = ExactPayment(self._exact, wire.read_payload(message), offer)
+        elif channels := self._channels_for(offer):
+            payment = ChannelPayment(channels, channel.read_payload(message), offer)
+        else:
+            raise UnpaidError("unsupported_scheme", "The scheme must be exact.")
+        payment.identifier = wire.read_identifier(message)
+        return payment
 
     async def stored_result(self, claim_id: str) -> bytes | None:
         return await self._purchases.stored_result(claim_id)
@@ -140,10 +152,10 @@ class Paywall:
         order: Order,
         payment: Payment,
         present: Callable[[Sale, Payment], Awaitable[T]],
-        idempotency_key: str | None = None,
+        key: str | None = None,
     ) -> Checkout[T]:
-        """Starts the purchase. The key is the header's, unless it is given."""
-        key = checked_key(idempotency_key or request.headers.get("idempotency-key"))
+        """Starts the purchase. Its key is the one given, else the header's, else the payment's."""
+        key = checked_key(key) or idempotency_key(request) or payment.identifier
         attempt = self._purchases.attempt(self._source(request), key)
         attempt.is_connected = delivery.connection_check(request.scope)
         return Checkout(self._purchases, order, payment, attempt, present)
@@ -208,7 +220,7 @@ class Paywall:
     ) -> Reply:
         """Version 1 clients read the body, and version 2 clients the header."""
         body, header = (self.challenge(offer, error or please_pay(offer), v) for v in (1, 2))
-        headers = {"payment-required": wire.to_header(header), **(more or {})}
+        headers = {"payment-required": wire.challenge_header(header), **(more or {})}
         return Reply(402, msgspec.json.encode(body), headers)
 
     def _source(self, request: Incoming) -> str:

@@ -7,23 +7,26 @@ from msgspec import Struct
 MAX_FAILURES = 3
 """After this many failures of ours, a paid order is given up and its payment is refunded."""
 
-State = Literal["pending", "paid", "refused", "void", "alias", "lost", "refund_due", "refunded"]
+State = Literal[
+    "pending", "paid", "refused", "void", "alias", "lost", "unexplained", "refund_due", "refunded"
+]
 """
-pending     being settled, or the settlement is unknown
-paid        the money is in
-refused     a settler said no, but the authorization is still valid, so the chain is watched
-void        no money came and none can, or it has already gone back
-alias       never to be settled: it was sent to collect what `covered_by` had paid for
-lost        the result was delivered, and then a reorg took the payment back
-refund_due  the money is in, and the order cannot be filled
-refunded    the money was sent back, in `refund_tx`
+pending      being settled, or the settlement is unknown
+paid         the money is in
+refused      a settler said no, but the authorization is still valid, so the chain is watched
+void         no money came and none can, or it has already gone back
+alias        not to be settled: it was sent to collect what `covered_by` had paid for
+lost         the result was delivered, and then a reorg took the payment back
+unexplained  the money is in, and the ledger knows of no order for it
+refund_due   the money is in, and is to go back
+refunded     the money was sent back, in `refund_tx`
 """
-RECEIVED: tuple[State, ...] = ("paid", "refund_due", "refunded")
+RECEIVED: tuple[State, ...] = ("paid", "unexplained", "refund_due", "refunded")
 UNSETTLED: tuple[State, ...] = ("pending", "refused")
 
-# What each event does to a claim's state. A claim starts as pending, paid or alias, or as
-# refund_due if it is a withdrawal. An event leaves a claim in any state that its row does not name
-# untouched. docs/architecture.md draws it.
+# What each event does to a claim's state. A claim starts as pending, paid, alias or unexplained,
+# or as refund_due if it is a withdrawal. An event leaves a claim in any state that its row does
+# not name untouched. docs/architecture.md draws it.
 TRANSITIONS: dict[str, dict[State, State]] = {
     "settled": {"pending": "paid", "refused": "paid"},
     "declined": {"pending": "refused", "refused": "refused"},
@@ -32,8 +35,11 @@ TRANSITIONS: dict[str, dict[State, State]] = {
     "expired_after_delivery": {"pending": "lost", "refused": "lost"},
     "reorged": {"paid": "pending", "refund_due": "pending"},
     "returned": {"paid": "void"},
-    "given_up": {"paid": "refund_due"},
+    "kept": {"unexplained": "paid"},
+    "paid_twice": {"alias": "refund_due"},
+    "given_up": {"paid": "refund_due", "unexplained": "refund_due"},
     "refunded": {"refund_due": "refunded"},
+    "refund_missing": {"refunded": "refund_due"},
 }
 
 
@@ -76,3 +82,5 @@ class Claim(Struct, kw_only=True):
     language: str | None = None
     tier: str | None = None
     run_ms: float | None = None
+    reruns_left: int = 0
+    """How often its work may yet be done again, for a result that went stale uncollected."""

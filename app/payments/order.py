@@ -27,8 +27,6 @@ class Fulfilled(Struct, frozen=True):
     apply: Callable[[Connection], object] | None = None
     """Runs once, in the transaction that stores the body, and only if the money is in. It may
     return Unfulfillable, having changed nothing."""
-    lasting: bool = False
-    """The body is never pruned."""
     usage: dict[str, Any] = {}
     """For the ledger: a run's language, tier and run_ms."""
 
@@ -42,7 +40,11 @@ class Order(ABC):
     seconds: float = 0
     """The longest that the work can take."""
     secret = False
-    """Whether the answer holds a secret, which a replayed payment never gets."""
+    """Whether the answer holds a secret, which a replayed payment never gets. Its stored body is
+    never pruned."""
+    reruns = 0
+    """How often its work is done again, uncharged, for a result that went stale uncollected. It
+    has a limit, since a caller can read most of an answer and then hang up."""
     metered: bool | None = False
     """Whether it is to cost what it uses. None leaves that to the payment."""
 

@@ -1,8 +1,8 @@
-"""A payment: what a purchase is paid with. Each way to pay implements it in its own folder."""
+"""What a purchase is paid with. Each way to pay implements both classes in its own folder."""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -12,20 +12,40 @@ from app.payments.claim import Claim
 from app.payments.order import Order
 
 
-class Returnable(Protocol):
-    """As much of a payment as it takes to let go of a claim whose request has gone."""
+class Funds:
+    """The money behind the claims of one way to pay. A retry may bring a payment of another way,
+    so all that follows the claim is asked of this. Each connection is in a transaction."""
 
-    def give_back(self, connection: Connection, claim: Claim) -> bool: ...
+    async def resettle(self, claim: Claim) -> Settlement:
+        """Gets the money of an unsettled claim, which may be on its way already. Never raises."""
+        return Paid(claim.tx)
+
+    def capture(self, connection: Connection, claim: Claim, cost: int) -> int:
+        """Keeps `cost` of the claim's amount if it can return the rest. Returns what it kept."""
+        return claim.amount
+
+    def give_back(self, connection: Connection, claim: Claim) -> bool:
+        """Returns a paid claim's whole amount at once, or False if it cannot."""
+        return False
+
+
+class AlreadyPaidError(Exception):
+    """Someone else has submitted the payment, and its money has reached us with no claim."""
+
+    def __init__(self, proof: bytes, tx: str | None, from_block: int) -> None:
+        self.columns = {"proof": proof, "tx": tx, "from_block": from_block}
 
 
 class Payment(ABC):
-    """A check that fails raises ApiError, and has charged nothing. The methods that take a
-    connection run inside one of the ledger's transactions."""
+    """One attempt's payment. A check that fails raises ApiError, and has charged nothing. Each
+    connection is in one of the ledger's transactions."""
 
     network: str
     asset: str
     payer: str
     nonce: str
+    identifier: str | None = None
+    """x402's `payment-identifier`, which serves as an Idempotency-Key."""
     needs_durable_claim = True
     """Whether its claim must be on disk before the work starts, and not only with the result."""
 
@@ -40,7 +60,8 @@ class Payment(ABC):
 
     @abstractmethod
     def reserve(self, ceiling: int, attempt: Attempt) -> AbstractAsyncContextManager[None]:
-        """Checks that it can pay `ceiling`, and sets that aside from the payer's other calls."""
+        """Checks that it can pay `ceiling`, and sets that aside from the payer's other calls.
+        It may raise AlreadyPaidError."""
 
     @abstractmethod
     def commit(self, connection: Connection, draft: Claim) -> Claim:
@@ -53,18 +74,6 @@ class Payment(ABC):
         """Gets the money of the unsettled claim that `commit` has just made. Never raises."""
         return Paid(claim.tx)
 
-    async def resettle(self, claim: Claim) -> Settlement:
-        """Gets the money of an earlier claim of this payer, which may be on its way already."""
-        return Paid(claim.tx)
-
-    def capture(self, connection: Connection, claim: Claim, cost: int) -> int:
-        """Keeps `cost` of the claim's amount if it can return the rest. Returns what it kept."""
-        return claim.amount
-
-    def give_back(self, connection: Connection, claim: Claim) -> bool:
-        """Returns a paid claim's whole amount at once, or False if it cannot."""
-        return False
-
     async def on_sale(self, claim: Claim) -> None:  # noqa: B027
         """Tells it which claim answers the request: its own, or an earlier one."""
 
@@ -72,6 +81,6 @@ class Payment(ABC):
         """What x402 of that version tells the payer of a transfer, or of why there was none."""
         return None
 
-    def annotate(self, body: bytes) -> bytes:
-        """The answer, with any fields that this way to pay adds."""
-        return body
+    def answer_fields(self) -> dict[str, Any]:
+        """What this way to pay adds to the answer."""
+        return {}

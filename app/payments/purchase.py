@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, nullcontext
 
 import structlog
 from msgspec import Struct
+from msgspec.structs import replace
 
 from app.chain.settlement import Refused, Settlement
 from app.errors import ApiError, ConflictError, UnavailableError
@@ -25,11 +26,12 @@ from app.payments.decision import (
     Replay,
     Resume,
     SettlementRefusedError,
+    used_payment_error,
 )
 from app.payments.ledger.claims import Ledger
 from app.payments.limits import Limits, try_again
 from app.payments.order import Fulfilled, Order, Unfulfillable, Work
-from app.payments.payment import Payment
+from app.payments.payment import AlreadyPaidError, Payment
 from app.telemetry import step
 
 log = structlog.get_logger()
@@ -43,6 +45,8 @@ Settle = Callable[[Claim], Awaitable[Settlement]]
 class Sale(Struct, frozen=True):
     claim: Claim
     body: bytes
+    is_repeated: bool = False
+    """The body was stored by an earlier attempt."""
 
 
 class Purchase(Struct, frozen=True):
@@ -64,7 +68,13 @@ class Purchase(Struct, frozen=True):
                     return await self._reveal(outcome)
                 case Buy():
                     outcome = await self._buy()
-                case Reject(error):
+                case Reject(error, about):
+                    if (
+                        about
+                        and about.same != "payment"
+                        and about.claim.id != self.attempt.claim_id
+                    ):
+                        await self.payment.check_unspent(self.attempt)
                     raise error
                 case Replay(it) | Join(it) | Resume(it) if it.claim.id != self.attempt.claim_id:
                     outcome = await self._attach(it)
@@ -88,6 +98,12 @@ class Purchase(Struct, frozen=True):
                 if isinstance(decision := await self._decide(), Buy):
                     raise
                 return decision
+            except AlreadyPaidError as paid:
+                # This may be whoever submitted it, so the result waits for a fresh signature.
+                await self.ledger.add_paid(order, payment, paid)
+                if isinstance(decision := await self._decide(), Buy):
+                    raise used_payment_error() from None
+                return decision
             with step("sandbox"):
                 work = await held.enter_async_context(order.reserve(payment.payer))
             self.limits.check_may_start(attempt)
@@ -100,7 +116,9 @@ class Purchase(Struct, frozen=True):
 
     async def _fulfil(self, claim: Claim, work: Work | None, settle: Settle) -> Sale | Decision:
         """Settles and works side by side, then stores. With no `work`, it only settles."""
-        working = asyncio.ensure_future(work(claim)) if work else None
+        # A run that is done again has been charged for, so it is not metered anew.
+        billed = replace(claim, metered=False) if claim.stored_at else claim
+        working = asyncio.ensure_future(work(billed)) if work else None
         try:
             claim, refused = await self._settle(claim, settle)
             self.order.on_settlement_ended()
@@ -111,11 +129,11 @@ class Purchase(Struct, frozen=True):
                 await asyncio.wait([working])
         if isinstance(outcome, Fulfilled):
             with step("store"):
-                claim, outcome = await self.ledger.store(claim, self.payment, self.attempt, outcome)
+                claim, outcome = await self.ledger.store(claim, self.order, self.attempt, outcome)
         if isinstance(outcome, Unfulfillable):
             raise await self._give_up(claim, outcome.reason, self.attempt.token)
         if outcome is None:
-            claim = await self.ledger.release(claim, self.attempt.token, self.payment)
+            claim = await self.ledger.release(claim, self.attempt.token)
         elif claim.state == "paid":
             return Sale(claim, outcome.body)
         if refused and refused.is_ours:
@@ -146,11 +164,11 @@ class Purchase(Struct, frozen=True):
             return await working
         except Exception:
             log.exception("work_failed", claim=claim.id)
-            await self.ledger.release(claim, self.attempt.token, self.payment, failures=1)
+            await self.ledger.release(claim, self.attempt.token, failures=1)
             raise try_again("our_failure", "We failed, not you.") from None
 
     async def _give_up(self, claim: Claim, reason: str, holder: str | None) -> ApiError:
-        claim = await self.ledger.release(claim, holder, self.payment, failures=MAX_FAILURES)
+        claim = await self.ledger.release(claim, holder, failures=MAX_FAILURES)
         if claim.state == "void":
             return ConflictError("unfulfillable", f"{reason} Nothing was charged.")
         if claim.failures >= MAX_FAILURES:
@@ -160,15 +178,15 @@ class Purchase(Struct, frozen=True):
     async def _attach(self, existing: ExistingClaim) -> Decision:
         """Makes this attempt the one that waits for an earlier claim's answer."""
         if existing.same != "payment":
-            self.limits.count_retry(existing.claim)
             await self.payment.check_unspent(self.attempt)
+            self.limits.count_retry(existing.claim)
         self.limits.check_connected(self.attempt)
         return await self.ledger.attach(existing, self.order, self.payment, self.attempt)
 
     async def _replay(self, claim: Claim) -> Sale | Decision:
         self.limits.hold_replay(self.attempt, claim.payer, await self.ledger.results.size(claim.id))
         body = await self.ledger.results.get(claim.id)
-        return await self._decide() if body is None else Sale(claim, body)
+        return await self._decide() if body is None else Sale(claim, body, is_repeated=True)
 
     async def _join(self) -> Decision:
         """Polls the ledger, since the attempt that holds the claim may be on another replica."""
@@ -188,24 +206,26 @@ class Purchase(Struct, frozen=True):
         if claim.state in UNSETTLED:
             self.limits.count_resubmission(claim)
         # A payment that has been refused gets no sandbox again until its money is in.
-        only_settles = claim.stored_at or claim.state == "refused"
+        only_settles = claim.state == "refused" or (claim.stored_at and claim.state == "pending")
         reserved = nullcontext() if only_settles else self.order.reserve(self.payment.payer)
         async with reserved as work:
             self.limits.check_may_start(self.attempt)
             if await self.ledger.take_over(claim, self.attempt, self.limits.lease(self.order)):
                 with self.ledger.results.expected():
-                    return await self._fulfil(claim, work, self.payment.resettle)
+                    return await self._fulfil(
+                        claim, work, self.ledger.funds[claim.network].resettle
+                    )
         return await self._decide()
 
     async def _reveal(self, sale: Sale) -> Sale:
         if not self.order.secret:
-            return Sale(sale.claim, await self.order.reveal(sale.body))
+            return replace(sale, body=await self.order.reveal(sale.body))
         # Making a secret ends the one before it, so only the latest caller may.
         claim = await self.ledger.get(sale.claim.id)
         if self.attempt.has_left or claim.attended_by != self.attempt.token:
             raise _superseded()
         try:
-            return Sale(claim, await self.order.reveal(sale.body))
+            return replace(sale, claim=claim, body=await self.order.reveal(sale.body))
         except ApiError as error:
             if claim.delivered_at:
                 raise

@@ -7,7 +7,7 @@ from typing import Any
 
 from litestar.types import ASGIApp
 
-from app.accounting.refunds import Refunds
+from app.accounting.scan import Scan
 from app.agents import routes as agent_routes
 from app.agents.registry import Agents
 from app.concurrency import every
@@ -24,10 +24,9 @@ from app.http.application import OPEN_TO_ALL, RequestMiddleware, ServedApp, appl
 from app.http.paywall import Paywall
 from app.http.spool import Spool
 from app.payments.channel.collector import Collector
-from app.payments.channel.payment import free_abandoned
-from app.payments.credit.payment import return_abandoned
 from app.payments.exact.reconciler import Reconciler
 from app.payments.purchases import Purchases
+from app.payments.unfinished import refund_uncollected, return_abandoned
 from app.sandbox.choice import Isolation
 from app.sandbox.program import SandboxError
 from app.sandbox.tiers import SMALLEST
@@ -37,10 +36,9 @@ from app.server.features import optional_features
 from app.settings import Settings
 from app.site import discovery, pages
 from app.site.catalog import Catalog
-from app.units import UNITS_PER_DOLLAR
 
 _RECONCILE_SECONDS = 1
-_PRUNE_SECONDS = 60
+_PRUNE_SECONDS = _SCAN_SECONDS = 60
 _STORAGE_SECONDS = _REFUND_SECONDS = 2
 
 
@@ -62,7 +60,9 @@ async def open_service(
             channels=money.channels,
         )
         facts: dict[str, Any] = {}
-        core = Core(settings, money.database, money.replica, agents, paywall, engine, facts)
+        core = Core(
+            settings, money.database, money.replica, agents, money.refunds, paywall, engine, facts
+        )
         opened = [await each.open_feature(stack, core) for each in optional_features().values()]
         optional = [feature for feature in opened if feature]
 
@@ -106,7 +106,9 @@ def with_core_features(core: Core, monitor: Monitor, optional: Sequence[Feature]
     settings, paywall, engine = core.settings, core.paywall, core.engine
     metrics, tools = Metrics(engine, core.database), tool_offers(settings, engine.languages)
     paid_call = run_routes.routes(paywall, engine, run_offers(settings, engine.languages))
-    keys = agent_routes.routes(paywall, core.agents, settings.url, can_meter=bool(settings.metered))
+    keys = agent_routes.routes(
+        paywall, core.agents, core.refunds, settings.url, can_meter=bool(settings.metered)
+    )
     return [
         Feature("executions", [*paid_call, signers.route(engine, core.database)]),
         Feature("mcp", mcp_routes.routes(paywall, engine, tools, core.facts, settings.mcp_origins)),
@@ -122,20 +124,21 @@ def with_core_features(core: Core, monitor: Monitor, optional: Sequence[Feature]
 async def _start_jobs(
     stack: AsyncExitStack, settings: Settings, money: wiring.Payments, monitor: Monitor
 ) -> None:
-    cap = round(settings.refund_dollars_a_day * UNITS_PER_DOLLAR)
-    refunds = Refunds(money.database, money.exact, settings.refund_key, cap)
+    kept = settings.result_hours * 3600
     jobs: list[tuple[float, Callable[[], Awaitable[object]]]] = [
         # Each part by itself, so that one that hangs does not hide what becomes of the others.
         *((RETRY_SECONDS, functools.partial(monitor.check_if_due, [part])) for part in PARTS),
         (_STORAGE_SECONDS, monitor.check_resources),
         (_STORAGE_SECONDS, monitor.read_unclaimed),
         (_RECONCILE_SECONDS, Reconciler(money.exact.settlements, money.ledger).reconcile),
-        (_RECONCILE_SECONDS, functools.partial(return_abandoned, money.database, money.ledger)),
-        (_RECONCILE_SECONDS, functools.partial(free_abandoned, money.ledger)),
+        (_RECONCILE_SECONDS, functools.partial(return_abandoned, money.ledger)),
         (_RECONCILE_SECONDS, Collector(money.channels, settings.claim_minutes * 60).collect),
-        (min(_PRUNE_SECONDS, settings.result_hours * 3600), money.ledger.results.prune),
+        (min(_PRUNE_SECONDS, kept), money.ledger.results.prune),
+        (min(_PRUNE_SECONDS, kept), functools.partial(refund_uncollected, money.ledger, kept)),
+        (_SCAN_SECONDS, Scan(money.database, money.exact.chain, money.exact.terms.payee).advance),
         (_STORAGE_SECONDS, money.ledger.results.maintain),
-        (_REFUND_SECONDS, refunds.send_due),
+        (_REFUND_SECONDS, money.refunds.send_due),
+        (_REFUND_SECONDS, money.refunds.confirm_sent),
     ]
     for seconds, job in jobs:
         await stack.enter_async_context(every(seconds, job))

@@ -1,27 +1,32 @@
 """Makes each part from the settings. Raises SettingsError, StoreError or SandboxError."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import structlog
 from eth_account import Account
 from eth_utils.address import is_checksum_address, to_checksum_address
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import select
 
+from app.accounting.origin import LOCAL, bind_origin, check_payments_are_on
+from app.accounting.recovery import reconcile
+from app.accounting.refunds import Refunds
 from app.chain.networks import NETWORKS
 from app.chain.reader import Chain
+from app.chain.rpc import ChainError
 from app.executions.billing import Billing, Rates
 from app.executions.engine import Engine
 from app.executions.signers import RECEIPTS
 from app.payments.channel import rows as channel_rows
 from app.payments.channel.escrow import Escrow
+from app.payments.channel.payment import ChannelFunds
 from app.payments.channel.rows import CHANNEL
 from app.payments.channel.scheme import ChannelScheme
 from app.payments.credit.accounts import CREDIT
-from app.payments.credit.withdrawals import WITHDRAWAL
+from app.payments.credit.payment import CreditFunds
 from app.payments.exact.payers import Payers
 from app.payments.exact.payment import ExactScheme
 from app.payments.exact.settlements import Settlements
@@ -35,15 +40,16 @@ from app.sandbox.choice import Isolation, choose
 from app.sandbox.packages import Packages
 from app.sandbox.pool import Pool
 from app.sandbox.tiers import TIERS
-from app.settings import Settings, SettingsError
+from app.settings import LocalSettings, Settings, SettingsError
 from app.store.db import Database
 from app.store.keys import open_key
 from app.store.replicas import Replica
-from app.store.results import ResultBudget
-from app.store.tables import channels, claims
-from app.units import MIB, dollars
+from app.store.results import ResultBudget, Results
+from app.units import MIB, UNITS_PER_DOLLAR, dollars
 from app.x402.facilitator_keys import CoinbaseAuth
 from app.x402.wire import Terms
+
+log = structlog.get_logger()
 
 
 def chosen_languages(settings: Settings) -> Path:
@@ -144,17 +150,9 @@ def _check_least_price(settings: Settings, least: int) -> None:
             )
 
 
-async def check_network(settings: Settings, database: Database) -> None:
-    """Refuses a ledger of another network, whose test USDC would pay for real calls."""
-    network = NETWORKS[settings.network]
-    others = claims.c.network.not_in((CREDIT, CHANNEL, WITHDRAWAL, network.caip2))
-    first_channel = await database.read(lambda db: channel_rows.read(db, select(channels).limit(1)))
-    has_other_token = any(each.config.token != network.usdc.lower() for each in first_channel)
-    if has_other_token or await database.rows(select(claims.c.id).where(others).limit(1)):
-        raise SettingsError(
-            f"this ledger has payments from a network other than {settings.network}: give it a "
-            "new TOLLBOX_DATA_DIR, and a new database if TOLLBOX_DATABASE_URL is set"
-        )
+def origin(settings: Settings) -> str:
+    """The chain that the ledger must belong to."""
+    return LOCAL if isinstance(settings, LocalSettings) else settings.network
 
 
 def refund_address(settings: Settings) -> str | None:
@@ -187,25 +185,33 @@ class Payments(Struct, frozen=True):
     ledger: Ledger
     exact: ExactScheme
     channels: ChannelScheme
+    refunds: Refunds
 
 
 @asynccontextmanager
 async def payments(settings: Settings) -> AsyncIterator[Payments]:
-    payee, node = terms(settings), chain(settings)
-    refund_address(settings)
+    payee, node, refund_wallet = terms(settings), chain(settings), refund_address(settings)
     async with AsyncExitStack() as stack:
         database = stack.enter_context(Database(settings.database_url, settings.data_dir))
-        await check_network(settings, database)
         replica = Replica(database, settings.data_dir, settings.private_url)
         settles = settler(settings, node, database)
         if isinstance(settles, Relayer):
             replica.require_exclusive(settles.name, settles.in_use)
-        for part in (replica.joined(), node, settles):
+        for part in (replica.joined(), node):
             await stack.enter_async_context(part)
-        payers, budget = Payers(database), result_budget(settings)
+        await database.write(lambda db: bind_origin(db, settings.data_dir, origin(settings)))
+        with suppress(ChainError):  # Health reports it, and the ledger's mark has been checked.
+            await check_payments_are_on(database, node)
+        await reconcile(database, node, payee.payee, refund_wallet, _log_recovery)
+        await stack.enter_async_context(settles)
+        payers = Payers(database)
         settlements = Settlements(node, settles, payers, settings.settle_seconds)
         exact = ExactScheme(payee, node, settles, payers, settlements)
-        ledger = Ledger(database, replica, settings.result_hours * 3600, budget)
+        results = Results(database, settings.result_hours * 3600, result_budget(settings))
+        funds = {payee.network.caip2: settlements, CREDIT: CreditFunds(), CHANNEL: ChannelFunds()}
+        ledger = Ledger(database, replica, results, funds)
+        cap = round(settings.refund_dollars_a_day * UNITS_PER_DOLLAR)
+        refunds = Refunds(database, exact, settings.refund_key, cap)
         # Also with metering off, since open channels must still be claimed and refunded.
         authorizer = await database.write(lambda db: open_key(db, "channels"))
         escrow = Escrow(database, node, settles, settings.settle_seconds)
@@ -213,4 +219,8 @@ async def payments(settings: Settings) -> AsyncIterator[Payments]:
         by_channel = ChannelScheme(
             payee, authorizer, escrow, is_on=bool(settings.metered), has_deposits=has_deposits
         )
-        yield Payments(database, replica, ledger, exact, by_channel)
+        yield Payments(database, replica, ledger, exact, by_channel, refunds)
+
+
+def _log_recovery(text: str) -> None:
+    log.warning("restored", reason=text)

@@ -95,6 +95,11 @@ class Results:
             self._added_since_count[payer] += len(packed)
             self._count(connection, payer, len(packed))
 
+    def remove(self, connection: Connection, claim_id: str) -> None:
+        for _, payer, size in connection.execute(_OLDEST.where(_THIS), {"claim": claim_id}).all():
+            connection.execute(delete(results).where(results.c.id == claim_id))
+            self._count(connection, payer, -size)
+
     async def size(self, claim_id: str) -> int:
         """The length of what `get` would return, without reading it."""
         start = select(func.substr(results.c.body, 1, 18), _SIZE).where(_THIS)

@@ -75,6 +75,7 @@ claims = Table(
     Column("language", Text),
     Column("tier", Text),
     Column("run_ms", Double),
+    Column("reruns_left", Integer, nullable=False, server_default=text("0")),
     Index("claims_once", "nonce", "payer", "network", "asset", unique=True),
     _partial("claims_by_key", "payer", "idempotency", where="idempotency IS NOT NULL"),
     _partial("claims_undelivered", "payer", "fingerprint", where="delivered_at IS NULL"),
@@ -82,6 +83,9 @@ claims = Table(
     _partial("claims_held", "holder", where="holder IS NOT NULL"),
     _partial("claims_settled", "payer", "paid_at", where="tx IS NOT NULL"),
     _partial("claims_from_credit", "payer", "created_at", where="asset = 'credit'"),
+    _partial("claims_by_tx", "tx", where="tx IS NOT NULL"),
+    _partial("claims_due", "created_at", where="state = 'refund_due'"),
+    _partial("claims_refunded", "refund_tx", where="refund_tx IS NOT NULL"),
 )
 
 # payments.channel.rows.Channel explains these columns.
@@ -104,6 +108,7 @@ channels = Table(
     _required("block", BigInteger),
     _required("read_at", Double),
     _required("try_at", Double),
+    Column("keyed_refund", LargeBinary),
     _partial("channels_watched", "read_at", where="charged > swept OR refunding > 0"),
 )
 
@@ -166,6 +171,9 @@ checkpoints = Table(
     _required("block", BigInteger),
     _required("block_hash"),
 )
+
+# Facts about the ledger itself, such as the chain that it belongs to.
+marks = Table("marks", metadata, Column("name", Text, primary_key=True), _required("value"))
 
 replicas = Table(
     "replicas",

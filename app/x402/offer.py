@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
+VALID_SECONDS = 120
+"""Enough for a settlement, and for an order that takes no time."""
 _MAX_DESCRIPTION = 500  # Coinbase's facilitator refuses every payment past this.
 
 
@@ -18,6 +20,8 @@ class Offer(Struct, frozen=True):
     """Whether a channel's voucher may pay for it, where the server has channels."""
     takes_refund: bool = False
     """Whether a channel's payer reads from it the terms for a refund."""
+    seconds: int = VALID_SECONDS
+    """The longest that the answer can take. Clients wait, and sign, for as long."""
 
     def __hash__(self) -> int:
         return hash((self.url, self.price))

@@ -1,6 +1,7 @@
 """x402's messages, in versions 1 and 2."""
 
 import base64
+import re
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -10,11 +11,21 @@ from msgspec import Meta, Struct, field
 from app.chain.authorization import Authorization
 from app.chain.networks import Network
 from app.errors import ApiError, InvalidError
-from app.x402.offer import Offer
+from app.x402.offer import VALID_SECONDS, Offer  # noqa: F401
 
 MAX_HEADER_BYTES = 32_768
-# Settling starts when the run does, so this covers the queue and the settlement, not the run.
-VALID_SECONDS = 120
+# Proxies keep 4,096 bytes for all of an answer's headers.
+_MOST_CHALLENGE_BYTES = 3200
+_IDENTIFIER = "payment-identifier"
+_ID_RULE = {"type": "string", "minLength": 16, "maxLength": 128, "pattern": "^[a-zA-Z0-9_-]+$"}
+_TAKES_IDENTIFIER = {
+    "info": {"required": False},
+    "schema": {
+        "type": "object",
+        "properties": {"required": {"type": "boolean"}, "id": _ID_RULE},
+        "required": ["required"],
+    },
+}
 
 Address = Annotated[str, Meta(pattern=r"^0[xX][0-9a-fA-F]{40}\Z")]
 Bytes32 = Annotated[str, Meta(pattern=r"^0[xX][0-9a-fA-F]{64}\Z")]
@@ -71,8 +82,22 @@ def from_header(header: str) -> Any:
         raise InvalidError("invalid_payload", "The payment must be base64 of JSON.") from None
 
 
-def read_header(header: str) -> PaymentPayload:
-    return read_payload(from_header(header))
+def challenge_header(challenge: dict[str, Any]) -> str:
+    """It leaves out the description for catalogs sooner than be too long for a proxy."""
+    if len(header := to_header(challenge)) > _MOST_CHALLENGE_BYTES:
+        header = to_header(challenge | {"extensions": {_IDENTIFIER: _TAKES_IDENTIFIER}})
+    return header
+
+
+def read_identifier(message: object) -> str | None:
+    """The id of a payment's `payment-identifier` extension, if it has one."""
+    match message:
+        case {"extensions": {"payment-identifier": {"info": {"id": given}}}} if given is not None:
+            if not (isinstance(given, str) and re.fullmatch(r"[\w-]{16,128}", given, re.ASCII)):
+                rule = "16 to 128 letters, digits, hyphens and underscores"
+                raise InvalidError("invalid_payload", f"The {_IDENTIFIER} must be {rule}.")
+            return given
+    return None
 
 
 def read_payload(message: object) -> PaymentPayload:
@@ -105,7 +130,7 @@ class Terms(Struct, frozen=True):
             "network": self.network.spelled_for(version),
             "asset": self.network.usdc,
             "payTo": self.payee,
-            "maxTimeoutSeconds": VALID_SECONDS,
+            "maxTimeoutSeconds": offer.seconds,
             "extra": {"name": self.network.usdc_name, "version": "2"},
         }
         if version == 2:
@@ -117,7 +142,10 @@ class Terms(Struct, frozen=True):
     def challenge(self, offer: Offer, error: ApiError, version: int) -> dict[str, Any]:
         accepts = [self.requirements(offer, version)]
         message = {"x402Version": version, "error": error.code, "accepts": accepts}
-        return error.describe() | message if version == 1 else message | _about(offer)
+        if version == 1:
+            return error.describe() | message
+        extensions = offer.extensions | {_IDENTIFIER: _TAKES_IDENTIFIER}
+        return message | {"resource": offer.resource, "extensions": extensions}
 
     def payment(self, offer: Offer, authorization: Authorization, version: int) -> dict[str, Any]:
         """A payment, made from our own terms and never from a client's echo of them."""
@@ -133,7 +161,10 @@ class Terms(Struct, frozen=True):
         message = {"x402Version": version, "payload": payload}
         if version == 1:
             return message | {"scheme": "exact", "network": self.network.name}
-        return message | {"accepted": self.requirements(offer, 2)} | _about(offer)
+        about = {"resource": offer.resource} | (
+            {"extensions": offer.extensions} if offer.extensions else {}
+        )
+        return message | {"accepted": self.requirements(offer, 2)} | about
 
     def receipt(self, payer: str, version: int, tx: str = "", reason: str = "") -> dict[str, Any]:
         return {
@@ -143,8 +174,3 @@ class Terms(Struct, frozen=True):
             "payer": to_checksum_address(payer),
             **({"errorReason": reason} if reason else {}),
         }
-
-
-def _about(offer: Offer) -> dict[str, Any]:
-    extensions = {"extensions": offer.extensions} if offer.extensions else {}
-    return {"resource": offer.resource, **extensions}

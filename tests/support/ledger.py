@@ -52,7 +52,7 @@ async def first_claim(service, payer, condition):
 async def differences(service):
     with service.database() as database:
         async with wiring.chain(service.settings) as chain:
-            return await audit(database, chain, service.terms.payee)
+            return [each.text for each in await audit(database, chain, service.terms.payee)]
 
 
 @pytest.fixture(

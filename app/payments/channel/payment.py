@@ -1,5 +1,6 @@
 """A payment by voucher. It is checked without the chain, and stored with the result."""
 
+import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -21,14 +22,12 @@ from app.payments.channel.scheme import ChannelError, ChannelScheme, check_amoun
 from app.payments.claim import Claim
 from app.payments.exact.payment import MIN_SECONDS_LEFT
 from app.payments.ledger import rows as claim_rows
-from app.payments.ledger.claims import Ledger
 from app.payments.ledger.rows import c
 from app.payments.limits import try_again
 from app.payments.order import Order
-from app.payments.payment import Payment
+from app.payments.payment import Funds, Payment
 from app.store.tables import claims
-from app.telemetry import REVENUE
-from app.units import UNITS_PER_DOLLAR, dollars
+from app.units import dollars
 from app.x402.channel import ChannelPayload
 from app.x402.offer import Offer
 
@@ -45,9 +44,9 @@ class ChannelPayment(Payment):
         self._deposited = ("", 0)
 
     def bind(self, order: Order, attempt: Attempt) -> None:
-        # A voucher has no nonce: the same bytes pay for another request if the first cost nothing.
+        # A voucher has no nonce, and the chain shows used ones, so only its key finds it again.
         sent = (self.asset, self._sent.voucher.most, order.fingerprint, attempt.idempotency)
-        self.nonce = hashed(repr(sent))
+        self.nonce = hashed(repr(sent)) if attempt.idempotency else secrets.token_hex(32)
 
     async def authenticate(self, attempt: Attempt) -> None:
         if self._sent.is_refund:
@@ -77,32 +76,12 @@ class ChannelPayment(Payment):
         alias = update(claims).where(c.nonce == self.nonce, c.payer == self.payer)
         connection.execute(alias.where(c.state == "alias").values(nonce=c.id))
 
-    def capture(self, connection: Connection, claim: Claim, cost: int) -> int:
-        channel = rows.locked(connection, claim.asset)
-        charged = rows.change(
-            connection,
-            channel,
-            charged=channel.charged + cost,
-            voucher=msgspec.msgpack.decode(claim.proof or b"", type=Voucher),
-            unclaimed_since=channel.unclaimed_since or time.time(),
-            open_claim=None,
-        )
-        self._channel = charged if claim.asset == self.asset else None
-        REVENUE.inc(cost / UNITS_PER_DOLLAR)
-        return cost
-
-    @staticmethod
-    def give_back(connection: Connection, claim: Claim) -> bool:
-        rows.change(connection, rows.locked(connection, claim.asset), open_claim=None)
-        # The row gives up its nonce, so that the same voucher can pay afresh.
-        claim_rows.change(connection, claim.id, nonce=claim.id)
-        return True
-
     async def on_sale(self, claim: Claim) -> None:
-        self._charged = claim.amount if claim.nonce == self.nonce else 0
-        if self._channel is None:
-            read = self._scheme.escrow.database.read
-            self._channel = await read(lambda db: rows.find(db, self.asset))
+        is_this = claim.asset == self.asset and _voucher(claim).most == self._sent.voucher.most
+        self._charged = claim.amount if is_this else 0
+        self._channel = await self._scheme.escrow.database.read(
+            lambda db: rows.find(db, self.asset)
+        )
 
     def receipt(self, version: int, tx: str = "", reason: str = "") -> dict[str, Any] | None:
         """A stream has none, since its headers leave before the cost is known."""
@@ -165,7 +144,25 @@ class ChannelPayment(Payment):
         raise try_again("settlement_unknown", "The deposit is still settling.")
 
 
-async def free_abandoned(ledger: Ledger) -> None:
-    """Frees, uncharged, the channels of calls that a server died in."""
-    for claim in await ledger.abandoned(CHANNEL):
-        await ledger.release(claim, claim.holder, ChannelPayment)
+class ChannelFunds(Funds):
+    def capture(self, connection: Connection, claim: Claim, cost: int) -> int:
+        channel = rows.locked(connection, claim.asset)
+        rows.change(
+            connection,
+            channel,
+            charged=channel.charged + cost,
+            voucher=_voucher(claim),
+            unclaimed_since=channel.unclaimed_since or time.time(),
+            open_claim=None,
+        )
+        return cost
+
+    def give_back(self, connection: Connection, claim: Claim) -> bool:
+        rows.change(connection, rows.locked(connection, claim.asset), open_claim=None)
+        # The row gives up its nonce, so that the same voucher can pay afresh.
+        claim_rows.change(connection, claim.id, nonce=claim.id)
+        return True
+
+
+def _voucher(claim: Claim) -> Voucher:
+    return msgspec.msgpack.decode(claim.proof or b"", type=Voucher)

@@ -7,14 +7,18 @@ from sqlalchemy import Connection
 
 from app.chain.escrow import Voucher
 from app.chain.settlement import Paid, Settlement
+from app.hashing import hashed
 from app.payments.channel import rows
-from app.payments.channel.rows import Channel
+from app.payments.channel.rows import Channel, KeyedRefund
 from app.payments.channel.scheme import ChannelError, ChannelScheme, check_amount
+from app.payments.decision import key_reused_error
 from app.payments.limits import try_again
 from app.x402.channel import ChannelPayload
 
 
-async def refund(scheme: ChannelScheme, asked: ChannelPayload, source: str) -> dict[str, Any]:
+async def refund(
+    scheme: ChannelScheme, asked: ChannelPayload, source: str, key: str | None
+) -> dict[str, Any]:
     """Returns the scheme's receipt. Raises ApiError."""
 
     def agree(connection: Connection) -> Channel:
@@ -27,13 +31,20 @@ async def refund(scheme: ChannelScheme, asked: ChannelPayload, source: str) -> d
         # A signed refund stays valid until its nonce is used, so each nonce has only one amount.
         amount = channel.refunding or min(asked.refund_amount or left, left)
         lease = time.time() + scheme.escrow.seconds
-        return rows.change(connection, channel, refunding=amount, try_at=lease)
+        keyed = key and KeyedRefund(hashed(key), asked.refund_amount, amount, channel.refund_nonce)
+        agreed = {"refunding": amount, "keyed_refund": keyed or channel.keyed_refund}
+        return rows.change(connection, channel, try_at=lease, **agreed)
 
     scheme.authenticate(asked)
     if asked.refund_amount == 0:
         raise ChannelError("refund_amount_invalid", "amount must be above 0, or be left out.")
     async with scheme.transacting[asked.channel_id]:
-        await scheme.load(asked, source)
+        channel = await scheme.load(asked, source)
+        if key and (first := channel.keyed_refund) and first.idempotency == hashed(key):
+            if first.asked != asked.refund_amount:
+                raise key_reused_error()
+            if channel.refund_nonce > first.nonce:
+                return scheme.receipt(channel, "", first.amount)
         agreed = await scheme.escrow.database.write(agree)
         scheme.note_sent(agreed, is_deposit=False)
         outcome, after = await send_refund(scheme, agreed, asked)

@@ -1,5 +1,6 @@
 """A channel's row in the ledger, and the statements that read and change it."""
 
+import secrets
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +11,8 @@ from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, Executable, bindparam, insert, select, text, update
 
 from app.chain.escrow import Config, State, Voucher
+from app.payments.claim import Claim
+from app.payments.ledger import rows as claim_rows
 from app.store.locks import lock_for_transaction
 from app.store.prepared import Prepared
 from app.store.tables import channels
@@ -24,6 +27,15 @@ UNSPENT = select(ch.id).where(ch.balance > ch.charged)
 _BY_ID = select(channels).where(ch.id == bindparam("channel"))
 _GET, _LOCK = Prepared(_BY_ID), Prepared(_BY_ID.with_for_update())
 _CHANGE = Prepared(update(channels).where(ch.id == bindparam("channel")))
+
+
+class KeyedRefund(Struct, frozen=True):
+    """A refund that was asked for with an Idempotency-Key."""
+
+    idempotency: str
+    asked: int | None
+    amount: int
+    nonce: int
 
 
 class Channel(Struct, kw_only=True):
@@ -42,6 +54,8 @@ class Channel(Struct, kw_only=True):
     """How much of `claimed` is known to have reached the payee."""
     try_at: float = 0
     """Until then, one replica has its claim or its refund in hand."""
+    keyed_refund: KeyedRefund | None = None
+    """The latest."""
 
     # As the chain showed it at `read_at`. chain.escrow.State explains these.
     balance: int = 0
@@ -76,8 +90,8 @@ class Channel(Struct, kw_only=True):
 
 def _channel(columns: Iterable[Any]) -> Channel:
     row = dict(zip(ch.keys(), columns, strict=True))
-    row["config"] = msgspec.msgpack.decode(row["config"], type=Config)
-    row["voucher"] = row["voucher"] and msgspec.msgpack.decode(row["voucher"], type=Voucher)
+    for name, kind in (("config", Config), ("voucher", Voucher), ("keyed_refund", KeyedRefund)):
+        row[name] = row[name] and msgspec.msgpack.decode(row[name], type=kind)
     return Channel(**row)
 
 
@@ -116,8 +130,8 @@ def note_state(connection: Connection, channel: Channel, state: State) -> Channe
         connection.execute(insert(channels).values(_columns(asdict(now))))
     if state.block < now.block:  # From a node that is behind.
         return now
-    # The chain is ahead of a ledger that was restored from a backup.
-    charged = max(now.charged, state.claimed)
+    if (charged := max(now.charged, state.claimed)) > now.charged:
+        claim_rows.add(connection, _forgotten_calls(now, charged - now.charged))
     since = None if state.claimed == charged else now.unclaimed_since
     if state.claimed < charged and (since is None or state.claimed > now.claimed):
         since = time.time()
@@ -125,3 +139,23 @@ def note_state(connection: Connection, channel: Channel, state: State) -> Channe
     if now.refunding and (state.refund_nonce > now.refund_nonce or state.balance <= state.claimed):
         ours |= {"refunding": 0, "try_at": 0}
     return change(connection, now, read_at=time.time(), **ours, **asdict(state))
+
+
+def _forgotten_calls(channel: Channel, cost: int) -> Claim:
+    """Stands for the calls that the chain shows and a ledger restored from a backup does not."""
+    name, now = secrets.token_hex(16), time.time()
+    return Claim(
+        id=name,
+        network=CHANNEL,
+        asset=channel.id,
+        payer=channel.config.payer_authorizer,
+        nonce=name,
+        amount=cost,
+        product="forgotten",
+        fingerprint="",
+        state="paid",
+        created_at=now,
+        paid_at=now,
+        stored_at=now,
+        delivered_at=now,
+    )

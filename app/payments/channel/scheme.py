@@ -39,12 +39,12 @@ class ChannelError(UnpaidError):
 
 def check_amount(channel: Channel, sent: ChannelPayload, ceiling: int) -> None:
     """A voucher must be for all that was charged so far, and the most that this call may cost."""
-    if channel.open_claim:
-        message = "A channel pays for one call at a time. For more at once, open more channels."
-        raise ChannelError("channel_busy", message)
     if sent.voucher.most != (right := channel.charged + ceiling):
         message = f"maxClaimableAmount must be {right}: {channel.charged} has been charged."
         raise ChannelError("cumulative_amount_mismatch", message, channel)
+    if channel.open_claim:
+        message = "A channel pays for one call at a time. For more at once, open more channels."
+        raise ChannelError("channel_busy", message)
 
 
 class ChannelScheme:

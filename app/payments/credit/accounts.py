@@ -47,9 +47,9 @@ def charge(connection: Connection, account: str, amount: int, at: float) -> tupl
     return (found[0][0], found[0][1]) if found else None
 
 
-def uncharge(connection: Connection, account: str, amount: int, at: float) -> int:
-    """Returns part of what was charged `at` that time to the account, and the new balance."""
-    return int(_RETURN.run(connection, account=account, amount=amount, today=int(at // DAY))[0][0])
+def uncharge(connection: Connection, account: str, amount: int, at: float) -> None:
+    """Returns part of what was charged `at` that time to the account."""
+    _RETURN.run(connection, account=account, amount=amount, today=int(at // DAY))
 
 
 def spent_today(connection: Connection, account: str) -> int:
@@ -62,6 +62,19 @@ def grant(connection: Connection, account: str, amount: int, claim: str | None) 
     adjust(connection, account, amount)
     row = {"id": secrets.token_hex(16), "account": account, "amount": amount, "claim": claim}
     connection.execute(insert(grants).values(created_at=time.time(), **row))
+
+
+def take_back(connection: Connection, claim: str) -> int:
+    """Takes away what is left of any credit that `claim` bought. Returns how much was not left."""
+    bought = select(grants).where(grants.c.claim == claim).with_for_update()
+    if (found := connection.execute(bought).first()) is None:
+        return 0
+    held = select(_BALANCE).where(accounts.c.id == found.account).with_for_update()
+    if taken := min(connection.execute(held).scalar_one(), found.amount - found.withdrawn):
+        this = update(grants).where(grants.c.id == found.id)
+        connection.execute(this.values(withdrawn=found.withdrawn + taken))
+        grant(connection, found.account, -taken, None)
+    return int(found.amount - taken)
 
 
 def ever_granted(connection: Connection, account: str) -> int:

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
@@ -13,10 +14,9 @@ from app.payments.attempt import Attempt
 from app.payments.claim import Claim
 from app.payments.credit.accounts import CREDIT, balance_of, charge, spent_today, uncharge
 from app.payments.ledger import rows
-from app.payments.ledger.claims import Ledger
-from app.payments.payment import Payment
+from app.payments.payment import Funds, Payment
 from app.store.db import Database
-from app.units import dollars
+from app.units import UNITS_PER_DOLLAR, dollars
 
 
 class NoCreditError(UnpaidError):
@@ -48,6 +48,7 @@ class CreditPayment(Payment):
         """`metered` is for an order that does not say."""
         self._is_free, self._metered, self._daily_limit = is_free, metered, daily_limit
         self._database, self.payer, self.nonce = database, account, secrets.token_hex(16)
+        self._debited = 0
         self.balance = balance
         """As last seen: after the debit, if there was one."""
 
@@ -68,7 +69,7 @@ class CreditPayment(Payment):
         if (after := charge(connection, self.payer, amount, draft.created_at)) is None:
             raise NoCreditError(amount)
         self._check_limit(after[1] - amount, amount)
-        self.balance = after[0]
+        self.balance, self._debited = after[0], amount
         metered = self._metered if draft.metered is None else draft.metered
         return replace(draft, state="paid", paid_at=time.time(), amount=amount, metered=metered)
 
@@ -84,9 +85,18 @@ class CreditPayment(Payment):
     def waive(self, connection: Connection) -> None:
         self.balance = balance_of(connection, self.payer)
 
+    async def on_sale(self, claim: Claim) -> None:
+        if claim.nonce == self.nonce:
+            self.balance += self._debited - claim.amount
+
+    def answer_fields(self) -> dict[str, Any]:
+        return {"balance": self.balance / UNITS_PER_DOLLAR}
+
+
+class CreditFunds(Funds):
     def capture(self, connection: Connection, claim: Claim, cost: int) -> int:
         if cost < claim.amount:
-            self.balance = uncharge(connection, self.payer, claim.amount - cost, claim.created_at)
+            uncharge(connection, claim.payer, claim.amount - cost, claim.created_at)
         return cost
 
     def give_back(self, connection: Connection, claim: Claim) -> bool:
@@ -94,12 +104,3 @@ class CreditPayment(Payment):
         # The row gives up its nonce, so that an attempt that still waits on it can pay afresh.
         rows.change(connection, claim.id, nonce=claim.id)
         return True
-
-    def annotate(self, body: bytes) -> bytes:
-        return b'{"balance":%s,%s' % (dollars(self.balance).encode(), memoryview(body)[1:])
-
-
-async def return_abandoned(database: Database, ledger: Ledger) -> None:
-    """Gives back what was debited for work that a server died in."""
-    for claim in await ledger.abandoned(CREDIT):
-        await ledger.release(claim, claim.holder, CreditPayment(database, claim.payer, 0))

@@ -34,6 +34,7 @@ class Payers:
         # A payment that passes every check, and that its payer then makes fail, costs us gas.
         self._failed_by_wallet = RateLimiter(burst=3, per_second=1 / 600)
         self._failed_by_anyone = RateLimiter(burst=20, per_second=1 / 30)
+        self._searches = RateLimiter(burst=10, per_second=1 / 30)
 
     async def is_customer(self, payer: str) -> bool:
         """Whether this wallet has ever paid us."""
@@ -78,6 +79,10 @@ class Payers:
             raise TooManyError("payments_failed", "This wallet's payments keep failing to settle.")
         if self._failed_by_anyone.is_spent("") and payer not in self._customers:
             raise TooManyError("payments_failed", "New wallets must wait half a minute just now.")
+
+    def may_search(self, source: str) -> bool:
+        """Looking for what became of a used authorization takes several requests to the node."""
+        return self._searches.take(source)
 
     def check_source(self, source: str) -> None:
         if self._bad_payments.is_spent(source):

@@ -13,14 +13,14 @@ from sqlalchemy import Connection
 
 from app.chain.reader import BAD_SIGNATURE, EXPIRED, NO_FUNDS, NONCE_USED, NOT_YET_VALID, Chain
 from app.chain.rpc import ChainError, errors_as_503
-from app.chain.settlement import Settlement
+from app.chain.settlement import Paid, Settlement
 from app.errors import TooManyError, UnavailableError, UnpaidError
 from app.payments.attempt import Attempt
 from app.payments.claim import Claim
 from app.payments.exact.payers import Payers, unsettled
 from app.payments.exact.settlements import Settlements
 from app.payments.ledger.claims import WATCH_SECONDS
-from app.payments.payment import Payment
+from app.payments.payment import AlreadyPaidError, Payment
 from app.payments.settlers.settler import Proof, Settler
 from app.units import dollars
 from app.x402.offer import Offer
@@ -133,9 +133,6 @@ class ExactPayment(Payment):
         finally:
             self._payers.release(self.payer, self.nonce)
 
-    async def resettle(self, claim: Claim) -> Settlement:
-        return await self._settlements.resettle(claim)
-
     def receipt(self, version: int, tx: str = "", reason: str = "") -> dict[str, Any]:
         return self._terms.receipt(self.payer, version, tx, reason)
 
@@ -174,10 +171,22 @@ class ExactPayment(Payment):
             self._balance, refused = await asyncio.gather(
                 self._chain.balance(self.payer), self._chain.simulate(self._authorization)
             )
+        if refused and refused.reason == NONCE_USED:
+            await self._check_not_paid_to_us(attempt)
         if refused and not (self._is_undeployed and refused.reason == BAD_SIGNATURE):
             self._refuse(attempt, refused.reason)
         if self._balance < self._authorization.value:
             self._refuse(attempt, NO_FUNDS)
+
+    async def _check_not_paid_to_us(self, attempt: Attempt) -> None:
+        """Anyone who sees an authorization can submit it. The ledger's own scan finds the older."""
+        if not self._payers.may_search(attempt.source):
+            return
+        with errors_as_503():
+            first = max(0, await self._chain.height() - 200)
+            verdict = await self._chain.verdict(self._authorization, first)
+        if isinstance(verdict, Paid):
+            raise AlreadyPaidError(msgspec.msgpack.encode(self._proof), verdict.tx, first)
 
     def _check_time(self, attempt: Attempt) -> None:
         now = time.time()

@@ -12,6 +12,7 @@ from app.chain.settlement import Paid, Refused, Settlement, Unknown
 from app.chain.watcher import REVERTED, Watcher
 from app.payments.claim import Claim
 from app.payments.exact.payers import Payers
+from app.payments.payment import Funds
 from app.payments.settlers.settler import Proof, Settler, Submitted
 
 log = structlog.get_logger()
@@ -20,7 +21,7 @@ log = structlog.get_logger()
 _UNKNOWN_PATIENCE = 4
 
 
-class Settlements:
+class Settlements(Funds):
     def __init__(self, chain: Chain, settler: Settler, payers: Payers, seconds: float) -> None:
         self._chain, self._settler, self._payers, self._seconds = chain, settler, payers, seconds
         self._watcher = Watcher(chain)

@@ -2,27 +2,27 @@
 
 import secrets
 import time
+from collections.abc import Mapping
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, bindparam, case, delete, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, case, delete, select, update
 
 from app.chain.settlement import Paid, Refused, Settlement, Unknown
 from app.concurrency import in_thread_if
 from app.payments.attempt import Attempt, Attempts
 from app.payments.claim import MAX_FAILURES, RECEIVED, UNSETTLED, Claim
-from app.payments.decision import Buy, Decision, ExistingClaim, Reject, decide
+from app.payments.credit.accounts import take_back
+from app.payments.decision import FRESH_SECONDS, Buy, Decision, ExistingClaim, Reject, decide
 from app.payments.ledger import rows
 from app.payments.ledger.rows import UPDATE, c, transition
 from app.payments.order import Fulfilled, Order, Unfulfillable
-from app.payments.payment import Payment, Returnable
+from app.payments.payment import AlreadyPaidError, Funds, Payment
 from app.store.compression import pack
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
 from app.store.replicas import Replica
-from app.store.results import ResultBudget, Results
+from app.store.results import Results
 from app.store.tables import claims
-from app.telemetry import REVENUE
-from app.units import UNITS_PER_DOLLAR
 
 # Past any reorg seen on Base, and well within an authorization's life.
 CONFIRM_SECONDS = 20
@@ -37,14 +37,11 @@ _IF_ATTENDED = UPDATE.where(c.attended_by == bindparam("attempt"))
 
 class Ledger:
     def __init__(
-        self,
-        database: Database,
-        replica: Replica,
-        result_seconds: float,
-        budget: ResultBudget | None = None,
+        self, database: Database, replica: Replica, results: Results, funds: Mapping[str, Funds]
     ) -> None:
+        """`funds` are by the network of their claims."""
         self._database, self._attempts = database, Attempts(replica)
-        self.results = Results(database, result_seconds, budget or ResultBudget())
+        self.results, self.funds = results, funds
 
     def new_attempt(self, source: str, idempotency_key: str | None) -> Attempt:
         return self._attempts.new(source, idempotency_key)
@@ -74,13 +71,30 @@ class Ledger:
                 return decision
             held = {"holder": attempt.token, "attended_by": attempt.token}
             attempt.may_hold_claim = True
-            draft = replace(_draft(order, payment, attempt), lease_until=lease_until, **held)
+            draft = replace(
+                _draft(order, payment, attempt.idempotency), lease_until=lease_until, **held
+            )
             return _insert(connection, payment.commit(connection, draft), found)
 
         claim = await self._database.write(add, durable=payment.needs_durable_claim)
         if isinstance(claim, Claim):
             await self._wait_for(claim, attempt)
         return claim
+
+    async def add_paid(self, order: Order, payment: Payment, paid: AlreadyPaidError) -> None:
+        """Makes the order owed to the payer, whose money has come by itself."""
+
+        def write(connection: Connection) -> None:
+            lock_for_transaction(connection, payment.payer)
+            same = select(c.id).where(c.nonce == payment.nonce, c.payer == payment.payer)
+            if not connection.scalar(same):
+                now = {"paid_at": (at := time.time()), "check_at": at + CONFIRM_SECONDS}
+                draft = _draft(order, payment, None)
+                rows.add(
+                    connection, replace(draft, state="paid", metered=False, **now, **paid.columns)
+                )
+
+        await self._database.write(write)
 
     async def attach(
         self, existing: ExistingClaim, order: Order, payment: Payment, attempt: Attempt
@@ -101,7 +115,9 @@ class Ledger:
             if existing.same != "payment":
                 alias = {"state": "alias", "covered_by": claim.id, "delivered_at": time.time()}
                 _insert(
-                    connection, replace(_draft(order, payment, attempt), amount=0, **alias), found
+                    connection,
+                    replace(_draft(order, payment, attempt.idempotency), amount=0, **alias),
+                    found,
                 )
                 payment.waive(connection)
             return decision, True
@@ -135,9 +151,9 @@ class Ledger:
                 case Paid(tx):
                     paid = {"tx": tx, "paid_at": at, "check_at": at + CONFIRM_SECONDS}
                     now = transition(connection, now.id, "settled", **paid) or now
-                    REVENUE.inc(now.amount / UNITS_PER_DOLLAR)
                     return _give_up_if_failed(connection, now)
                 case Refused(final=True):
+                    take_back(connection, now.id)
                     event = "expired_after_delivery" if now.delivered_at else "expired"
                     return transition(connection, now.id, event, check_at=None) or now
                 case Refused():
@@ -164,7 +180,7 @@ class Ledger:
         return await self._database.write(lambda db: transition(db, claim.id, "reorged", tx=None))
 
     async def store(
-        self, claim: Claim, payment: Payment, attempt: Attempt, fulfilled: Fulfilled
+        self, claim: Claim, order: Order, attempt: Attempt, fulfilled: Fulfilled
     ) -> tuple[Claim, Fulfilled | Unfulfillable | None]:
         """Stores the result and captures its cost. Returns the claim as it now is, and
         `fulfilled`, or why it could not be applied, or None if it may not be stored now."""
@@ -177,30 +193,36 @@ class Ledger:
                 return now, None
             if fulfilled.apply and isinstance(why := fulfilled.apply(connection), Unfulfillable):
                 return now, why
-            kept = payment.capture(connection, now, min(fulfilled.cost, now.amount))
-            changes = {"holder": None, "stored_at": at, "amount": kept, **fulfilled.usage}
+            changes = {"holder": None, "stored_at": at, "pruned_at": None, **fulfilled.usage}
+            if now.stored_at:
+                changes["reruns_left"] = now.reruns_left - 1
+                self.results.remove(connection, now.id)
+            else:
+                cost = min(fulfilled.cost, now.amount)
+                changes["amount"] = self.funds[now.network].capture(connection, now, cost)
             rows.change(connection, now.id, **changes)
-            self.results.add(connection, now.id, now.payer, packed, lasting=fulfilled.lasting)
+            self.results.add(connection, now.id, now.payer, packed, lasting=order.secret)
             return replace(now, **changes), fulfilled
 
         body = fulfilled.body
         packed = await in_thread_if(len(body) > _LARGE_RESULT, lambda: pack(body))
         return await self._database.write(write)
 
-    async def release(
-        self, claim: Claim, holder: str | None, payment: Returnable, *, failures: int = 0
-    ) -> Claim:
-        """Lets go of a claim that `holder` has not filled. Its money goes back if the payment
-        can do that at once. Otherwise the result stays owed, until MAX_FAILURES."""
+    async def release(self, claim: Claim, holder: str | None, *, failures: int = 0) -> Claim:
+        """Lets go of a claim that `holder` has not filled. Its money goes back if that can be done
+        at once. Otherwise the result stays owed, until MAX_FAILURES."""
 
         def write(connection: Connection) -> Claim:
             now = rows.get(connection, claim.id, lock=True)
             if now.holder != holder or (failures and now.delivered_at):
                 return now
+            if now.stored_at and failures < MAX_FAILURES:  # The work has been done once.
+                rows.change(connection, now.id, holder=None)
+                return replace(now, holder=None)
             changes = {"holder": None, "failures": min(now.failures + failures, MAX_FAILURES)}
             rows.change(connection, now.id, **changes)
             now = replace(now, **changes)
-            if now.state == "paid" and payment.give_back(connection, now):
+            if now.state == "paid" and self.funds[now.network].give_back(connection, now):
                 return transition(connection, now.id, "returned") or now
             return _give_up_if_failed(connection, now)
 
@@ -235,13 +257,12 @@ class Ledger:
 
         return await self._database.read(read)
 
-    async def abandoned(self, network: str) -> list[Claim]:
-        """The claims on `network` whose holder has died or has run out of time."""
+    async def unattended(self, which: ColumnElement[bool]) -> list[Claim]:
+        """Those of the claims that no live attempt is working on."""
 
         def read(connection: Connection) -> list[Claim]:
-            held = rows.read(connection, select(claims).where(c.holder.is_not(None)))
-            ours = (claim for claim in held if claim.network == network)
-            return [claim for claim in ours if not self._is_held(connection, claim)]
+            found = rows.read(connection, select(claims).where(which))
+            return [claim for claim in found if not self._is_held(connection, claim)]
 
         return await self._database.read(read)
 
@@ -269,7 +290,8 @@ class Ledger:
             claim = rows.get(connection, row.covered_by) if row.covered_by else row
             is_held = claim.holder != attempt.token and self._is_held(connection, claim)
             is_awaited = self._attempts.is_waiting(connection, claim.attended_by)
-            found.append(ExistingClaim(claim, same, row, is_held, is_awaited))
+            is_old = bool(claim.stored_at and claim.stored_at < time.time() - FRESH_SECONDS)
+            found.append(ExistingClaim(claim, same, row, is_held, is_awaited, is_old))
         return sorted(found, key=lambda each: _PRECEDENCE.index(each.same))
 
     def _is_held(self, connection: Connection, claim: Claim) -> bool:
@@ -282,7 +304,7 @@ def _next_check(claim: Claim) -> float:
     return (now := time.time()) + min(max(WATCH_SECONDS, (now - claim.created_at) / 4), 300)
 
 
-def _draft(order: Order, payment: Payment, attempt: Attempt) -> Claim:
+def _draft(order: Order, payment: Payment, idempotency: str | None) -> Claim:
     return Claim(
         id=secrets.token_hex(16),
         network=payment.network,
@@ -294,8 +316,9 @@ def _draft(order: Order, payment: Payment, attempt: Attempt) -> Claim:
         fingerprint=order.fingerprint,
         state="pending",
         created_at=time.time(),
-        idempotency=attempt.idempotency,
+        idempotency=idempotency,
         metered=order.metered,
+        reruns_left=order.reruns,
     )
 
 

@@ -26,6 +26,8 @@ c = claims.c
 _NAMES = c.keys()
 _BY_ID = select(claims).where(c.id == bindparam("claim"))
 UPDATE = update(claims).where(c.id == bindparam("claim"))
+# Spelled out, since SQLite uses a partial index only for a literal.
+IS_DUE = c.state == literal_column("'refund_due'")
 _NEXT_STATE = {event: case(row, value=c.state) for event, row in TRANSITIONS.items()}
 _EVENTS = {
     event: Prepared(UPDATE.where(state.is_not(None)).values(state=state).returning(claims))
@@ -34,21 +36,21 @@ _EVENTS = {
 
 
 def _same(what: str, *conditions: ColumnElement[bool]) -> Any:
-    whose = (c.payer == bindparam("payer"), c.network == bindparam("network"))
-    return select(literal_column(f"'{what}'").label("same"), claims).where(*whose, *conditions)
+    whose = c.payer == bindparam("payer")
+    return select(literal_column(f"'{what}'").label("same"), claims).where(whose, *conditions)
 
 
 _covering = claims.alias()
 _is_live = ~exists().where(_covering.c.id == c.covered_by, _covering.c.state == "void")
 _BY_KEY = _same("key", c.idempotency == bindparam("key"), c.state != "void", _is_live).limit(1)
 _RELATED = union_all(
-    _same("payment", c.nonce == bindparam("nonce")),
+    _same("payment", c.nonce == bindparam("nonce"), c.network == bindparam("network")),
     select(_BY_KEY.subquery()),
     _same(
         "request",
         c.fingerprint == bindparam("fingerprint"),
         c.delivered_at.is_(None),
-        c.pruned_at.is_(None),
+        c.pruned_at.is_(None) | (c.reruns_left > 0),
         c.state != "void",
         c.failures < MAX_FAILURES,
     ),
@@ -66,7 +68,8 @@ def read(connection: Connection, statement: Executable) -> list[Claim]:
 
 
 def related(connection: Connection, **values: object) -> list[tuple[Any, Claim]]:
-    """The payer's rows that have the same "payment", "key" or undelivered "request"."""
+    """The payer's rows that have the same "payment", "key" or undelivered "request". The last two
+    may have been paid in another way."""
     return [(same, _claim(columns)) for same, *columns in _FIND.run(connection, **values)]
 
 
