@@ -5,13 +5,17 @@ from typing import Any
 from app.http.contract import Schema, schema
 from app.sandbox.languages import LANGUAGES, Languages
 
+_ANSWER_FIELDS = 3
+
 
 def _bare(rule: Schema) -> Schema:
-    """Clients echo the 402 back in a header, so it has only the types and the choices."""
-    kept: Schema = {key: rule[key] for key in ("type", "enum", "required") if key in rule}
-    if "properties" in rule:
-        kept["properties"] = {name: _bare(each) for name, each in rule["properties"].items()}
-    return kept
+    """The 402 is a header, so it has only the types, and the choices of the required fields."""
+    required = rule.get("required", [])
+    fields = {name: {"type": each["type"]} for name, each in rule["properties"].items()}
+    for name in required:
+        if choices := rule["properties"][name].get("enum"):
+            fields[name]["enum"] = choices
+    return _object(required, **fields)
 
 
 def _object(required: list[str], **properties: Schema) -> Schema:
@@ -24,13 +28,10 @@ def _listing(
     """A call is described by the `fixed` words, and by one field whose value fits `rule`."""
     constants = {name: {"type": "string", "const": word} for name, word in fixed.items()}
     answer = schema(response)
-    info = {
-        "input": fixed | {field: value},
-        "output": {"type": "json", "example": answer["examples"][0]},
-    }
-    # The whole 402 header should fit the 4 KiB that proxies keep for it.
-    always = {name: answer["properties"][name] for name in answer["required"]}
-    trimmed = _bare(answer | {"properties": always})
+    shown = answer["required"][:_ANSWER_FIELDS]
+    example = {name: answer["examples"][0][name] for name in shown}
+    info = {"input": fixed | {field: value}, "output": {"type": "json", "example": example}}
+    trimmed = _bare({"properties": {name: answer["properties"][name] for name in shown}})
     shape = _object(
         ["input"],
         input=_object([*fixed, field], **constants, **{field: rule}),

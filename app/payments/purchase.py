@@ -46,7 +46,7 @@ class Sale(Struct, frozen=True):
     claim: Claim
     body: bytes
     is_repeated: bool = False
-    """The body was stored by an earlier attempt."""
+    """It is the result of a run that an earlier attempt made."""
 
 
 class Purchase(Struct, frozen=True):
@@ -186,7 +186,8 @@ class Purchase(Struct, frozen=True):
     async def _replay(self, claim: Claim) -> Sale | Decision:
         self.limits.hold_replay(self.attempt, claim.payer, await self.ledger.results.size(claim.id))
         body = await self.ledger.results.get(claim.id)
-        return await self._decide() if body is None else Sale(claim, body, is_repeated=True)
+        # Any other order's answer is made anew, from how things stand now.
+        return await self._decide() if body is None else Sale(claim, body, self.order.reruns > 0)
 
     async def _join(self) -> Decision:
         """Polls the ledger, since the attempt that holds the claim may be on another replica."""

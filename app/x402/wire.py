@@ -15,17 +15,9 @@ from app.x402.offer import VALID_SECONDS, Offer  # noqa: F401
 
 MAX_HEADER_BYTES = 32_768
 # Proxies keep 4,096 bytes for all of an answer's headers.
-_MOST_CHALLENGE_BYTES = 3200
+_MOST_CHALLENGE_BYTES = 3650
 _IDENTIFIER = "payment-identifier"
-_ID_RULE = {"type": "string", "minLength": 16, "maxLength": 128, "pattern": "^[a-zA-Z0-9_-]+$"}
-_TAKES_IDENTIFIER = {
-    "info": {"required": False},
-    "schema": {
-        "type": "object",
-        "properties": {"required": {"type": "boolean"}, "id": _ID_RULE},
-        "required": ["required"],
-    },
-}
+_TAKES_IDENTIFIER = {"info": {"required": False}, "schema": {"type": "object"}}
 
 Address = Annotated[str, Meta(pattern=r"^0[xX][0-9a-fA-F]{40}\Z")]
 Bytes32 = Annotated[str, Meta(pattern=r"^0[xX][0-9a-fA-F]{64}\Z")]
@@ -83,8 +75,10 @@ def from_header(header: str) -> Any:
 
 
 def challenge_header(challenge: dict[str, Any]) -> str:
-    """It leaves out the description for catalogs sooner than be too long for a proxy."""
-    if len(header := to_header(challenge)) > _MOST_CHALLENGE_BYTES:
+    """The description for catalogs is left out of a refusal, whose answer has more headers, and
+    wherever it would be too long for a proxy."""
+    header = to_header(challenge)
+    if challenge["error"] != "payment_required" or len(header) > _MOST_CHALLENGE_BYTES:
         header = to_header(challenge | {"extensions": {_IDENTIFIER: _TAKES_IDENTIFIER}})
     return header
 

@@ -5,11 +5,12 @@ import io
 import re
 
 import pytest
-from sqlalchemy import delete, update
+from sqlalchemy import update
 
 from app.store.tables import accounts, claims, grants
 from tests.support.ledger import abandon, claims_of, differences, first_claim, sql, unique_program
 from tests.support.services import program
+from tests.support.tokens import send
 from tests.support.wallets import PRICE
 
 REFUND = "0x" + "ab" * 32
@@ -44,6 +45,7 @@ async def test_the_ledger_shows_what_was_earned_and_what_is_owed(service, runs):
         "spent from credit $0.02 1 payments",
         "owed $0.02 1 payments",
         "unknown $0.00 0 payments",
+        "unexplained $0.00 0 payments",
         "refund due $0.02 1 payments",
         "refunded $0.00 0 payments",
         "lost to reorgs $0.00 0 payments",
@@ -53,17 +55,18 @@ async def test_the_ledger_shows_what_was_earned_and_what_is_owed(service, runs):
         f"refund due: {due.id}, $0.02 from {due.payer}",
     ]
 
-    for claim_id, cause in ((waiting.id, "it is paid"), ("mistyped", "no such claim")):
+    for claim_id, cause in ((waiting.id, "it is paid"), ("mistyped", "no claim")):
         refused = await service.command("ledger", "refunded", claim_id, REFUND)
         assert (refused.returncode, cause in refused.stderr) == (1, True)
-    assert (await service.command("ledger", "refunded", due.id, REFUND)).returncode == 0
+    by_hand = send(service.chain, served.address, failed.address, PRICE)
+    assert (await service.command("ledger", "refunded", due.id, by_hand)).returncode == 0
     assert {"refund due $0.00 0 payments", "refunded $0.02 1 payments"} < set(
         await summary(service)
     )
 
     sheet = list(csv.DictReader(io.StringIO((await service.command("ledger", "export")).stdout)))
     [row] = [row for row in sheet if row["id"] == due.id]
-    assert (row["tx"], row["dollars"], row["refund_tx"]) == (due.tx, "0.02", REFUND)
+    assert (row["tx"], row["dollars"], row["refund_tx"]) == (due.tx, "0.02", by_hand)
     assert sum(row["dollars"] == "0.02" and row["tx"] != "" for row in sheet) == 3
 
 
@@ -101,7 +104,6 @@ async def test_the_audit_finds_each_kind_of_difference(service):
         (claims, of_run, {"tx": REFUND}, "is paid, but the chain has no such transfer"),
         (claims, of_run, {"amount": 1}, "is paid, but the chain has no such transfer"),
         (claims, of_run, {"state": "void"}, f"is void, but {run.tx} paid it"),
-        (claims, of_run, {"state": "void", "nonce": REFUND}, "was served, but is void"),
         (claims, of_spent, {"amount": 0}, "holds $0.08, but its history gives $0.10"),
         (accounts, accounts.c.id == agent_id, {"balance": 90_000}, "holds $0.09, but its history"),
         (grants, grants.c.account == agent_id, {"claim": run.id}, "credit that no payment backs"),
@@ -114,7 +116,10 @@ async def test_the_audit_finds_each_kind_of_difference(service):
         sql(service, update(table).where(which).values({k: honest._mapping[k] for k in changes}))
     assert await differences(service) == []
 
-    sql(service, delete(claims).where(of_run))
+    sql(service, update(claims).where(of_run).values(state="void", nonce=REFUND, tx=None))
     audit = await service.command("ledger", "audit")
-    assert audit.stdout == f"{run.tx} brought $0.02 from {wallet.address}, and bought nothing\n"
+    assert [line.rpartition(" [")[0] for line in audit.stdout.splitlines()] == [
+        f"{run.tx} brought $0.02 from {wallet.address}, and bought nothing",
+        f"{run.id} was served, but is void",
+    ]
     assert audit.returncode == 1

@@ -14,10 +14,12 @@ from app.payments.ledger import claims as ledger
 from app.server import application, wiring
 from app.settings import SettingsError, read_settings
 from app.store.tables import claims, refunds
+from tests.support import tokens
 from tests.support.ledger import (
     claims_of,
     differences,
     first_claim,
+    repeatable,
     sql,
     states,
     status_and_code,
@@ -51,7 +53,7 @@ def start(start_service, own_chain, refund_wallet):
 
 async def fail_three_times(service, runs):
     wallet, body, runs.to_fail = service.wallet(PRICE), unique_program(), 3
-    payment = wallet.pay()
+    payment = repeatable(wallet.pay())
     for _ in range(3):
         assert status_and_code(await service.execute(body, payment)) == (503, "our_failure")
     return wallet, lambda: service.execute(body, payment)
@@ -112,8 +114,9 @@ async def test_past_the_daily_cap_it_is_listed_and_can_be_made_by_hand(start, ru
 
     [due] = claims_of(service, second.address)
     assert f"refund due: {due.id}" in (await service.command("ledger")).stdout
-    assert (await service.command("ledger", "refunded", due.id, due.tx)).returncode == 0
-    assert service.chain.balance(second.address) == 0
+    by_hand = tokens.send(service.chain, Account.create().address, second.address, PRICE)
+    assert (await service.command("ledger", "refunded", due.id, by_hand)).returncode == 0
+    assert service.chain.balance(second.address) == PRICE
 
 
 @pytest.mark.slow
@@ -151,8 +154,9 @@ async def test_a_signed_refund_that_expires_unsent_can_be_made_by_hand(
     async with in_process(own_chain, isolation, given):
         await eventually(lambda: own_chain.catch_up() or not sql(service, select(refunds)))
 
-    assert (await service.command("ledger", "refunded", due, "0x" + "ab" * 32)).returncode == 0
-    assert own_chain.balance(wallet.address) == 0
+    by_hand = tokens.send(own_chain, Account.create().address, wallet.address, PRICE)
+    assert (await service.command("ledger", "refunded", due, by_hand)).returncode == 0
+    assert own_chain.balance(wallet.address) == PRICE
 
 
 async def test_it_waits_until_the_payment_is_confirmed(start, runs, monkeypatch):
@@ -194,7 +198,8 @@ async def test_it_is_sent_once_through_a_kill_and_a_change_of_key(
         await eventually(lambda: servers[0].poll() is not None, 60)
         node.before.clear()
         assert sql(service, select(refunds.c.claim)) == [(claim.id,)]
-        assert (await service.command("ledger", "refunded", claim.id, claim.tx)).returncode == 1
+        refused = await service.command("ledger", "refunded", claim.id, claim.tx)
+        assert (refused.returncode, "refund wallet" in refused.stderr) == (1, True)
         await asyncio.to_thread(stack.enter_context, serve(other))
         await refunded(service, wallet)
         await asyncio.to_thread(stack.close)

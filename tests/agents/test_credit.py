@@ -7,14 +7,12 @@ import pytest
 
 from app.agents.orders import TopUp
 from app.agents.registry import Agents
-from app.payments.credit.payment import CreditPayment
-from app.payments.ledger.claims import Ledger
-from app.store.replicas import Replica
 from tests.support.ledger import (
     abandon,
     balance,
     claims_of,
     keyed,
+    ledger_of,
     states,
     status_and_code,
     unique_program,
@@ -140,9 +138,9 @@ async def test_credit_that_goes_back_under_waiting_calls_pays_for_them_afresh(se
     await eventually(lambda: states(service, agent_id) == ["paid", "alias"])
 
     with service.database() as database:
-        ledger = Ledger(database, Replica(database, service.settings.data_dir), 1)
+        ledger = ledger_of(service, database)
         held = await ledger.get(claims_of(service, agent_id)[0].id)
-        await ledger.release(held, held.holder, CreditPayment(database, agent_id, 0))
+        await ledger.release(held, held.holder)
     runs.may_go.set()
 
     assert [reply.status_code for reply in await calls] == [200, 200]

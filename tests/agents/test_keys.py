@@ -14,6 +14,7 @@ from tests.support.ledger import (
     first_claim,
     hanging_up,
     keyed,
+    repeatable,
     sql,
     states,
     status_and_code,
@@ -122,12 +123,12 @@ async def test_a_lost_key_is_recovered_by_its_payer_and_not_by_a_copier(service,
     slow_registration.set()
     service.chain.send(spent_elsewhere.calldata())
 
-    assert status_and_code(await register(service, payment)) == (409, "fresh_payment_required")
+    assert status_and_code(await register(service, payment)) == (409, "key_required")
     assert (await register(service, wallet.header(spent_elsewhere))).status_code == 402
     forged = service.wallet(0).pay(DIME, payer=wallet.address.lower())
     assert (await register(service, forged)).status_code == 402
 
-    fresh = wallet.pay(DIME)
+    fresh = repeatable(wallet.pay(DIME))
     recovered = (await register(service, fresh)).json()
     assert status_and_code(await register(service, fresh)) == (409, "fresh_payment_required")
     assert (await me(service, bearer(recovered))).json()["balance"] == 0.1

@@ -3,16 +3,14 @@
 import asyncio
 import signal
 import time
-from contextlib import asynccontextmanager
 
-import httpx
 import pytest
 
-from app.client.payer import read_challenge
 from app.devnet import anvil
 from app.settings import read_settings
-from tests.support.ledger import unique_program
-from tests.support.services import Service, as_process, eventually
+from tests.support.dev import dev
+from tests.support.ledger import keyed, run_of, unique_program
+from tests.support.services import eventually
 from tests.support.wallets import PRICE, Wallet
 
 TEN_DOLLARS = 10_000_000
@@ -46,20 +44,6 @@ def test_a_state_file_that_was_cut_short_is_reported(tmp_path):
         pass
 
 
-@asynccontextmanager
-async def dev(given, log, forked=True):
-    service = Service(None, given)
-    with (
-        as_process(["dev"], given, log, forked=True) as service.process,
-        httpx.Client(trust_env=False) as http,
-    ):
-        async with service.http:
-            service.chain = anvil.Anvil(anvil.url_if_running(given["data_dir"] / "chain"), http)
-            quote = await service.http.get("/api/execute")
-            service.terms, _ = read_challenge(quote.headers["payment-required"])
-            yield service
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
 async def test_money_and_results_survive_a_restart(tmp_path, isolation, number):
@@ -71,7 +55,7 @@ async def test_money_and_results_survive_a_restart(tmp_path, isolation, number):
         assert service.chain.balance(wallet.address) == TEN_DOLLARS
         for bad in ({}, {"address": "0x12"}, {"address": [wallet.address]}):
             assert (await service.http.post("/dev/faucet", json=bad)).status_code == 400
-        payment = wallet.pay()
+        payment = keyed(wallet.pay())
         first = await service.execute(body, payment)
         service.process.send_signal(number)
         await asyncio.to_thread(service.process.wait)
@@ -79,7 +63,7 @@ async def test_money_and_results_survive_a_restart(tmp_path, isolation, number):
 
     async with dev(given, tmp_path / "log") as service:
         assert (service.terms, service.revenue(), lag(service.chain)) == (wallet.terms, PRICE, 0)
-        assert (await service.execute(body, payment)).content == first.content
+        assert run_of(await service.execute(body, payment)) == run_of(first)
         fresh = wallet.pay(valid_after=int(time.time()) - 3)
         assert (await service.execute(unique_program(), fresh)).status_code == 200
         assert service.chain.balance(wallet.address) == TEN_DOLLARS - 2 * PRICE

@@ -1,6 +1,7 @@
 import asyncio
 
 from app.http import contract
+from tests.support.ledger import keyed
 from tests.support.services import program
 from tests.support.wallets import PRICE, decoded
 
@@ -21,12 +22,12 @@ async def test_twenty_copies_of_one_payment_run_once(start_service, database_url
     service = await start_service(database_url=database_url)
     wallet, body = service.wallet(), program("import secrets; print(secrets.token_hex())")
     authorization = wallet.authorize()
-    copies = [wallet.header(authorization, version) for version in (1, 2)] * 10
+    copies = [keyed(wallet.header(authorization, version)) for version in (1, 2)] * 10
 
     replies = await asyncio.gather(*(service.execute(body, copy) for copy in copies))
 
     assert {reply.status_code for reply in replies} == {200}
-    assert len({reply.content for reply in replies}) == 1
+    assert len({reply.json()["output"] for reply in replies}) == 1
     assert (await service.http.get("/health.json")).status_code == 200
     assert service.revenue() == PRICE
 

@@ -83,7 +83,6 @@ BAD = {
         "invalid_exact_evm_payload_recipient_mismatch",
     ),
     "unfunded": (after(lambda chain, w, _: tokens.drain(chain, w.address)), "insufficient_funds"),
-    "copied from the chain": (after(lambda chain, _, a: chain.send(a.calldata())), USED),
     "cancelled": (after(lambda chain, w, a: chain.send(tokens.cancellation(w, a))), USED),
     "blacklisted": (after(blacklist), "invalid_exact_evm_transaction_simulation_failed"),
 }

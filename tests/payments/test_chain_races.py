@@ -18,6 +18,7 @@ from tests.support.ledger import (
     differences,
     first_claim,
     persist,
+    run_of,
     states,
     status_and_code,
     unique_program,
@@ -114,7 +115,7 @@ async def test_a_payment_that_another_call_settles_while_it_is_checked_is_not_re
     first = await service.execute(body, wallet.pay() | key)
     may_go.set()
 
-    assert ((await second).status_code, (await second).content) == (200, first.content)
+    assert run_of(await second) == run_of(first)
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from tests.support.ledger import (
     claims_of,
     differences,
     keyed,
+    run_of,
     sql,
     states,
     status_and_code,
@@ -144,13 +145,13 @@ async def test_a_stock_client_that_missed_its_refund_deposits_again(service):
     assert (second.status_code, receipt(second)["amount"]) == (200, str(DEPOSIT))
 
 
-async def test_a_used_voucher_replays_its_request_and_corrects_any_other(service, payer, runs):
+async def test_a_used_voucher_replays_for_its_key_and_is_otherwise_corrected(service, payer, runs):
     body, voucher, before = unique_program(), payer.pay(), payer.charged
-    first = await payer.run(body)
+    first = await payer.run(body, keyed({}))
 
-    again, other = [await service.execute(it, voucher) for it in (body, unique_program())]
+    again, other = [await service.execute(body, it) for it in (keyed(voucher), voucher)]
 
-    assert (again.json(), receipt(again), runs.started) == (first.json(), receipt(first), 1)
+    assert (run_of(again), receipt(again), runs.started) == (run_of(first), receipt(first), 1)
     told = correction(other)
     assert told["channelState"]["chargedCumulativeAmount"] == str(payer.charged)
     assert told["voucherState"]["signedMaxClaimable"] == str(before + PRICE)
@@ -161,14 +162,14 @@ async def test_copies_at_once_are_one_call_and_another_request_finds_the_channel
 ):
     body, voucher = unique_program(), payer.pay()
     runs.may_go.clear()
-    copies = asyncio.gather(*(service.execute(body, voucher) for _ in range(4)))
+    copies = asyncio.gather(*(service.execute(body, keyed(voucher)) for _ in range(4)))
     await eventually(lambda: runs.started)
 
     others = [await service.execute(unique_program(), voucher), await payer.refund()]
     runs.may_go.set()
 
     assert list(map(status_and_code, others)) == [(402, f"{ERROR}channel_busy")] * 2
-    assert (len({each.text for each in await copies}), runs.started) == (1, 1)
+    assert (len({run_of(each)["output"] for each in await copies}), runs.started) == (1, 1)
 
 
 async def test_a_lost_answer_is_collected_free_with_the_next_voucher(service, runs):
@@ -193,7 +194,7 @@ async def test_an_old_voucher_cannot_collect_a_result_by_its_key(service, payer)
     first = await payer.run(body, keyed({}))
 
     correction(await service.execute(body, keyed(old)))
-    assert (await payer.run(body, keyed({}))).json() == first.json()
+    assert run_of(await payer.run(body, keyed({}))) == run_of(first)
 
 
 async def test_our_failure_charges_nothing_and_the_voucher_pays_again(service, payer, runs):

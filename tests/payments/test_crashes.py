@@ -16,6 +16,8 @@ from tests.support.ledger import (
     first_claim,
     keyed,
     persist,
+    repeatable,
+    run_of,
     states,
     status_and_code,
     unique_program,
@@ -77,6 +79,7 @@ async def test_everything_that_was_paid_for_is_served_after_a_kill(servers, node
     service = await servers.open(database_url=database_url, rpc_url=node.url, slots=16)
     done, replayer, resigner, unsent = (service.wallet(PRICE) for _ in range(4))
     payments = {wallet: wallet.pay() for wallet in (done, replayer, resigner, unsent)}
+    payments |= {wallet: repeatable(payments[wallet]) for wallet in (done, replayer)}
     (agent_id, key), quick, body = await service.agent(funds=PRICE), unique_program(), LONG
     delivered = await service.execute(quick, payments[done])
     payers = {each.address: payments[each] for each in (replayer, resigner)} | {agent_id: key}
@@ -90,7 +93,7 @@ async def test_everything_that_was_paid_for_is_served_after_a_kill(servers, node
     node.before.clear()
     await servers.start(service)
 
-    assert (await service.execute(quick, payments[done])).content == delivered.content
+    assert run_of(await service.execute(quick, payments[done])) == run_of(delivered)
     await eventually(lambda: states(service, agent_id) == ["void"])
     assert await balance(service, key) == 0.02
     await first_claim(service, unsent.address, lambda claim: claim.state == "paid")
@@ -127,9 +130,9 @@ async def test_two_replicas_are_one_ledger_and_one_serves_what_the_dead_one_owed
     first, second = await servers.replicas(postgres.new_database())
     for _ in range(5):
         wallet, body = first.wallet(PRICE), unique_program()
-        payment = wallet.pay()
+        payment = repeatable(wallet.pay())
         copies = await asyncio.gather(*(s.execute(body, payment) for s in (first, second) * 10))
-        assert len({(reply.status_code, reply.content) for reply in copies}) == 1
+        assert len({run_of(reply)["output"] for reply in copies}) == 1
     poor = first.wallet(PRICE)
     rivals = await asyncio.gather(
         *(s.execute(unique_program(), poor.pay()) for s in (first, second) * 5)
@@ -168,9 +171,9 @@ async def test_a_stalled_replica_is_taken_over_and_fenced_out(servers, postgres)
 
     assert taken.json()["success"]
     if (await call).status_code != 503:
-        assert (await call).content == taken.content
+        assert run_of(await call) == run_of(taken)
     again = await persist(lambda: first.execute(body, keyed(wallet.pay())))
-    assert again.content == taken.content
+    assert run_of(again) == run_of(taken)
     assert (first.revenue(), await differences(first)) == (PRICE, [])
 
 

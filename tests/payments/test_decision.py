@@ -13,12 +13,13 @@ from app.payments.decision import ExistingClaim, Reject, decide
 ROOT = Path(__file__).parents[2]
 
 
-def existing(same, *, is_held=False, is_awaited=False, alias=False, **changes):
+def existing(same, *, is_held=False, is_awaited=False, is_old=False, alias=False, **changes):
     terms = {"network": "n", "asset": "a", "payer": "p", "nonce": "1", "amount": 1, "product": "r"}
     fields = terms | {"fingerprint": "asked", "state": "paid", "created_at": 0.0} | changes
+    fields = {"idempotency": "k" if same == "payment" else None} | fields
     claim = Claim(id="c", **fields)
     row = Claim(id="a", **fields | {"state": "alias"}) if alias else claim
-    return ExistingClaim(claim, same, row, is_held, is_awaited)
+    return ExistingClaim(claim, same, row, is_held, is_awaited, is_old)
 
 
 def outcome(*found, key=None, secret=False):
@@ -30,16 +31,22 @@ def outcome(*found, key=None, secret=False):
 @pytest.mark.parametrize(
     ("found", "key", "expected"),
     [
-        (existing("payment", stored_at=1, delivered_at=2), None, "Replay"),
-        (existing("payment", is_held=True), None, "Join"),
-        (existing("payment", failures=1), None, "Resume"),
-        (existing("payment", fingerprint="other"), None, "payment_reused"),
-        (existing("payment", idempotency="k", stored_at=1), None, "key_required"),
-        (existing("payment", state="void"), None, "invalid_transaction_state"),
-        (existing("payment", state="void", alias=True), None, "Buy"),
-        (existing("payment", state="lost", stored_at=1), None, "Replay"),
-        (existing("payment", stored_at=1, pruned_at=2), None, "result_pruned"),
-        (existing("payment", state="refund_due", failures=MAX_FAILURES), None, "refund_due"),
+        (existing("payment", stored_at=1, delivered_at=2), "k", "Replay"),
+        (existing("payment", is_held=True), "k", "Join"),
+        (existing("payment", failures=1), "k", "Resume"),
+        (existing("payment", fingerprint="other"), "k", "payment_reused"),
+        (existing("payment", stored_at=1), None, "key_required"),
+        (existing("payment", idempotency=None, stored_at=1), None, "key_required"),
+        (existing("payment", idempotency=None, fingerprint="other"), "k", "key_required"),
+        (existing("payment", stored_at=1, pruned_at=2, reruns_left=1), "k", "Resume"),
+        (existing("request", stored_at=1, is_old=True, reruns_left=1), None, "Resume"),
+        (existing("request", stored_at=1, is_old=True), None, "Buy"),
+        (existing("key", idempotency="k", stored_at=1, is_old=True, reruns_left=1), "k", "Replay"),
+        (existing("payment", state="void"), "k", "invalid_transaction_state"),
+        (existing("payment", state="void", alias=True), "k", "Buy"),
+        (existing("payment", state="lost", stored_at=1), "k", "Replay"),
+        (existing("payment", stored_at=1, pruned_at=2), "k", "result_pruned"),
+        (existing("payment", state="refund_due", failures=MAX_FAILURES), "k", "refund_due"),
         (existing("request", stored_at=1), None, "Replay"),
         (existing("request", stored_at=1), "k", "Replay"),
         (existing("request", state="pending", stored_at=1), None, "Resume"),
@@ -60,7 +67,9 @@ def test_with_no_earlier_claim_it_buys():
 
 
 def test_only_a_fresh_payment_gets_a_secret_again():
-    assert outcome(existing("payment", stored_at=1), secret=True) == "fresh_payment_required"
+    assert (
+        outcome(existing("payment", stored_at=1), key="k", secret=True) == "fresh_payment_required"
+    )
     assert outcome(existing("request", stored_at=1), secret=True) == "Replay"
 
 
@@ -69,4 +78,4 @@ def test_the_drawing_in_the_docs_is_the_table():
     drawn = set(re.findall(r"^ +(\w+) --> (\w+): (\w+)$", text, re.MULTILINE))
 
     assert drawn == {(a, b, event) for event, row in TRANSITIONS.items() for a, b in row.items()}
-    assert {state for edge in drawn for state in edge[:2]} == set(get_args(State)) - {"alias"}
+    assert {state for edge in drawn for state in edge[:2]} == set(get_args(State))

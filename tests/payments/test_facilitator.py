@@ -21,6 +21,8 @@ from tests.support.ledger import (
     first_claim,
     keyed,
     persist,
+    repeatable,
+    run_of,
     states,
     status_and_code,
     unique_program,
@@ -129,7 +131,7 @@ async def test_a_pending_settlement_is_asked_about_again_in_the_same_words(servi
     assert (await service.execute(unique_program(), service.wallet().pay())).status_code == 200
 
     first, second = facilitator.requests
-    assert first.content == second.content
+    assert run_of(first) == run_of(second)
 
 
 async def test_the_receipt_of_another_payment_does_not_pay(service, facilitator):
@@ -255,7 +257,7 @@ async def test_payments_batched_in_one_transaction_are_each_judged(service, faci
     calls = [each.calldata() for each in batched]
     batch = tokens.call("relay(address,bytes[])", service.terms.network.usdc, calls)
     facilitator.answer = UNCLEAR["timeout"]
-    orders = [(unique_program(), wallet.header(each)) for each in (*batched, left_out)]
+    orders = [(unique_program(), repeatable(wallet.header(each))) for each in (*batched, left_out)]
     await asyncio.gather(*(service.execute(*order) for order in orders))
 
     tx = service.chain.send(batch, to=batcher)

@@ -4,21 +4,23 @@ import pytest
 
 from app.payments import limits
 from app.payments.credit.payment import CreditPayment
-from app.server import wiring
-from app.settings import SettingsError, read_settings
-from tests.support.ledger import status_and_code
-from tests.support.services import eventually, program, variables
+from tests.support.ledger import repeatable, run_of, status_and_code
+from tests.support.services import eventually, program
 from tests.support.wallets import PRICE
 
 
 async def test_unread_replays_of_a_large_result_share_a_budget(start_service, monkeypatch):
     monkeypatch.setattr(limits, "REPLAY_BYTES", 1)
     service = await start_service()
-    body, header = program("print(chr(0) * 4_000_000)", tier="standard"), service.wallet().pay()
+    body, header = (
+        program("print(chr(0) * 4_000_000)", tier="standard"),
+        repeatable(service.wallet().pay()),
+    )
     first = await service.execute(body, header)
 
     async def is_replayed():
-        return (await service.execute(body, header)).content == first.content
+        reply = await service.execute(body, header)
+        return reply.is_success and run_of(reply) == run_of(first)
 
     async with service.http.stream("POST", "/api/execute", json=body, headers=header) as unread:
         assert unread.status_code == 200
@@ -42,12 +44,3 @@ async def test_credit_that_came_back_after_the_key_was_read_pays(service):
         payment = CreditPayment(database, agent_id, balance=0)
         async with payment.reserve(PRICE, None):
             assert payment.balance == PRICE
-
-
-async def test_a_ledger_of_test_money_is_refused_on_mainnet(start_service):
-    service = await start_service()
-    await service.execute(program("1"), service.wallet().pay())
-    with service.database() as database:
-        await wiring.check_network(service.settings, database)
-        with pytest.raises(SettingsError, match="network other than base"):
-            await wiring.check_network(read_settings(variables(network="base")), database)

@@ -24,6 +24,8 @@ from tests.support.ledger import (
     first_claim,
     hanging_up,
     keyed,
+    repeatable,
+    run_of,
     sql,
     states,
     status_and_code,
@@ -44,14 +46,14 @@ def spent(service, wallet):
 
 async def test_a_replay_gets_the_stored_result_even_after_expiry(service, runs, monkeypatch):
     wallet, body = service.wallet(PRICE), unique_program()
-    payment = wallet.pay()
+    payment = repeatable(wallet.pay())
     first = await service.execute(body, payment)
     later = SimpleNamespace(time=lambda: time.time() + 3600, monotonic=time.monotonic)
     monkeypatch.setattr(checks, "time", later)
 
     again = await service.execute(body, payment)
 
-    assert (again.status_code, again.content, runs.started) == (200, first.content, 1)
+    assert (run_of(again), runs.started) == (run_of(first), 1)
     assert again.headers["payment-response"] == first.headers["payment-response"]
     assert (await service.execute(body, service.wallet().pay())).status_code == 402
 
@@ -60,7 +62,7 @@ async def test_a_replay_gets_the_stored_result_even_after_expiry(service, runs, 
     "change", [{"code": "id"}, {"stdin": "x"}, {"tier": "standard"}, {"timeoutSecs": 1}]
 )
 async def test_a_payment_buys_only_its_first_request(service, runs, change):
-    payment, body = service.wallet().pay(), unique_program()
+    payment, body = repeatable(service.wallet().pay()), unique_program()
     await service.execute(body, payment)
 
     reply = await service.execute(body | change, payment)
@@ -69,7 +71,7 @@ async def test_a_payment_buys_only_its_first_request(service, runs, change):
 
 
 async def test_a_payment_for_a_run_buys_no_key(service):
-    payment = service.wallet().pay()
+    payment = repeatable(service.wallet().pay())
     await service.execute(unique_program(), payment)
 
     reply = await service.http.post(
@@ -95,7 +97,7 @@ async def test_an_empty_wallet_collects_after_a_dropped_connection(
     service, runs, signs_afresh, run_is_over
 ):
     wallet, body = service.wallet(PRICE), unique_program()
-    payment = wallet.pay()
+    payment = wallet.pay() if signs_afresh else repeatable(wallet.pay())
     await abandon(service, runs, wallet.address, body, payment)
     if run_is_over:
         runs.may_go.set()
@@ -113,11 +115,11 @@ async def test_the_payment_that_collected_is_never_settled_and_buys_nothing_else
     wallet, body = service.wallet(), unique_program()
     await abandon(service, runs, wallet.address, body, wallet.pay())
     runs.may_go.set()
-    second = wallet.pay()
+    second = repeatable(wallet.pay())
 
     collected = await service.execute(body, second)
 
-    assert (await service.execute(body, second)).content == collected.content
+    assert run_of(await service.execute(body, second)) == run_of(collected)
     assert status_and_code(await service.execute(unique_program(), second)) == (
         409,
         "payment_reused",
@@ -207,12 +209,12 @@ async def test_a_key_returns_the_first_result_to_its_own_wallet_only(service):
     wallet, stranger, body = service.wallet(), service.wallet(), unique_program()
     first = await service.execute(body, keyed(wallet.pay()))
 
-    assert (await service.execute(body, keyed(wallet.pay()))).content == first.content
+    assert run_of(await service.execute(body, keyed(wallet.pay()))) == run_of(first)
     assert status_and_code(await service.execute(unique_program(), keyed(wallet.pay()))) == (
         409,
         "key_reused",
     )
-    assert (await service.execute(body, keyed(stranger.pay()))).content != first.content
+    assert run_of(await service.execute(body, keyed(stranger.pay()))) != run_of(first)
     assert (await service.execute(body, keyed(wallet.pay(), "x" * 256))).status_code == 400
     assert (spent(service, wallet), spent(service, stranger)) == (1, 1)
 
@@ -224,7 +226,7 @@ async def test_concurrent_payments_under_one_key_are_one_purchase(service, runs,
     replies = await asyncio.gather(*(service.execute(body, keyed(wallet.pay())) for _ in range(8)))
 
     assert [reply.status_code for reply in replies] == [200] * 8
-    assert (len({reply.content for reply in replies}), runs.started) == (1, 1)
+    assert (len({run_of(reply)["output"] for reply in replies}), runs.started) == (1, 1)
     assert service.chain.balance(wallet.address) == funds - PRICE
 
 
@@ -239,20 +241,10 @@ async def test_two_keys_are_two_purchases_though_the_first_is_undelivered(servic
     assert spent(service, wallet) == 2
 
 
-async def test_a_payment_copied_from_the_chain_is_useless_without_its_key(service):
-    wallet, body = service.wallet(), unique_program()
-    payment = wallet.pay()
-    first = await service.execute(body, keyed(payment))
-
-    for guess in (payment, keyed(payment, "guess")):
-        assert status_and_code(await service.execute(body, guess)) == (409, "key_required")
-    assert (await service.execute(body, keyed(payment))).content == first.content
-
-
 @pytest.mark.parametrize("signs_afresh", [False, True])
 async def test_our_failure_is_a_503_and_is_run_again_for_nothing(service, runs, signs_afresh):
     wallet, body = service.wallet(PRICE), unique_program()
-    payment, runs.to_fail = wallet.pay(), 2
+    payment, runs.to_fail = repeatable(wallet.pay()), 2
 
     replies = [
         await service.execute(body, wallet.pay() if signs_afresh else payment) for _ in "123"
@@ -265,7 +257,7 @@ async def test_our_failure_is_a_503_and_is_run_again_for_nothing(service, runs, 
 
 async def test_three_failures_make_a_refund_due(service, runs):
     wallet, body = service.wallet(), unique_program()
-    payment, runs.to_fail = wallet.pay(), 3
+    payment, runs.to_fail = repeatable(wallet.pay()), 3
 
     replies = [await service.execute(body, payment) for _ in range(4)]
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from app.payments.exact import payment
 from app.sandbox.pool import Pool
 from app.store.db import SQLITE_FILE
-from tests.support.ledger import states, status_and_code, unique_program
+from tests.support.ledger import repeatable, states, status_and_code, unique_program
 from tests.support.wallets import PRICE
 
 
@@ -34,7 +34,7 @@ async def test_replays_of_a_refused_payment_get_no_sandbox_and_few_tries(
     start_service, own_chain, facilitator, runs
 ):
     service = await start_service(own_chain, facilitator_url=facilitator.url)
-    payment, body = service.wallet().pay(), unique_program()
+    payment, body = repeatable(service.wallet().pay()), unique_program()
     facilitator.refuses()
 
     replies = [await service.execute(body, payment) for _ in range(30)]

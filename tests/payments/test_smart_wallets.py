@@ -5,7 +5,7 @@ from eth_abi import encode
 from eth_account import Account
 
 from tests.support import tokens
-from tests.support.ledger import status_and_code, unique_program
+from tests.support.ledger import repeatable, status_and_code, unique_program
 from tests.support.wallets import PRICE
 
 BAD_SIGNATURE = (402, "invalid_exact_evm_payload_signature")
@@ -82,7 +82,7 @@ async def test_a_wallet_that_reverts_only_when_mined_gets_three_transactions(sta
     # It says yes while the gas price is zero, as it is in a simulation.
     two_faced = "0x3a601457631626ba7e60e01b60005260206000f35b60006000fd"
     service.chain.ask("anvil_setCode", wallet.address, two_faced)
-    body, header = unique_program(), wallet.pay()
+    body, header = unique_program(), repeatable(wallet.pay())
 
     replays = [(await service.execute(body, header)).status_code for _ in range(6)]
     fresh = await service.execute(body | {"stdin": "another"}, wallet.pay())

@@ -31,26 +31,28 @@ from app.chain.settlement import Paid, Refused, Unknown
 from app.errors import ApiError
 from app.payments import purchase
 from app.payments.channel import rows as channel_rows
-from app.payments.channel.payment import ChannelPayment, free_abandoned
+from app.payments.channel.payment import ChannelFunds, ChannelPayment
 from app.payments.channel.rows import Channel
 from app.payments.claim import RECEIVED, UNSETTLED
 from app.payments.credit import accounts
-from app.payments.credit.payment import CreditPayment, return_abandoned
+from app.payments.credit.payment import CreditFunds, CreditPayment
 from app.payments.decision import Buy, decide
 from app.payments.exact.reconciler import Reconciler
 from app.payments.ledger import claims as ledger_module
 from app.payments.ledger.claims import Ledger
 from app.payments.order import DatabaseOrder, Fulfilled, Unfulfillable
-from app.payments.payment import Payment
+from app.payments.payment import Funds, Payment
 from app.payments.purchases import Purchases
+from app.payments.unfinished import return_abandoned
 from app.store.db import Database
 from app.store.replicas import Replica
+from app.store.results import ResultBudget, Results
 from app.store.tables import claims, metadata
 from app.x402.channel import ChannelPayload
 from app.x402.offer import Offer
 
 PRICE, CREDIT, DEPOSIT, METERED = 10, 60, 25, 3
-CHANNEL = Channel(id="channel", config=Config(*"abcde", 900, "salt"))
+CHANNEL = Channel(id="channel", config=Config("wallet", "wallet", *"cde", 900, "salt"))
 ANY = st.integers(0, 100)
 
 
@@ -73,7 +75,7 @@ class InlineDatabase(Database):
         return done
 
 
-class World:
+class World(Funds):
     """The chain, and the settlements and runs that wait to be told how they end."""
 
     def __init__(self):
@@ -109,7 +111,7 @@ class WalletPayment(Payment):
     network, asset, payer = "chain", "usdc", "wallet"
 
     def __init__(self, world, nonce):
-        self.nonce, self.settle, self.resettle = nonce, world.resettle, world.resettle
+        self.nonce, self.settle = nonce, world.resettle
 
     def reserve(self, ceiling, attempt):
         return nullcontext()
@@ -217,8 +219,7 @@ class Buyer(RuleBasedStateMachine):
         watched = update(claims).where(claims.c.check_at.is_not(None))
         self.database.transact(lambda db: db.execute(watched.values(check_at=0, created_at=0)))
         self.loop.run_until_complete(Reconciler(self.world, self.ledger).reconcile())
-        self.loop.run_until_complete(return_abandoned(self.database, self.ledger))
-        self.loop.run_until_complete(free_abandoned(self.ledger))
+        self.loop.run_until_complete(return_abandoned(self.ledger))
         self._run()
 
     @precondition(lambda self: self._open_calls())
@@ -258,7 +259,7 @@ class Buyer(RuleBasedStateMachine):
         rows = [each for each in self._claims().values() if each.idempotency and each.amount]
         can_pay = self.world.submitted - self.world.expired
         charges = [
-            (each.network, each.idempotency)
+            (each.payer, each.idempotency)
             for each in rows
             if each.nonce in can_pay or (each.network != "chain" and each.state == "paid")
         ]
@@ -295,16 +296,17 @@ class Buyer(RuleBasedStateMachine):
         """Paid means served: each payment that moved money now gets its result, or its refund."""
         self.crash()
         self.world.is_calm, submitted = True, set(self.world.submitted)
-        for claim in self._claims().values():
-            if claim.nonce in self.world.moved:
-                asked = [c for c in self.calls if c.nonce == claim.nonce]
-                self._send(*(again := [Call(c.request, c.key, c.nonce) for c in asked]))
-                errors = [each.task.exception() for each in again]
-                assert None in errors or {e.code for e in errors} == {"refund_due"}
-                self.reconcile()
-                assert self._claims()[claim.id].state == (
-                    "paid" if None in errors else "refund_due"
-                )
+        moved = [each for each in self._claims().values() if each.nonce in self.world.moved]
+        self.reconcile()
+        for claim in moved:
+            if not (now := self._claims()[claim.id]).delivered_at and now.state == "paid":
+                asked = next(c for c in self.calls if c.nonce == claim.nonce)
+                again = Call(asked.request, asked.key, str(next(self.world.numbers)))
+                self._send(again)
+                self._run(lambda again=again: self.purchases.end(again.attempt, delivered=True))
+                assert again.task.result().claim.stored_at
+        self.reconcile()
+        assert {self._claims()[each.id].state for each in moved} <= {"paid", "refund_due"}
         assert self.world.submitted == submitted
         self.reconcile()
         assert self._channel().open_claim is None
@@ -336,7 +338,7 @@ class Buyer(RuleBasedStateMachine):
         awaited = {each.attempt.claim_id for each in self._open_calls()}
         return call.key is None and any(
             (each.fingerprint, each.state, each.delivered_at) == (fingerprint, "paid", None)
-            and each.network == ("channel" if call.voucher else "chain" if call.nonce else "credit")
+            and each.payer == ("wallet" if call.voucher or call.nonce else "account")
             and each.id not in awaited
             for each in self._claims().values()
         )
@@ -358,7 +360,9 @@ class Buyer(RuleBasedStateMachine):
                 assert isinstance(call.task.exception(), ApiError | None), call.task.exception()
 
     def _start_server(self):
-        self.ledger = Ledger(self.database, Replica(self.database, self.folder), 3600)
+        funds = {"chain": self.world, "credit": CreditFunds(), "channel": ChannelFunds()}
+        results = Results(self.database, 3600, ResultBudget())
+        self.ledger = Ledger(self.database, Replica(self.database, self.folder), results, funds)
         self.purchases = Purchases(self.ledger, 30)
 
     def _sales(self):

@@ -8,14 +8,13 @@ from alembic.migration import MigrationContext
 from sqlalchemy import Engine, event, insert, inspect, text, update
 from sqlalchemy.exc import IntegrityError
 
-from app.payments.credit.accounts import CREDIT, open_account
+from app.payments.credit.accounts import open_account
 from app.payments.exact.payers import Payers
-from app.payments.ledger.claims import Ledger
+from app.payments.unfinished import refund_uncollected, return_abandoned
 from app.store.db import Database
 from app.store.locks import StoreError
-from app.store.replicas import Replica
 from app.store.tables import accounts, claims, metadata, results
-from tests.support.ledger import keyed, unique_program
+from tests.support.ledger import keyed, ledger_of, unique_program
 
 
 @pytest.fixture
@@ -102,13 +101,18 @@ async def test_no_query_of_a_call_or_a_background_job_grows_with_the_ledger(
         await database.write(lambda db: db.execute(insert(results), kept))
         if database_url:
             await database.change(text("ANALYZE"))
-        ledger = Ledger(database, Replica(database, service.settings.data_dir), 1)
+        ledger = ledger_of(service, database)
         event.listen(Engine, "before_cursor_execute", note)
         try:
             body = unique_program()
             for headers in (wallet.pay(), wallet.pay(), key, key):
                 assert (await service.execute(body, keyed(headers))).status_code == 200
-            for job in (ledger.due(), ledger.abandoned(CREDIT), ledger.results.prune()):
+            for job in (
+                ledger.due(),
+                return_abandoned(ledger),
+                refund_uncollected(ledger, 1),
+                ledger.results.prune(),
+            ):
                 await job
             await Payers(database).is_customer("0x0")
         finally:

@@ -6,10 +6,15 @@ import secrets
 from contextlib import asynccontextmanager
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from app.accounting.audit import audit
+from app.payments.credit.accounts import CREDIT
+from app.payments.credit.payment import CreditFunds
+from app.payments.ledger.claims import Ledger
 from app.server import wiring
+from app.store.replicas import Replica
+from app.store.results import Results
 from app.store.tables import claims
 from tests.support.services import eventually, program
 
@@ -22,6 +27,11 @@ def unique_program(seconds=0):
 
 def keyed(headers, key="order-1"):
     return headers | {"Idempotency-Key": key}
+
+
+def repeatable(payment):
+    """With a key of its own, without which a payment is refused when it is sent again."""
+    return keyed(payment, secrets.token_hex(16))
 
 
 def status_and_code(reply):
@@ -104,3 +114,23 @@ async def abandon(service, runs, payer, body, headers):
     async with hanging_up(service, body, headers):
         await first_claim(service, payer, lambda claim: claim.state == "paid")
     await first_claim(service, payer, lambda claim: claim.attended_by is None)
+
+
+def run_of(reply):
+    """A result as it was stored, without what each answer adds."""
+    assert reply.status_code == 200, reply.text
+    added = ("repeated", "ranAt", "balance")
+    return {name: value for name, value in reply.json().items() if name not in added}
+
+
+def age(service, payer, seconds):
+    """Moves the payer's claims that far into the past."""
+    times = {name: claims.c[name] - seconds for name in ("created_at", "stored_at")}
+    sql(service, update(claims).where(claims.c.payer == payer.lower()).values(times))
+
+
+def ledger_of(service, database):
+    """As another replica would have it."""
+    results = Results(database, 1, wiring.result_budget(service.settings))
+    replica = Replica(database, service.settings.data_dir)
+    return Ledger(database, replica, results, {CREDIT: CreditFunds()})

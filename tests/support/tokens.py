@@ -99,3 +99,9 @@ def delegate(chain, account, to):
     envelope = {"chainId": NETWORK.chain_id, "nonce": 0, "to": sponsor.address}
     signed = sponsor.sign_transaction(envelope | fees | {"authorizationList": [wish]})
     chain.ask("eth_sendRawTransactionSync", signed.raw_transaction.to_0x_hex())
+
+
+def send(chain, sender, receiver, amount):
+    """A plain transfer, as from someone's own wallet."""
+    chain.mint(sender, amount)
+    return chain.send(call("transfer(address,uint256)", receiver, amount), sender=sender)

@@ -86,8 +86,8 @@ class CreditPayment(Payment):
         self.balance = balance_of(connection, self.payer)
 
     async def on_sale(self, claim: Claim) -> None:
-        if claim.nonce == self.nonce:
-            self.balance += self._debited - claim.amount
+        if claim.amount < self._debited:  # The rest has gone back.
+            self.balance = await self._database.read(lambda db: balance_of(db, self.payer))
 
     def answer_fields(self) -> dict[str, Any]:
         return {"balance": self.balance / UNITS_PER_DOLLAR}
