@@ -1,7 +1,7 @@
 """The client of a Tollbox server. docs/client.md is its manual."""
 
-from app.client.answers import SpendCapError, TollboxError, UnfinishedError
 from app.client.client import Client
+from app.client.errors import SpendCapError, TollboxError, UnfinishedError
 from app.client.results import (
     Case,
     CaseResult,

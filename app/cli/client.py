@@ -1,6 +1,5 @@
 """`tollbox run`: sends files to a server, and saves those that come back."""
 
-import json
 import math
 import sys
 from pathlib import Path
@@ -8,13 +7,14 @@ from typing import Any
 
 import click
 
-from app.cli.cases import read_cases, table
-from app.cli.console import read_dollars, say, url_option
-from app.cli.files import entries, save, text_of
+from app.cli.cases import find_cases, read_case, table
+from app.cli.console import printable, read_dollars, say, url_option
+from app.cli.files import save, text_of
+from app.cli.uploads import program_fields
 from app.sandbox.languages import BUILT_IN, EXTENSIONS, SPELLINGS
 from app.sandbox.tiers import TIERS
 
-_COMPILED = {spelling for spelling, language in SPELLINGS.items() if language.compile}
+_RECEIPT_FILES = ("request.json", "result.json")
 
 
 def _finite(_context: object, _option: object, seconds: float | None) -> float | None:
@@ -37,7 +37,7 @@ def _finite(_context: object, _option: object, seconds: float | None) -> float |
 @click.option(
     "--cases",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="A folder of test cases: NAME.in and NAME.out.",
+    help="A folder of test cases, such as 1.in and 1.out.",
 )
 @click.option("--case-timeout", type=float, callback=_finite, help="Seconds for each. Default: 2.")
 @click.option("--compare", type=click.Choice(["lines", "tokens", "exact"], False))
@@ -51,13 +51,18 @@ def _finite(_context: object, _option: object, seconds: float | None) -> float |
     "--out", type=click.Path(file_okay=False, path_type=Path), default="out", show_default=True
 )
 def run(
-    file: Path, uploads: tuple[Path, ...], url: str, max_price: int, out: Path, **options: Any
+    file: Path,
+    uploads: tuple[Path, ...],
+    url: str | None,
+    max_price: int,
+    out: Path,
+    **options: Any,
 ) -> None:
     """Run FILE, with any other files or folders beside it, and save the files that come back.
 
     Pays with TOLLBOX_API_KEY if it is set, else with the wallet in TOLLBOX_WALLET_KEY.
     """
-    from app.cli.purchase import buy
+    from app.cli.purchase import bought
 
     suffix = file.suffix.lower()
     by_name = EXTENSIONS[suffix].name if suffix in EXTENSIONS else suffix.lstrip(".")
@@ -65,29 +70,37 @@ def run(
     # The server may have a language that we do not know.
     if language not in SPELLINGS and not options["language"]:
         raise click.UsageError(f"Pass --language with one of {', '.join(BUILT_IN)}.")
-    main = SPELLINGS[language].main if language in SPELLINGS else file.name
-    # A compiler would take a second copy of the program for a further source file.
-    own = {main, entries(file)[0]["path"]} if language in _COMPILED else {main}
-    # With `.` or `*.py`, the program is among its own uploads.
-    files = {entry["path"]: entry for upload in uploads for entry in entries(upload)}
-    cases = read_cases(options["cases"]) if options["cases"] else {}
-    try:
-        request = {
-            "code": text_of(file.read_bytes()),
-            "language": language,
-            "tier": options["tier"],
-            "stdin": options["stdin"] and text_of(options["stdin"].read()),
-            "timeoutSecs": options["timeout"],
-            "files": [entry for path, entry in files.items() if path not in own],
-            "mode": "notebook" if options["notebook"] else None,
-            "cases": list(cases.values()) or None,
-            "caseTimeoutSecs": options["case_timeout"],
-            "compare": options["compare"],
-            "tolerance": options["tolerance"],
-        } | {name: True for name in ("metered", "receipt") if options[name]}
-    except UnicodeDecodeError:
-        raise click.ClickException(f"{file} and any --stdin must be saved as UTF-8") from None
-    result = buy(f"{url.rstrip('/').removesuffix('/api/execute')}/api/execute", request, max_price)
+    cases = find_cases(options["cases"]) if options["cases"] else {}
+    is_exact, stdin = options["compare"] == "exact", options["stdin"]
+    # An earlier call's request holds its answers too.
+    withheld = [path for each in cases.values() for path in (*each, out / _RECEIPT_FILES[0])]
+    known, is_notebook = SPELLINGS.get(language), options["notebook"]
+    request = program_fields(file, uploads, withheld, known, is_notebook=is_notebook) | {
+        "language": language,
+        "tier": options["tier"],
+        "stdin": stdin and text_of(stdin.read(), "--stdin"),
+        "timeoutSecs": options["timeout"],
+        "mode": "notebook" if is_notebook else None,
+        "cases": [read_case(each, is_exact=is_exact) for each in cases.values()] or None,
+        "caseTimeoutSecs": options["case_timeout"],
+        "compare": options["compare"],
+        "tolerance": options["tolerance"],
+    }
+    request |= {name: True for name in ("metered", "receipt") if options[name]}
+    with bought(url, request, max_price) as result:
+        signed = dict(zip(_RECEIPT_FILES, (request, result), strict=True))
+        try:
+            notes = save(result, out, signed if options["receipt"] else {})
+        except OSError as error:
+            advice = "Repeat the command with another --out: it will not pay twice."
+            raise click.ClickException(f"{printable(str(error))}\n{advice}") from None
+    if result.get("repeated"):
+        notes.append(f"This is the result of an earlier call, which ran at {result['ranAt']}.")
+    _show(result, list(cases), notes)
+    raise SystemExit((not cases and result["exitCode"]) or int(not result["success"]))
+
+
+def _show(result: dict[str, Any], cases: list[str], notes: list[str]) -> None:
     if cases and result["status"] != "compile_error":
         click.echo(table(cases, result["cases"]))
     sys.stdout.write(result["stdout"])
@@ -95,10 +108,5 @@ def run(
     sys.stderr.write(
         result["stderr"] + result["output"][len(result["stdout"] + result["stderr"]) :]
     )
-    signed = {"request.json": request, "result.json": result} if options["receipt"] else {}
-    save(result, out, signed)
-    for name, content in signed.items():
-        out.mkdir(parents=True, exist_ok=True)
-        (out / name).write_text(json.dumps(content))
-        say(f"Saved {out / name}")
-    raise SystemExit((not cases and result["exitCode"]) or int(not result["success"]))
+    for note in notes:
+        say(printable(note))

@@ -1,5 +1,7 @@
 """What commands share: options, and failures as one line instead of a traceback."""
 
+import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
     from app.store.db import Database
 
 port_option = click.option("--port", type=click.IntRange(1, 65535), help="Default: 3000.")
-url_option = click.option("--url", default="http://localhost:3000", show_default=True)
+url_option = click.option("--url", help="Default: TOLLBOX_URL, or http://localhost:3000.")
 data_option = click.option(
     "--data-dir",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
@@ -59,6 +61,9 @@ def existing_database(data_dir: Path | None) -> Iterator[tuple[Settings, "Databa
 
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # Only UTF-8 holds all that programs print.
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):

@@ -1,53 +1,49 @@
-"""The files that `tollbox run` reads, uploads and saves."""
+"""The text that `tollbox run` reads, and the files that it saves."""
 
 import base64
 import codecs
 import io
-from collections.abc import Container
+import json
 from pathlib import Path
 from typing import Any
 
-from app.cli.console import printable, say
+import click
+
+from app.cli.console import printable
 from app.sandbox.program import path_fault
 
-_LEFT_OUT = {".env", ".git", ".venv", "__pycache__"}
 
-
-def text_of(saved: bytes) -> str:
+def text_of(saved: bytes, name: object, *, keep_line_ends: bool = False) -> str:
     """Without a byte order mark or CRLF. Windows PowerShell's `>` writes UTF-16."""
     is_wide = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return io.TextIOWrapper(io.BytesIO(saved), "utf-16" if is_wide else "utf-8-sig").read()
+    encoding, newline = "utf-16" if is_wide else "utf-8-sig", "" if keep_line_ends else None
+    try:
+        return io.TextIOWrapper(io.BytesIO(saved), encoding, newline=newline).read()
+    except UnicodeError:
+        raise click.ClickException(printable(f"{name} must be saved as UTF-8")) from None
 
 
-def entries(upload: Path) -> list[dict[str, str]]:
-    """Below the current folder a file keeps its path; from elsewhere it keeps its name."""
-    whole = Path(upload).absolute() if ".." not in upload.parts else upload.resolve()
-    base = Path.cwd() if whole.is_relative_to(Path.cwd()) else whole.parent
-    inside = (
-        p for p in sorted(whole.rglob("*")) if _LEFT_OUT.isdisjoint(p.relative_to(whole).parts)
-    )
-    return [
-        {
-            "path": path.relative_to(base).as_posix(),
-            "content": base64.b64encode(path.read_bytes()).decode(),
-            "encoding": "base64",
-        }
-        for path in (inside if whole.is_dir() else [whole])
-        if path.is_file()
-    ]
+def save(result: dict[str, Any], folder: Path, own: dict[str, Any]) -> list[str]:
+    """Saves the files of a result, and `own` as JSON. Returns a line to say about each file.
 
-
-def save(result: dict[str, Any], folder: Path, taken: Container[str] = ()) -> None:
-    """A file whose name is `taken` is saved as `returned-NAME`."""
-    for file in result["files"]:
-        name = file["path"].removeprefix("out/")
+    Those of the sandbox's `out/` choose their names first. A taken name gets `returned-`."""
+    contents = {name: json.dumps(content).encode() for name, content in own.items()}
+    notes = [f"Not returned: {file['path']} ({file['reason']})" for file in result["omittedFiles"]]
+    for file in sorted(result["files"], key=lambda each: not each["path"].startswith("out/")):
+        name, text = file["path"].removeprefix("out/"), file["content"]
         if path_fault(name):  # The server is not trusted with our disk.
-            say(f"Not saved: {printable(name)}")
+            notes.append(f"Not saved: {name}")
             continue
-        name, text = f"returned-{name}" if name in taken else name, file["content"]
+        while any(_collide(name, taken) for taken in contents):
+            name = f"returned-{name}"
+        contents[name] = base64.b64decode(text) if file["encoding"] == "base64" else text.encode()
+    for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        is_base64 = file["encoding"] == "base64"
-        (folder / name).write_bytes(base64.b64decode(text) if is_base64 else text.encode())
-        say(f"Saved {printable(str(folder / name))}")
-    for file in result["omittedFiles"]:
-        say(printable(f"Not returned: {file['path']} ({file['reason']})"))
+        (folder / name).write_bytes(content)
+    return [*(f"Saved {folder / name}" for name in contents), *notes]
+
+
+def _collide(one: str, other: str) -> bool:
+    """Also if one would be the other's folder, or on a disk that ignores letter case."""
+    shorter, longer = sorted((f"{one.casefold()}/", f"{other.casefold()}/"), key=len)
+    return longer.startswith(shorter)

@@ -18,7 +18,8 @@ def _money(amount: float) -> str:
 def key() -> None:
     """Buy an API key, and look after its credit.
 
-    The key is read from TOLLBOX_API_KEY, and the wallet that pays from TOLLBOX_WALLET_KEY.
+    The key is read from TOLLBOX_API_KEY, its server from TOLLBOX_URL, and the wallet that pays
+    from TOLLBOX_WALLET_KEY.
     """
 
 
@@ -28,24 +29,26 @@ def key() -> None:
 @click.option("--metered", is_flag=True, help="Make its runs cost what they use.")
 @click.option("--daily-limit", callback=optional_dollars, help="The most dollars to spend a day.")
 @url_option
-def buy(name: str, amount: int, metered: bool, daily_limit: int | None, url: str) -> None:
+def buy(name: str, amount: int, metered: bool, daily_limit: int | None, url: str | None) -> None:
     """Buy a key with credit on it, and print the key."""
     from app.cli.purchase import connected, idempotency_key
 
     limit = dollars(daily_limit) if daily_limit else None
-    with connected(url) as client, idempotency_key(url, (name, amount, metered, limit)) as once:
+    order = (name, amount, metered, limit)
+    with connected(url) as client, idempotency_key(client.url, order) as once:
         bought = client.buy_key(
             name, dollars(amount), metered=metered or None, daily_limit=limit, idempotency_key=once
         )
+        click.echo(printable(str(bought.api_key)))
     say(
-        f"This key has {_money(bought.balance)}, and is shown only once. Set TOLLBOX_API_KEY to it."
+        f"This key has {_money(bought.balance)}, and is shown only once. "
+        f"Set TOLLBOX_API_KEY to it, and TOLLBOX_URL to {client.url}."
     )
-    click.echo(printable(str(bought.api_key)))
 
 
 @key.command()
 @url_option
-def balance(url: str) -> None:
+def balance(url: str | None) -> None:
     """Print the key's balance."""
     from app.cli.purchase import connected
 
@@ -56,18 +59,18 @@ def balance(url: str) -> None:
 @key.command()
 @click.argument("amount", default="0.10", callback=read_dollars)
 @url_option
-def topup(amount: int, url: str) -> None:
+def topup(amount: int, url: str | None) -> None:
     """Add AMOUNT dollars of credit from the wallet, and print the new balance."""
     from app.cli.purchase import connected, idempotency_key
 
-    with connected(url) as client, idempotency_key(url, ("topup", amount)) as once:
+    with connected(url) as client, idempotency_key(client.url, ("topup", amount)) as once:
         click.echo(_money(client.top_up(dollars(amount), idempotency_key=once).balance))
 
 
 @key.command()
 @click.option("--csv", "as_csv", is_flag=True, help="Print every column, for a spreadsheet.")
 @url_option
-def statement(as_csv: bool, url: str) -> None:
+def statement(as_csv: bool, url: str | None) -> None:
     """List the key's charges, top-ups and withdrawals, newest first."""
     from app.cli.purchase import connected
     from app.client.results import Entry
@@ -95,10 +98,10 @@ def _as_text(name: str, value: object) -> object:
 @key.command()
 @click.argument("amount", required=False, callback=optional_dollars)
 @url_option
-def withdraw(amount: int | None, url: str) -> None:
+def withdraw(amount: int | None, url: str | None) -> None:
     """Have AMOUNT dollars of credit, or all, sent back to the wallets that paid it."""
-    from app.cli.purchase import connected
+    from app.cli.purchase import connected, idempotency_key
 
-    with connected(url) as client:
-        for refund in client.withdraw(dollars(amount) if amount else None):
+    with connected(url) as client, idempotency_key(client.url, ("withdraw", amount)) as once:
+        for refund in client.withdraw(dollars(amount) if amount else None, idempotency_key=once):
             click.echo(f"{_money(refund.amount)} is due to {printable(refund.wallet)}.")

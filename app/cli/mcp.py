@@ -17,7 +17,7 @@ from app.units import dollars
 @click.option(
     "--channel", is_flag=True, help="Pay for what is used, and take the rest back at exit."
 )
-def mcp(url: str, budget: int, max_price: int, channel: bool) -> None:
+def mcp(url: str | None, budget: int, max_price: int, channel: bool) -> None:
     """Serve MCP on standard input and output, and pay the server at --url for each call.
 
     Pays with TOLLBOX_API_KEY if it is set, else with the wallet in TOLLBOX_WALLET_KEY.

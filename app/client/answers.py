@@ -1,4 +1,4 @@
-"""A server's answer, over HTTP or MCP, and the errors that a buyer can get."""
+"""A server's answer, over HTTP or MCP."""
 
 from contextlib import suppress
 from typing import Any
@@ -6,38 +6,16 @@ from typing import Any
 import httpx
 from msgspec import Struct
 
+from app.client import credentials
+from app.client.errors import TollboxError
 from app.errors import InvalidError
+from app.units import UNITS_PER_DOLLAR
 from app.x402.wire import from_header
-
-
-class TollboxError(Exception):
-    """`code` is the server's stable name for the cause. `status` is HTTP's, or 0 if the error
-    arose in the client."""
-
-    def __init__(self, code: str, message: str, status: int = 0) -> None:
-        super().__init__(f"{status}: {message}" if status else message)
-        self.code, self.message, self.status = code, message, status
-
-
-class SpendCapError(TollboxError):
-    """The price is above `max_price`, or above what is left of `budget`. Nothing was paid."""
-
-    def __init__(self, code: str, message: str, price: int) -> None:
-        super().__init__(code, message)
-        self.price = price
-
-
-class UnfinishedError(TollboxError):
-    """Every try failed, and the purchase may have been paid for. Repeating it with
-    `idempotency_key` collects the result without paying twice."""
-
-    def __init__(self, last: TollboxError, idempotency_key: str) -> None:
-        super().__init__(last.code, last.message, last.status)
-        self.idempotency_key = idempotency_key
 
 
 class Answer(Struct, frozen=True):
     status: int
+    """0 if no answer came."""
     body: dict[str, Any]
     challenge: Any = None
     """A 402's terms."""
@@ -49,27 +27,45 @@ class Answer(Struct, frozen=True):
         return str(self.body.get("code", ""))
 
     @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether it says that nothing was bought. A proxy's 502 or 504 says nothing."""
+        return 300 <= self.status < 500 or self.status == 503
+
+    @property
     def may_change(self) -> bool:
         """Whether the same request may get a better answer later."""
-        is_passing = self.status == 429 or self.code.endswith("channel_busy")
+        is_passing = self.status in (0, 429) or self.code.endswith("channel_busy")
         return is_passing or (self.status >= 500 and self.code != "refund_due")
+
+    def charged(self, price: int) -> int:
+        """What the server says that a purchase cost, or `price` if it does not say."""
+        said = self.body.get("structuredContent", self.body).get("charged")
+        if self.is_success and isinstance(said, int | float) and 0 <= said < 10**9:
+            return round(said * UNITS_PER_DOLLAR)
+        return 0 if self.is_refusal else price
 
     def error(self) -> TollboxError:
         message = self.body.get("message") or httpx.codes.get_reason_phrase(self.status)
         return TollboxError(self.code, str(message), self.status)
 
     def checked(self) -> dict[str, Any]:
-        if self.status >= 300:
+        if not self.is_success:
             raise self.error()
         return self.body
 
 
 def send(http: httpx.Client, method: str, url: str, **options: Any) -> httpx.Response:
+    """`url` is whole. A redirect is not followed, since it would take a payment elsewhere."""
+    credentials.check_private(url)
     try:
         return http.request(method, url, **options)
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        # A workspace's URL is a secret, so the message has only the server's address.
-        raise TollboxError("no_answer", f"no answer from {http.base_url}: {error}") from None
+    except httpx.HTTPError as error:
+        message = f"no answer from {credentials.origin(url)}: {error}"
+        raise TollboxError("no_answer", message) from None
 
 
 def read(reply: httpx.Response) -> Answer:

@@ -1,5 +1,6 @@
 """Makes purchases within a spend cap, and retries each without paying for it twice."""
 
+import re
 import secrets
 import threading
 import time
@@ -7,25 +8,66 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from app.client import payer
-from app.client.answers import Answer, SpendCapError, TollboxError, UnfinishedError
+from app.client.answers import Answer
+from app.client.errors import SpendCapError, TollboxError, UnfinishedError
 from app.client.methods import Headers, Method
-from app.units import UNITS_PER_DOLLAR, dollars
+from app.units import dollars
 
 Exchange = Callable[[Headers], Answer]
 """Sends one request, with these further headers. Raises TollboxError if no answer comes."""
 
 TRIES = 6
-_NEW_PAYMENTS = 2
 _QUOTE_SECONDS = 60
+
+
+def idempotency_key(given: str | None) -> str:
+    if given and not re.fullmatch("[!-~]([ -~]*[!-~])?", given):
+        message = "an idempotency key must be one line of ASCII, with no space at either end"
+        raise TollboxError("invalid_key", message)
+    return given or secrets.token_hex(16)
+
+
+def retried(exchange: Exchange, key: str) -> Answer:
+    """Sends a request under `key` until trying again would not change its answer, or for TRIES.
+
+    If all fail, a failure that leaves the charge unknown counts above a refusal."""
+    failures: list[Answer] = []
+    for number in range(TRIES):
+        time.sleep(min(2**number - 1, 8))
+        try:
+            answer = exchange({"Idempotency-Key": key})
+        except TollboxError as error:
+            answer = Answer(error.status, {"code": error.code, "message": error.message})
+        if not answer.may_change:
+            return answer
+        failures.append(answer)
+    return min(reversed(failures), key=lambda each: each.is_refusal)
+
+
+def finished(answer: Answer, key: str) -> dict[str, Any]:
+    if answer.may_change:
+        raise UnfinishedError(answer.error(), key)
+    return answer.checked()
+
+
+def paid(exchange: Exchange, method: Method, pay: Callable[[], Headers], key: str) -> Answer:
+    """Sends a payment, and a corrected one if the answer asks for that."""
+    for _ in range(method.most_payments):
+        payment = pay()
+        answer = retried(lambda headers: exchange(headers | payment), key)  # noqa: B023
+        if not method.wants_new_payment(answer, key):
+            break
+    return answer
 
 
 class Buyer:
     """Threads may share one. Amounts are in USDC's units."""
 
-    def __init__(self, max_price: int, budget: int | None) -> None:
-        self.max_price, self._budget = max_price, budget
+    def __init__(self, max_price: int) -> None:
+        self.max_price = max_price
         self.spent = 0
-        """A purchase whose fate is unknown counts at its full price."""
+        self._unfinished: dict[str, int] = {}
+        """What `spent` holds for purchases whose fate is unknown, by their keys."""
         self._counting = threading.Lock()
         self._quotes: dict[Hashable, tuple[float, Any]] = {}
 
@@ -38,19 +80,21 @@ class Buyer:
         max_price: int | None = None,
     ) -> dict[str, Any]:
         """Requests of one `kind` have one price. `key` is the Idempotency-Key."""
+        key, cap = idempotency_key(key), max_price or self.max_price
         challenge, price = self.quote(exchange, method, kind)
-        self._reserve(price, max_price or self.max_price)
+        if not 0 <= price <= cap:
+            above = f"above the cap of ${dollars(cap)} for one purchase"
+            raise SpendCapError("over_max_price", f"this costs ${dollars(price)}, {above}", price)
         with method.turn:
-            answer = self.send(exchange, method, lambda: method.pay(challenge), key)
-        if answer.status >= 300:
+            answer = paid(exchange, method, lambda: method.pay(challenge, key), key)
+            cost = method.end(answer, key, price)
+        with self._counting:
+            self.spent += cost - self._unfinished.pop(key, 0)
+            if answer.may_change and cost:
+                self._unfinished[key] = cost
+        if not answer.is_success:
             self._quotes.pop(kind, None)
-        # A refusal costs nothing, but for a refund that is due, whose money has left for now.
-        if answer.status < 500:
-            run = answer.body.get("structuredContent", answer.body)
-            charged = round(run.get("charged", price / UNITS_PER_DOLLAR) * UNITS_PER_DOLLAR)
-            with self._counting:
-                self.spent -= price - (min(max(charged, 0), price) if answer.status < 300 else 0)
-        return answer.checked()
+        return finished(answer, key)
 
     def quote(self, exchange: Exchange, method: Method, kind: Hashable) -> tuple[Any, int]:
         """The terms and the price. Asking costs nothing, and lets the cap apply to credit too."""
@@ -65,36 +109,3 @@ class Buyer:
             return challenge, payer.read_option(challenge, method.scheme)[1].price
         except ValueError as error:
             raise TollboxError("no_terms", str(error)) from None
-
-    def send(
-        self, exchange: Exchange, method: Method, pay: Callable[[], Headers], key: str | None = None
-    ) -> Answer:
-        """Returns the first answer that trying again would not change."""
-        key, payment = key or secrets.token_hex(16), pay()
-        failures = renewals = 0
-        while True:
-            try:
-                answer = exchange(payment | {"Idempotency-Key": key})
-            except TollboxError as error:
-                failure = error
-            else:
-                if method.wants_new_payment(answer) and renewals < _NEW_PAYMENTS:
-                    payment, renewals = pay(), renewals + 1
-                    continue
-                if not answer.may_change:
-                    return answer
-                failure = answer.error()
-            if (failures := failures + 1) == TRIES:
-                raise UnfinishedError(failure, key)
-            time.sleep(min(2**failures - 1, 8))
-
-    def _reserve(self, price: int, max_price: int) -> None:
-        costs = f"this costs ${dollars(price)}"
-        if not 0 <= price <= max_price:
-            message = f"{costs}, above the cap of ${dollars(max_price)} for one purchase"
-            raise SpendCapError("over_max_price", message, price)
-        with self._counting:
-            if self._budget is not None and self.spent + price > self._budget:
-                spent = f"${dollars(self.spent)} of the budget of ${dollars(self._budget)} is spent"
-                raise SpendCapError("over_budget", f"{costs}, and {spent}", price)
-            self.spent += price

@@ -1,20 +1,21 @@
 """The Python client."""
 
 import base64
-import os
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import httpx
 import msgspec
-from eth_account import Account
-from eth_account.signers.local import LocalAccount
 
-from app.client import answers
-from app.client.answers import Answer, TollboxError
+from app.client import answers, buyer, credentials
+from app.client.answers import Answer
+from app.client.budget import Budget
 from app.client.buyer import Buyer, Exchange
-from app.client.methods import Channel, Headers, Method, Wallet
+from app.client.channel import Channel
+from app.client.errors import TollboxError
+from app.client.methods import Credit, Headers, Method, Wallet
 from app.client.results import Case, Entry, Key, Refund, Result, WorkspaceStatus, given
 from app.client.workspace import Workspace
 from app.units import UNITS_PER_DOLLAR, atomic
@@ -31,27 +32,24 @@ def _upload(path: str, content: str | bytes | Path) -> dict[str, str]:
     return {"path": path, "content": base64.b64encode(data).decode(), "encoding": "base64"}
 
 
-def _account(key: str) -> LocalAccount:
-    try:
-        wallet: LocalAccount = Account.from_key(key.strip())
-    except ValueError:
-        raise TollboxError("invalid_key", "the wallet's key must be 64 hex digits") from None
-    return wallet
+def _no_wallet() -> TollboxError:
+    return TollboxError("no_payer", "set TOLLBOX_WALLET_KEY to a private key")
 
 
 class Client:
     """Buys from a Tollbox server. Threads may share one. Its methods raise TollboxError.
 
     It pays from the credit of `api_key` if that is given, and else from the wallet of `wallet_key`.
-    With neither, it reads TOLLBOX_API_KEY and TOLLBOX_WALLET_KEY. With `channel=True` the wallet
-    pays for runs through a channel, one at a time; each `channel_number` is a separate channel.
+    With neither, it reads TOLLBOX_API_KEY and TOLLBOX_WALLET_KEY. That API key goes only to the
+    default `url`: TOLLBOX_URL, or else http://localhost:3000. With `channel=True` the wallet pays
+    for runs through a channel, one at a time; each `channel_number` is a separate channel.
 
-    `max_price` caps one run or workspace, and `budget` all that this client buys, in dollars.
+    `max_price` caps one run or workspace, and `budget` all that this client signs away, in dollars.
     """
 
     def __init__(
         self,
-        url: str = "http://localhost:3000",
+        url: str | None = None,
         *,
         api_key: str | None = None,
         wallet_key: str | None = None,
@@ -60,19 +58,30 @@ class Client:
         max_price: Dollars = "0.10",
         budget: Dollars | None = None,
     ) -> None:
+        self.url = self._key_server = credentials.server_url(url)
+        credentials.check_private(self.url)
+        api_key, wallet_key = credentials.trimmed(api_key), credentials.trimmed(wallet_key)
         if not (api_key or wallet_key):
-            api_key = os.environ.get("TOLLBOX_API_KEY")
-            wallet_key = os.environ.get("TOLLBOX_WALLET_KEY")
-        self.url = url.rstrip("/").removesuffix(_EXECUTE).removesuffix("/mcp")
-        self.api_key = api_key and api_key.strip()
-        self.buyer = Buyer(atomic(max_price), None if budget is None else atomic(budget))
-        self._wallet = _account(wallet_key) if wallet_key else None
+            api_key = credentials.variable("TOLLBOX_API_KEY")
+            wallet_key = credentials.variable("TOLLBOX_WALLET_KEY")
+            self._key_server = credentials.server_url() if api_key else self.url
+        self.api_key = credentials.read_api_key(api_key) if api_key else None
+        self.buyer = Buyer(atomic(max_price))
+        self._budget = funds = Budget(None if budget is None else atomic(budget))
+        account = credentials.read_wallet(wallet_key) if wallet_key else None
         most_deposit = max(5 * self.buyer.max_price, _LEAST_DEPOSIT)
-        self._channel = Channel(self._account, channel_number, most_deposit) if channel else None
-        try:
-            self.http = httpx.Client(base_url=self.url, timeout=httpx.Timeout(420, connect=10))
-        except httpx.InvalidURL as error:
-            raise TollboxError("no_answer", f"no answer from {url}: {error}") from None
+        if channel and not account:
+            raise _no_wallet()
+        self._exact = Wallet(account, funds) if account else None
+        self._channel = (
+            Channel(account, channel_number, most_deposit, funds) if account and channel else None
+        )
+        # Over plain HTTP, a proxy that the environment names would read the keys.
+        is_encrypted, timeout = (
+            self.url.lower().startswith("https:"),
+            httpx.Timeout(420, connect=10),
+        )
+        self.http = httpx.Client(base_url=self.url, timeout=timeout, trust_env=is_encrypted)
 
     def __enter__(self) -> Self:
         return self
@@ -143,13 +152,13 @@ class Client:
             raise TollboxError("no_channel", "this client was made without channel=True")
         exchange = self._exchange(_EXECUTE, None)
         challenge, _ = self.buyer.quote(exchange, channel, _EXECUTE)
+        key = buyer.idempotency_key(None)
         with channel.turn:
-            sent = self.buyer.send(
-                exchange, channel, lambda: channel.pay(challenge, is_refund=True)
-            )
+            pay = functools.partial(channel.pay, challenge, key, is_refund=True)
+            sent = buyer.paid(exchange, channel, pay, key)
         if sent.code.endswith(("refund_no_balance", "channel_not_found")):
             return 0
-        return int(sent.checked()["amount"]) / UNITS_PER_DOLLAR
+        return int(buyer.finished(sent, key)["amount"]) / UNITS_PER_DOLLAR
 
     def buy_key(
         self,
@@ -181,9 +190,13 @@ class Client:
             yield from msgspec.convert(page["entries"], list[Entry])
             query["cursor"] = page["nextCursor"]
 
-    def withdraw(self, amount: Dollars | None = None) -> list[Refund]:
+    def withdraw(
+        self, amount: Dollars | None = None, *, idempotency_key: str | None = None
+    ) -> list[Refund]:
         """Has `amount` of the key's credit, or all, sent back to the wallets that paid it."""
-        answer = self.ask("POST", "/api/agents/me/withdraw", json=given(amount=amount))
+        body, key = given(amount=amount), buyer.idempotency_key(idempotency_key)
+        exchange = self._exchange("/api/agents/me/withdraw", body, self._authorization)
+        answer = buyer.finished(buyer.retried(exchange, key), key)
         return msgspec.convert(answer["refunds"], list[Refund])
 
     def buy_workspace(
@@ -215,7 +228,8 @@ class Client:
 
     def ask(self, method: str, path: str, **options: Any) -> dict[str, Any]:
         """Any request that needs the key and costs nothing. `options` go to httpx."""
-        reply = answers.send(self.http, method, path, headers=self._authorization, **options)
+        url = f"{self.url}/{path.removeprefix('/')}"
+        reply = answers.send(self.http, method, url, headers=self._authorization, **options)
         return answers.read(reply).checked()
 
     @property
@@ -224,30 +238,37 @@ class Client:
 
     @property
     def _method(self) -> Method:
-        if not (self.api_key or self._wallet):
+        if not (self.api_key or self._exact):
             message = "set TOLLBOX_WALLET_KEY to a private key, or TOLLBOX_API_KEY"
             raise TollboxError("no_payer", message)
-        return Method(self.api_key) if self.api_key else Wallet(self._account)
+        return Credit(self._authorization, self._budget) if self.api_key else self._wallet
 
     @property
-    def _account(self) -> LocalAccount:
-        if self._wallet is None:
-            raise TollboxError("no_payer", "set TOLLBOX_WALLET_KEY to a private key")
-        return self._wallet
+    def _wallet(self) -> Wallet:
+        if self._exact is None:
+            raise _no_wallet()
+        return self._exact
 
     @property
     def _authorization(self) -> Headers:
         if not self.api_key:
             raise TollboxError("no_payer", "set TOLLBOX_API_KEY: `tollbox key buy` sells one")
+        if not credentials.is_same_server(self._key_server, self.url):
+            home, other = credentials.origin(self._key_server), credentials.origin(self.url)
+            message = (
+                f"TOLLBOX_API_KEY is taken to be a key of {home}, and was not sent to {other}. "
+                "Set TOLLBOX_URL to the server that sold the key, or unset the key to pay by wallet"
+            )
+            raise TollboxError("other_servers_key", message)
         return {"Authorization": f"Bearer {self.api_key}"}
 
     def _buy_credit(self, exchange: Exchange, amount: Dollars, key: str | None) -> Key:
-        wallet, price = Wallet(self._account), atomic(amount)
+        wallet, price = self._wallet, atomic(amount)
         return msgspec.convert(self.buyer.buy(exchange, wallet, exchange, key, price), Key)
 
     def _exchange(self, path: str, body: object, always: Headers | None = None) -> Exchange:
         def exchange(headers: Headers) -> Answer:
-            sent = headers | (always or {})
-            return answers.read(answers.send(self.http, "POST", path, json=body, headers=sent))
+            url, sent = self.url + path, headers | (always or {})
+            return answers.read(answers.send(self.http, "POST", url, json=body, headers=sent))
 
         return exchange

@@ -10,8 +10,9 @@ from mcp.server.stdio import stdio_server
 
 from app import VERSION
 from app.client import answers
-from app.client.answers import Answer, TollboxError
+from app.client.answers import Answer
 from app.client.client import Client
+from app.client.errors import TollboxError
 from app.client.methods import Headers, Method
 
 _PROGRESS_SECONDS = 10
@@ -83,7 +84,8 @@ class Bridge:
 
     def _ask(self, method: str, params: object, headers: Headers) -> dict[str, Any]:
         message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        reply = answers.send(self._client.http, "POST", "/mcp", json=message, headers=headers)
+        url = f"{self._client.url}/mcp"
+        reply = answers.send(self._client.http, "POST", url, json=message, headers=headers)
         if isinstance(error := (answer := answers.read(reply)).body.get("error"), dict):
             raise TollboxError("mcp_error", str(error.get("message")))
         return dict(answer.checked()["result"])

@@ -1,109 +1,138 @@
-"""The ways in which a client pays: each gives a request's headers, and learns from its answer."""
+"""How a client pays. Each way counts against the budget all that it lets a server take."""
 
 import secrets
 import threading
-import time
+from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from eth_account.signers.local import LocalAccount
-from eth_utils.conversions import to_bytes
-from msgspec.structs import replace
+from msgspec import Struct
 
-from app.chain import escrow, typed_data
-from app.chain.escrow import Deposit, Voucher
+from app.chain.authorization import Authorization
 from app.client import payer
-from app.client.answers import Answer, TollboxError
-from app.x402 import channel
-from app.x402.channel import ChannelPayload, ChannelTerms
-from app.x402.wire import VALID_SECONDS, to_header
+from app.client.answers import Answer
+from app.client.budget import Budget
+from app.x402.wire import to_header
 
 Headers = dict[str, str]
-_SIGN_ANEW = ("fresh_payment_required", "invalid_exact_evm_payload_authorization_valid_before")
+_EXPIRED = "invalid_exact_evm_payload_authorization_valid_before"
+_USED = (
+    "payment_reused",
+    "key_required",
+    "invalid_exact_evm_nonce_already_used",
+    "invalid_transaction_state",
+)
 
 
-class Method:
-    """Pays from the credit of a key. Its subclasses pay from a wallet."""
+class Method(ABC):
+    """`key` is a purchase's Idempotency-Key."""
 
     scheme = "exact"
     """The entry of a 402 that has its price."""
     turn: AbstractContextManager[Any] = nullcontext()
     """Held through a purchase."""
 
-    def __init__(self, key: str = "") -> None:
-        self._key = key
+    @property
+    def most_payments(self) -> int:
+        """How many it may send for one purchase."""
+        return 3
 
-    def pay(self, challenge: Any) -> Headers:
-        return {"Authorization": f"Bearer {self._key}"}
+    @abstractmethod
+    def pay(self, challenge: Any, key: str) -> Headers:
+        """Raises SpendCapError if the budget has no room."""
 
-    def wants_new_payment(self, answer: Answer) -> bool:
+    def wants_new_payment(self, answer: Answer, key: str) -> bool:
         """Learns from an answer, and says if a newly made payment would do better."""
         return False
 
+    @abstractmethod
+    def end(self, answer: Answer, key: str, price: int) -> int:
+        """Takes a purchase's last answer, and returns what it cost: `price` if that is unknown."""
+
+
+class Credit(Method):
+    """The server holds this money already, so here its word on a charge is all that there is."""
+
+    def __init__(self, authorization: Headers, budget: Budget) -> None:
+        self._authorization, self._budget = authorization, budget
+
+    def pay(self, challenge: Any, key: str) -> Headers:
+        self._budget.hold(key, payer.read_option(challenge, self.scheme)[1].price)
+        return self._authorization
+
+    def end(self, answer: Answer, key: str, price: int) -> int:
+        cost = answer.charged(price)
+        if answer.is_refusal or not answer.may_change:
+            self._budget.settle(key, cost)
+        return cost
+
+
+class _Nonce(Struct, eq=False):
+    """USDC makes one transfer for a nonce, however many authorizations are signed with it."""
+
+    text: str
+    most: int = 0
+    """The largest value that was signed."""
+    is_shared: bool = False
+    """More than one purchase has sent it."""
+    is_proof: bool = False
+    """It only shows who is asking, and is signed for no money."""
+
 
 class Wallet(Method):
-    """Signs one authorization for a purchase, and sends that same one at each retry."""
+    """A server can settle a payment that it says it has refused. So that payment stays in the
+    budget, and its nonce serves the next purchase, which then takes no more of the budget."""
 
-    def __init__(self, wallet: LocalAccount) -> None:
-        self._wallet = wallet
+    def __init__(self, wallet: LocalAccount, budget: Budget) -> None:
+        self._wallet, self._budget = wallet, budget
+        self._sent: dict[str, _Nonce] = {}
+        self._spare: list[_Nonce] = []
+        self._choosing = threading.Lock()
 
-    def pay(self, challenge: Any) -> Headers:
-        return payer.pay(self._wallet, *payer.read_option(challenge, self.scheme)[:2])
+    @property
+    def most_payments(self) -> int:
+        return super().most_payments + len(self._spare)
 
-    def wants_new_payment(self, answer: Answer) -> bool:
-        return answer.code in _SIGN_ANEW
+    def pay(self, challenge: Any, key: str) -> Headers:
+        terms, offer, option = payer.read_option(challenge, self.scheme)
+        nonce = self._nonce_for(key, offer.price)
+        value, until = 0 if nonce.is_proof else offer.price, payer.valid_until(option)
+        parties = (self._wallet.address.lower(), terms.payee.lower())
+        signed = payer.sign(
+            self._wallet, terms, Authorization(*parties, value, 0, until, nonce.text)
+        )
+        return {"PAYMENT-SIGNATURE": to_header(terms.payment(offer, signed, 2))}
+
+    def wants_new_payment(self, answer: Answer, key: str) -> bool:
+        with self._choosing:
+            if answer.code == "fresh_payment_required":
+                self._sent[key] = _Nonce(_random_nonce(), is_proof=True)
+                return True
+            if answer.code in _USED and (used := self._sent.pop(key, None)):
+                return used.is_shared
+        return answer.code == _EXPIRED
+
+    def end(self, answer: Answer, key: str, price: int) -> int:
+        with self._choosing:
+            nonce = self._sent.get(key) if answer.may_change else self._sent.pop(key, None)
+            if nonce and not (answer.is_success or nonce.is_proof or nonce in self._spare):
+                self._spare.append(nonce)
+        return 0 if answer.is_refusal else price
+
+    def _nonce_for(self, key: str, price: int) -> _Nonce:
+        with self._choosing:
+            own = self._sent.get(key)
+            nonce = own or (self._spare[-1] if self._spare else _Nonce(_random_nonce()))
+            if price > nonce.most and not nonce.is_proof:
+                self._budget.take(price - nonce.most)
+                nonce.most = price
+            if nonce in self._spare:
+                self._spare.remove(nonce)
+                nonce.is_shared |= not own
+            self._sent[key] = nonce
+            return nonce
 
 
-class Channel(Method):
-    """Deposits when the channel runs low, and signs a voucher for each call. It keeps nothing on
-    disk: a new client learns where the channel stands from the server's corrective 402."""
-
-    scheme = channel.SCHEME
-
-    def __init__(self, wallet: LocalAccount, number: int, most_deposit: int) -> None:
-        self._wallet, self._salt, self._most_deposit = wallet, f"0x{number:064x}", most_deposit
-        self.turn = threading.Lock()
-        self._charged = self._balance = 0
-        self._last: tuple[ChannelTerms, ChannelPayload] | None = None
-
-    def pay(self, challenge: Any, *, is_refund: bool = False) -> Headers:
-        exact, offer, extra = payer.read_option(challenge, self.scheme)
-        least = int(extra.get("minDeposit", 5 * offer.price))
-        terms = ChannelTerms(exact, extra["receiverAuthorizer"], extra["withdrawDelay"], least)
-        network, address = exact.network, self._wallet.address
-        config = terms.config(address, address, self._salt)
-        channel_id = escrow.channel_id(network, config)
-        most = self._charged + (0 if is_refund else offer.price)
-        signature = typed_data.sign(self._wallet, escrow.voucher_digest(network, channel_id, most))
-        voucher, deposit = Voucher(most, signature), None
-        if most > self._balance and not is_refund:
-            amount = min(max(least, most - self._balance), self._most_deposit)
-            deposit = Deposit(amount, 0, int(time.time()) + VALID_SECONDS, secrets.randbits(256))
-            signed = typed_data.sign(self._wallet, deposit.digest(network, config))
-            deposit = replace(deposit, signature=signed)
-        sent = ChannelPayload(network.caip2, config, channel_id, voucher, deposit, is_refund)
-        self._last = (terms, sent)
-        return {"PAYMENT-SIGNATURE": to_header(terms.payment(offer, channel.write_payload(sent)))}
-
-    def wants_new_payment(self, answer: Answer) -> bool:
-        is_refused = answer.status == 402 and answer.code.startswith(channel.ERROR)
-        told = payer.read_option(answer.challenge, self.scheme)[2] if is_refused else {}
-        told = told or (answer.receipt or {}).get("extra", {})
-        if not (state := told.get("channelState")):
-            return False
-        charged = int(state["chargedCumulativeAmount"])
-        if charged > self._signed_for(told.get("voucherState")):
-            if not is_refused:  # An old voucher's replay. The next 402 will prove the total.
-                return False
-            message = "the server says that this channel owes more than it has signed for"
-            raise TollboxError("channel_disputed", message)
-        self._charged, self._balance = charged, int(state["balance"])
-        return is_refused
-
-    def _signed_for(self, shown: dict[str, str] | None) -> int:
-        """The largest voucher that is known to be ours: the last one sent, or the one shown."""
-        assert self._last is not None
-        (terms, sent), most = self._last, int(shown["signedMaxClaimable"]) if shown else 0
-        digest = escrow.voucher_digest(terms.terms.network, sent.channel_id, most) if shown else b""
-        signer = shown and typed_data.signer_of(digest, to_bytes(hexstr=shown["signature"]))
-        return max(sent.voucher.most, most if signer == sent.config.payer_authorizer else 0)
+def _random_nonce() -> str:
+    return f"0x{secrets.token_hex(32)}"

@@ -11,7 +11,9 @@ from eth_account.signers.local import LocalAccount
 from app.chain.authorization import Authorization
 from app.chain.networks import NETWORKS
 from app.x402.offer import Offer
-from app.x402.wire import VALID_SECONDS, Terms, to_header
+from app.x402.wire import Terms, to_header
+
+_USUAL_SECONDS, _MOST_SECONDS = 120, 3600
 
 
 def read_challenge(header: str) -> tuple[Terms, Offer]:
@@ -20,21 +22,28 @@ def read_challenge(header: str) -> tuple[Terms, Offer]:
 
 
 def read_option(challenge: Any, scheme: str) -> tuple[Terms, Offer, dict[str, Any]]:
-    """The same for any scheme, with its entry's `extra`."""
+    """The same for any scheme, with its entry of `accepts`."""
     try:
         for option in challenge["accepts"]:
             for network in NETWORKS.values():
                 asked = (option["scheme"], option["network"], option["asset"].lower())
                 if asked == (scheme, network.caip2, network.usdc.lower()):
                     offer = Offer(challenge["resource"]["url"], "", int(option["amount"]))
-                    return Terms(network, option["payTo"]), offer, option.get("extra", {})
+                    return Terms(network, option["payTo"]), offer, option
     except (LookupError, TypeError, AttributeError):
         pass
     raise ValueError(f"the server does not take {scheme} payments of USDC on Base or Base Sepolia")
 
 
+def valid_until(option: dict[str, Any]) -> int:
+    """When a payment for this entry of `accepts` expires, if it is signed now."""
+    asked = option.get("maxTimeoutSeconds")
+    seconds = min(asked, _MOST_SECONDS) if isinstance(asked, int) else 0
+    return int(time.time()) + max(seconds, _USUAL_SECONDS)
+
+
 def authorize(wallet: LocalAccount, terms: Terms, price: int) -> Authorization:
-    until, nonce = int(time.time()) + VALID_SECONDS, f"0x{secrets.token_hex(32)}"
+    until, nonce = int(time.time()) + _USUAL_SECONDS, f"0x{secrets.token_hex(32)}"
     unsigned = Authorization(wallet.address.lower(), terms.payee.lower(), price, 0, until, nonce)
     return sign(wallet, terms, unsigned)
 

@@ -75,6 +75,9 @@ class Result(_Fields):
     charged: float | None = None
     balance: float | None = None
     receipt: dict[str, Any] | None = None
+    repeated: bool = False
+    """Whether an earlier call ran it. `ran_at` then says when, in ISO 8601."""
+    ran_at: str | None = None
 
     def verify(self, signer: str) -> None:
         """Checks the receipt offline. Raises ReceiptError unless `signer` signed it for this."""

@@ -8,8 +8,8 @@ from typing import Any
 import httpx
 import msgspec
 
-from app.client import answers
-from app.client.answers import TollboxError
+from app.client import answers, credentials
+from app.client.errors import TollboxError
 from app.client.results import CommandResult, JobState, WorkspaceStatus, given
 
 _DEFAULT_SECONDS = 300
@@ -23,7 +23,7 @@ class Workspace:
     """
 
     def __init__(self, http: httpx.Client, url: str) -> None:
-        self._http, self.url = http, url.strip().rstrip("/")
+        self._http, self.url = http, credentials.trimmed(url).rstrip("/")
 
     def exec(
         self,

@@ -1,16 +1,19 @@
 """`tollbox run`, as a process, against a real service."""
 
+import asyncio
 import codecs
 import functools
+import json
 import os
 import re
+import subprocess
 
 import pytest
 
 from app.devnet.anvil import free_port
 from app.http.replies import Reply
 from tests.support.commands import ForkedCommand
-from tests.support.services import eventually, variables
+from tests.support.services import TOLLBOX, api_key, eventually, variables
 from tests.support.wallets import PRICE
 
 SCRIPT = 'word="café"\r\necho "$word"\r\n'
@@ -26,6 +29,16 @@ def run(tollbox, service, wallet):
     return functools.partial(
         tollbox, "run", "--url", service.url, wallet_key=wallet.account.key.hex()
     )
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_all(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(text.encode())
+
+    return write_all
 
 
 @pytest.fixture
@@ -51,7 +64,7 @@ async def test_a_wallet_pays_and_both_streams_and_the_exit_code_come_back(run, s
 async def test_a_key_pays_before_a_wallet(run, service, spent, script):
     _, key = await service.agent(funds=50_000)
 
-    done = await run(script, api_key=key["Authorization"].split()[1])
+    done = await run(script, api_key=f"\ufeff{api_key(key)}\r\n", url=service.url)
 
     assert (done.returncode, done.stdout, spent()) == (0, "6\n", 0)
     assert (await service.http.get("/api/agents/me", headers=key)).json()["balance"] == 0.03
@@ -59,7 +72,7 @@ async def test_a_key_pays_before_a_wallet(run, service, spent, script):
 
 async def test_files_and_folders_go_up_and_results_are_saved(run, tmp_path):
     (tmp_path / "data/.git").mkdir(parents=True)
-    for private in ("data/.git/config", "data/.env"):
+    for private in ("data/.git/config", "data/.env", "data/.env.local"):
         (tmp_path / private).write_text("private")
     (tmp_path / "data/bytes.bin").write_bytes(bytes(range(256)))
     (tmp_path / "words.py").write_text("WORD = 'café'")
@@ -124,14 +137,16 @@ async def test_a_lost_answer_is_fetched_again_and_paid_once(run, spent, script, 
         ([], {"wallet_key": None}, "set TOLLBOX_WALLET_KEY"),
         ([], {"wallet_key": "5a" * 32}, "402: "),
         ([], {"api_key": "wrong"}, "401: "),
+        ([], {"api_key": "two\nlines"}, "one line"),
     ],
 )
 async def test_a_refusal_is_explained_and_costs_nothing(
     run, service, script, words, settings, said
 ):
     before = service.revenue()
+    words = [word.format(closed=free_port()) for word in words]
 
-    done = await run(script, *(word.format(closed=free_port()) for word in words), **settings)
+    done = await run(script, *words, **{"url": service.url} | settings)
 
     assert (done.returncode > 0, done.stdout, service.revenue()) == (True, "", before)
     assert said in done.stderr
@@ -177,8 +192,8 @@ async def test_a_folder_of_cases_is_one_purchase_and_prints_a_table(run, spent, 
         "2.out": "\ufeff6\r\n",
         "10.IN": "3",
         "10.ans": "5",
-        "11.in": "1",
         "zero.in": "0",
+        "zero.out": "",
         "a.txt": "",
     }
     for name, text in saved.items():
@@ -186,12 +201,139 @@ async def test_a_folder_of_cases_is_one_purchase_and_prints_a_table(run, spent, 
 
     done = await run("half.py", "--cases", "cases")
 
-    assert "has no *.in or *.out files" in empty.stderr
+    assert "has no cases" in empty.stderr
     assert [re.sub(r" +[\d.]+\.\d| +(?= )", "", line) for line in done.stdout.splitlines()] == [
         "case verdict ms",
         "2 passed",
         "10 wrong answer 4",
-        "11 passed (no .out file to compare with)",
         "zero error ZeroDivisionError: integer division or modulo by zero",
     ]
-    assert (done.returncode, done.stderr, spent()) == (1, "2 of 4 cases passed.\n", PRICE)
+    assert (done.returncode, done.stderr, spent()) == (1, "1 of 3 cases passed.\n", PRICE)
+
+
+async def test_another_servers_key_is_not_sent(run, tollbox, service, wallet, spent, script):
+    _, key = await service.agent(funds=50_000)
+    held = {"api_key": api_key(key), "wallet_key": wallet.account.key.hex()}
+
+    refused = await run(script, **held)
+    bridge = await tollbox("mcp", "--url", service.url, **held)
+    bought = await tollbox("key", "buy", "--url", service.url, **held)
+
+    assert (await service.http.get("/api/agents/me", headers=key)).json()["balance"] == 0.05
+    assert (refused.returncode, bridge.returncode, bought.returncode) == (1, 1, 0)
+    assert ("TOLLBOX_URL" in refused.stderr, spent()) == (True, 100_000)
+
+
+@pytest.mark.parametrize("folder", ["cases", "."])
+async def test_answers_are_never_uploaded(run, write, tmp_path, folder):
+    lister = "import glob; print(*sorted(glob.glob('**/*.*', recursive=True)))"
+    write({"main.py": lister, "words.py": "", f"{folder}/1.in": ""})
+    write({f"{folder}/1.out": "main.py words.py", "saved/request.json": "of an earlier --receipt"})
+    (tmp_path / "link.txt").symlink_to(f"{folder}/1.out")
+
+    done = await run("main.py", ".", "--cases", folder, "--out", "saved")
+
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+async def test_an_exact_comparison_takes_line_ends_as_they_are(run, write):
+    write({"right.sh": "cat", "wrong.sh": "echo a", "cases/1.in": "a\r\n", "cases/1.out": "a\r\n"})
+
+    done = [
+        await run(name, "--cases", "cases", "--compare", "exact")
+        for name in ("right.sh", "wrong.sh")
+    ]
+
+    assert [each.returncode for each in done] == [0, 1]
+
+
+async def test_returned_files_with_one_name_are_all_kept(run, write, tmp_path):
+    names = ["report.txt", "out/report.txt", "out/returned-report.txt", "out/a", "a/b"]
+    code = f"import os\nos.mkdir('a')\nfor name in {names}: open(name, 'w').write(name)"
+    write({"main.py": code})
+
+    await run("main.py", "--notebook")
+
+    saved = [path.read_text() for path in (tmp_path / "out").rglob("*") if path.is_file()]
+    assert sorted(saved) == sorted(names)
+    assert (tmp_path / "out/report.txt").read_text() == "out/report.txt"
+
+
+async def test_a_result_that_could_not_be_saved_is_not_paid_for_again(run, write, spent, tmp_path):
+    write({"main.sh": "echo 1 > out/a", "out/a/in-the-way": ""})
+
+    failed, again = await run("main.sh"), await run("main.sh", "--out", "other")
+
+    assert (failed.returncode, again.returncode, spent()) == (1, 0, PRICE)
+    assert (tmp_path / "other/a").read_text() == "1\n"
+
+
+async def test_any_character_is_printed_under_any_encoding(service, wallet, write, tmp_path):
+    write({"main.sh": "echo 🎉 | tee out/🎉; echo 🎉 >&2"})
+    given = variables(wallet_key=wallet.account.key.hex()) | {"PYTHONIOENCODING": "cp1252"}
+    words = [*TOLLBOX, "run", "main.sh", "--url", service.url]
+
+    done = await asyncio.to_thread(
+        subprocess.run, words, env=given, cwd=tmp_path, capture_output=True, encoding="utf-8"
+    )
+
+    assert (done.stdout, done.stderr) == ("🎉\n", "🎉\nSaved out/🎉\n")
+    assert (tmp_path / "out/🎉").read_text() == "🎉\n"
+
+
+async def test_a_python_program_can_import_a_main_py(run, write):
+    write({"check.py": "import main; print(__name__, main.WORD)", "main.py": "WORD = __name__"})
+    write({"cases/1.in": "", "cases/1.out": "__main__ main"})
+    write({"cases/2.in": "", "cases/2.out": "__main__ main"})
+
+    done = await run("check.py", "main.py")
+    graded = await run("check.py", "main.py", "--cases", "cases")
+
+    assert (done.stdout, done.stderr, graded.returncode) == ("__main__ main\n", "", 0)
+
+
+async def test_a_python_program_in_a_folder_runs_as_python_would_run_it(run, write, tmp_path):
+    code = (
+        "import helper, os, sys, PIL.Image\n"
+        "print(helper.WORD, open('proj/a.txt').read(), os.path.relpath(__file__), input())\n"
+        "PIL.Image.new('L', (1, 1)).show()\n"
+        "sys.exit(3)\n"
+    )
+    write({"proj/app.py": code, "proj/helper.py": "WORD = 'near'", "helper.py": "WORD = 'far'"})
+    write({"proj/a.txt": "data"})
+
+    uploads = ("proj/helper.py", "helper.py", "proj/a.txt")
+    done = await run("proj/app.py", *uploads, "--stdin", "-", typed="typed")
+
+    assert (done.stdout.splitlines()[0], done.returncode) == ("near data proj/app.py typed", 3)
+    assert done.stderr == "Saved out/figure-1.png\n"
+
+
+async def test_a_program_of_another_language_finds_the_files_beside_it(run, write):
+    code = "console.log(require('./lib/word'), require('fs').readFileSync('proj/a.txt', 'utf8'))"
+    write({"proj/app.js": code, "proj/lib/word.js": "module.exports = 'near'", "proj/a.txt": "a"})
+
+    assert (await run("proj/app.js", "proj")).stdout == "near a\n"
+
+
+async def test_a_file_that_has_no_place_is_named_and_not_dropped(run, write, spent):
+    write({"check.js": "require('./main')", "main.js": ""})
+
+    done = await run("check.js", "main.js")
+
+    assert (done.returncode, "main.js" in done.stderr, spent()) == (1, True, 0)
+
+
+async def test_a_repeated_result_says_when_it_ran(run, script, monkeypatch):
+    start, when = Reply.__init__, "2026-01-02T03:04:05.000Z"
+
+    def repeat(self, status, body, headers=None):
+        if status == 200 and b"executionId" in body:
+            body = json.dumps(json.loads(body) | {"repeated": True, "ranAt": when}).encode()
+        start(self, status, body, headers)
+
+    monkeypatch.setattr(Reply, "__init__", repeat)
+
+    done = await run(script)
+
+    assert (done.stdout, when in done.stderr) == ("6\n", True)

@@ -1,7 +1,6 @@
 """`tollbox.Client` and the commands that use it, against a real service."""
 
 import asyncio
-import inspect
 import json
 import sys
 
@@ -13,8 +12,10 @@ from sqlalchemy import update
 
 from app.client import buyer
 from app.client.answers import Answer
-from app.client.methods import Channel
+from app.client.budget import Budget
+from app.client.channel import Channel
 from app.store.tables import claims
+from tests.client.threads import in_thread
 from tests.support.channels import FUNDS, units
 from tests.support.commands import run_command
 from tests.support.ledger import differences, sql
@@ -41,16 +42,8 @@ def spent(service, wallet):
 
 
 @pytest.fixture
-def connect(service, wallet, monkeypatch):
-    monkeypatch.setattr(buyer, "time", _Hurried())
+def connect(service, wallet):
     return lambda **options: Client(service.url, wallet_key=wallet.account.key.hex(), **options)
-
-
-class _Hurried:
-    monotonic = staticmethod(buyer.time.monotonic)
-
-    def sleep(self, _seconds):
-        pass
 
 
 def lose_answers(client, count):
@@ -64,16 +57,6 @@ def lose_answers(client, count):
             raise httpx.ReadError("lost")
 
     client.http.event_hooks = {"response": [drop]}
-
-
-def in_thread(test):
-    """The client blocks, and the service shares this test's loop."""
-
-    async def run(**fixtures):
-        await asyncio.to_thread(test, **fixtures)
-
-    run.__signature__ = inspect.signature(test)
-    return run
 
 
 @in_thread
@@ -159,8 +142,8 @@ def test_a_new_client_collects_a_channels_first_result_after_later_calls(connect
 
 async def test_a_server_cannot_talk_a_channel_into_owing_more(service, wallet):
     challenge = decoded((await service.http.get("/api/execute")).headers["payment-required"])
-    channel = Channel(wallet.account, 0, 100_000)
-    sent = decoded(channel.pay(challenge)["PAYMENT-SIGNATURE"])["payload"]["voucher"]
+    channel = Channel(wallet.account, 0, 100_000, Budget(None))
+    sent = decoded(channel.pay(challenge, "key")["PAYMENT-SIGNATURE"])["payload"]["voucher"]
     challenge["accepts"][1]["extra"] |= {
         "channelState": {"chargedCumulativeAmount": "90000", "balance": "100000"},
         "voucherState": {"signedMaxClaimable": "90000", "signature": sent["signature"]},
@@ -168,7 +151,7 @@ async def test_a_server_cannot_talk_a_channel_into_owing_more(service, wallet):
     code = "invalid_batch_settlement_evm_cumulative_amount_mismatch"
 
     with pytest.raises(TollboxError, match="more than it has signed for"):
-        channel.wants_new_payment(Answer(402, {"code": code}, challenge))
+        channel.wants_new_payment(Answer(402, {"code": code}, challenge), "key")
 
 
 @in_thread
@@ -186,8 +169,8 @@ def test_a_key_whose_answer_was_lost_is_bought_once(connect, spent):
 @in_thread
 def test_the_key_commands(service, wallet, spent, tmp_path):
     def tollbox(*words, **settings):
-        given = variables(wallet_key=wallet.account.key.hex(), **settings)
-        done = run_command([*words, "--url", service.url], given, tmp_path)
+        given = variables(url=service.url, wallet_key=wallet.account.key.hex(), **settings)
+        done = run_command(words, given, tmp_path)
         return done.stdout.strip() or done.stderr
 
     key = {"api_key": tollbox("key", "buy", "--amount", "0.2", "--daily-limit", "1")}
@@ -244,7 +227,7 @@ async def test_the_mcp_bridge_pays_by_channel_or_by_key(service, wallet, spent):
     (_, key), run = await service.agent(), {"code": "1", "language": "python"}
     async with bridge(service, "--channel", wallet_key=wallet.account.key.hex()) as host:
         results = [(await host.call_tool("execute", run)).structured_content for _ in range(2)]
-    async with bridge(service, api_key=api_key(key)) as host:
+    async with bridge(service, api_key=api_key(key), url=service.url) as host:
         assert (await host.call_tool("execute", run)).structured_content["balance"] == 99.98
 
     await eventually(lambda: spent() == sum(units(each["charged"]) for each in results))

@@ -1,0 +1,27 @@
+"""The errors that a buyer can get."""
+
+
+class TollboxError(Exception):
+    """`code` is the server's stable name for the cause. `status` is HTTP's, or 0 if the error
+    arose in the client."""
+
+    def __init__(self, code: str, message: str, status: int = 0) -> None:
+        super().__init__(f"{status}: {message}" if status else message)
+        self.code, self.message, self.status = code, message, status
+
+
+class SpendCapError(TollboxError):
+    """The price is above `max_price`, or above what is left of `budget`. Nothing was paid."""
+
+    def __init__(self, code: str, message: str, price: int) -> None:
+        super().__init__(code, message)
+        self.price = price
+
+
+class UnfinishedError(TollboxError):
+    """Every try failed, and the purchase may have been paid for. Repeating it with
+    `idempotency_key` collects the result without paying twice."""
+
+    def __init__(self, last: TollboxError, idempotency_key: str) -> None:
+        super().__init__(last.code, last.message, last.status)
+        self.idempotency_key = idempotency_key
