@@ -24,9 +24,9 @@ def head_size(reply):
 async def test_the_terms_allow_for_the_queue_the_run_and_the_settlement(service, tier):
     body = unique_program() | {"tier": tier.name}
     quote = await service.execute(body)
-    by_tool = await mcp.call(service, body)
+    by_tool = await mcp.execute(service, body)
 
-    terms = (quote.json(), decoded(quote.headers["payment-required"]), by_tool["structuredContent"])
+    terms = (quote.json(), decoded(quote.headers["payment-required"]), by_tool.structured_content)
 
     needed = service.settings.queue_seconds + tier.seconds + service.settings.settle_seconds
     assert all(each["accepts"][0]["maxTimeoutSeconds"] >= needed for each in terms)

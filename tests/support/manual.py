@@ -63,7 +63,7 @@ async def run_snippet(language, code, url, folder, **settings):
     done = await asyncio.to_thread(
         subprocess.run,
         [*runner, code],
-        env=variables(**settings) | {"PATH": path, "no_proxy": "localhost,127.0.0.1"},
+        env=variables(url=url, **settings) | {"PATH": path, "no_proxy": "localhost,127.0.0.1"},
         cwd=folder,
         capture_output=True,
         text=True,
