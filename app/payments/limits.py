@@ -15,7 +15,7 @@ _LEASE_MARGIN = 120
 
 
 def try_again(code: str, cause: str) -> UnavailableError:
-    advice = "Send the same request again; you will not be charged twice."
+    advice = "Send it again, with its Idempotency-Key or a new payment: it is not charged twice."
     return UnavailableError(code, f"{cause} {advice}")
 
 
