@@ -23,6 +23,7 @@ from app.workspaces.workspace import Workspace
 _PROGRAMS = Path(__file__).with_name("inside")
 # With those checks, Node aborts when an interrupt ends a callback.
 _ENV = {"javascript": {"NODE_OPTIONS": "--no-force-async-hooks-checks"}}
+MORE_OMITTED = Omitted("...", "more files were left out than are listed")
 _NOT_CONTROL = bytes([9, 10, 13, *range(32, 256)])
 
 
@@ -66,7 +67,7 @@ async def run(workspace: Workspace, fields: dict[str, Any], console: Console) ->
     interpreter, program = await _session(workspace, fields)
     cwd = files.absolute(fields["cwd"]) if "cwd" in fields else None
     watching = workspace.channel(
-        "watch", path=f"{files.ROOT}/out", most=MAX_FILES_OUT + MAX_OMITTED
+        "watch", path=f"{files.ROOT}/out", most=MAX_FILES_OUT + MAX_OMITTED + 1
     )
     async with watching as out, interpreter.turn():
         if (await workspace.interpreters.all()).get(fields["session"]) is not interpreter:
@@ -106,13 +107,15 @@ async def _written_files(workspace: Workspace, out: Channel) -> dict[str, Any]:
             omitted.append(Omitted(name, f"over the limit of {MAX_FILES_OUT} files"))
             continue
         try:
-            content, _ = await files.read_whole(workspace, files.absolute(name), room)
+            content = await files.read_whole(workspace, files.absolute(name), room)
         except ApiError as error:
             full = f"over the limit of {MAX_BYTES_OUT // MIB} MiB for all files"
             omitted.append(Omitted(name, full if error.code == "too_large" else "not readable"))
         else:
             returned.append(_as_file(name, content))
             room -= len(content)
+    if len(paths) > MAX_FILES_OUT + MAX_OMITTED:
+        omitted.append(MORE_OMITTED)
     return {"files": returned, "omittedFiles": omitted}
 
 

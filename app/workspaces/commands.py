@@ -1,6 +1,7 @@
 """Commands in a workspace."""
 
 import asyncio
+import functools
 import secrets
 import time
 from collections.abc import AsyncIterator
@@ -100,6 +101,8 @@ async def _opened(
     workspace: Workspace, program: Program, cwd: str, limit: int | None, reads: Reads
 ) -> AsyncIterator[Process]:
     language, name = program.language, secrets.token_hex(4)
+    if language.name == "bash":  # A broken one in ~/.local/bin would end every command.
+        language = replace(language, run=f"/bin/{language.run}")
     env = {GIVEN_PATH if key == "PATH" else key: value for key, value in program.env.items()}
     build, body = f"/tmp/.build-{name}", msgspec.json.encode({"code": program.code, "env": env})
     compiler, command = for_saved_file(
@@ -122,7 +125,8 @@ async def _opened(
         yield Process(
             channel,
             await replies.head(channel, Start, cwd),
-            lambda number: workspace.notify("send_signal", name=name, number=number),
+            program.tier,
+            functools.partial(workspace.notify, name=name),
             workspace.memory_kills,
         )
 
@@ -132,7 +136,7 @@ def answer(
 ) -> dict[str, Any]:
     """The answer of /exec, with the paid call's statuses, sentences and hints."""
     stdout, stderr = console.text("stdout"), console.text("stderr")
-    usage = Usage(None, ran_out_of_memory(ending, stderr))
+    usage = Usage(None, ran_out_of_memory(ending, program.tier))
     overflowed = ending.overflowed or console.has_overflowed
     status = status_of(
         program.tier, ending.exit_code, usage, in_time=ending.in_time, overflowed=overflowed

@@ -1,5 +1,6 @@
 """A workspace's files. Every path is opened inside the box, never here."""
 
+import hashlib
 import posixpath
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -11,11 +12,11 @@ from app.errors import ConflictError, InvalidError, MissingError, TooLargeError
 from app.sandbox.program import MAX_PATH_BYTES
 from app.units import MIB
 from app.workspaces import replies
+from app.workspaces.guest.files import LONGEST_LISTING
 from app.workspaces.guest.mux import Channel, ClosedError
 from app.workspaces.workspace import Workspace
 
 ROOT = "/sandbox"
-_LONGEST_LISTING = 16 * MIB
 
 Size = Annotated[int, Meta(ge=0)]
 
@@ -26,6 +27,8 @@ class Facts(Struct):
     modified: Annotated[float, Meta(ge=-(2**33), le=2**35)]
     version: Annotated[str, Meta(pattern=r"\A[0-9a-f-]{0,80}\Z")] = ""
     """Changes whenever the file does."""
+    count: Size = 0
+    """All the entries of a folder that is listed, which may be more than one listing holds."""
 
 
 class Entry(Struct, omit_defaults=True):
@@ -63,22 +66,25 @@ async def read(
     form: Literal["facts", "content", "download"],
     *,
     in_part: bool = False,
+    offset: int = 0,
 ) -> AsyncIterator[tuple[Facts, Channel]]:
     """The channel carries a file's bytes, or a folder's `entries` or, as a download, its zip.
 
-    A file that is read `in_part` sends nothing until `ask_for` says which bytes.
+    A file that is read `in_part` sends nothing until `ask_for` says which bytes. A listing
+    leaves out the first `offset` entries.
     """
-    async with workspace.channel("read", path=path, form=form, in_part=in_part) as channel:
+    request = {"path": path, "form": form, "in_part": in_part, "offset": offset}
+    async with workspace.channel("read", lasting=False, **request) as channel:
         yield await replies.head(channel, Facts, path), channel
 
 
-async def read_whole(workspace: Workspace, path: str, most: int) -> tuple[bytes, Facts]:
+async def read_whole(workspace: Workspace, path: str, most: int) -> bytes:
     """A whole file of at most `most` bytes."""
     async with read(workspace, path, "content") as (facts, channel):
         check_is_file(path, facts)
         if facts.size > most:
             raise TooLargeError("too_large", f"{path} is over {most // MIB} MiB.")
-        return bytes(await replies.rest(channel, most)), facts
+        return bytes(await replies.rest(channel, most))
 
 
 def check_is_file(path: str, facts: Facts) -> None:
@@ -91,7 +97,12 @@ async def ask_for(channel: Channel, part: range) -> None:
 
 
 async def entries(channel: Channel) -> list[Entry]:
-    return replies.decode(await replies.rest(channel, _LONGEST_LISTING), list[Entry])
+    return replies.decode(await replies.rest(channel, LONGEST_LISTING), list[Entry])
+
+
+def rest_of_listing(facts: Facts, end: int) -> dict[str, int | bool]:
+    """The fields that tell of more entries, for a listing that stops before the one at `end`."""
+    return {"hasMore": True, "nextOffset": end, "total": facts.count} if end < facts.count else {}
 
 
 async def write(
@@ -102,10 +113,21 @@ async def write(
     append: bool = False,
     mode: int | None = None,
     expected: str | None = None,
+    in_place_of: bytes | None = None,
 ) -> int:
-    """Returns the file's new size. `expected` is the version that it must have: "" for none."""
+    """Returns the file's new size. `expected` is the version that it must have: "" for none.
+
+    `in_place_of` is what the file must start with. What follows that is kept.
+    """
     _check_not_root(path)
-    request = {"path": path, "append": append, "mode": mode, "expected": expected}
+    request: dict[str, object] = {
+        "path": path,
+        "append": append,
+        "mode": mode,
+        "expected": expected,
+    }
+    if in_place_of is not None:
+        request["beginning"] = len(in_place_of), hashlib.sha256(in_place_of).hexdigest()
     async with workspace.channel("write", lasting=False, **request) as channel:
         with suppress(ClosedError):  # If it has given up, its reply says why.
             async for chunk in content:

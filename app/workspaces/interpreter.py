@@ -48,7 +48,7 @@ class Interpreter:
         """Why its variables are gone, until a cell has been told."""
         self._process: Process | None = None
         self._life: asyncio.Task[Ending | ApiError] | None = None
-        self._console = Console(None)
+        self._console, self._printed = Console(None), 0
         self._unread = bytearray()
         self._report: asyncio.Future[Report] | None = None
         self._killing: asyncio.TimerHandle | None = None
@@ -78,21 +78,25 @@ class Interpreter:
 
     async def start(self, starting: AbstractAsyncContextManager[Process]) -> Ending | None:
         """Returns once it is ready, or with how it ended before that."""
-        self._console, self._unread, self.cells = Console(None), bytearray(), 0
+        self._console, self._printed, self._unread, self.cells = Console(None), 0, bytearray(), 0
         self._life = asyncio.create_task(self._live(starting))
         ready = await self._next_report(_START_SECONDS)
         return ready if isinstance(ready, Ending) else None
 
     def attach(self, console: Console) -> None:
         """Output goes to `console`, first the end of what was printed since the last cell."""
-        for stream in _STREAMS:
-            console.add(stream, self._console.text(stream).encode())
+        kept = {stream: self._console.text(stream).encode() for stream in _STREAMS}
+        if (dropped := self._printed - sum(map(len, kept.values()))) > 0:
+            console.explain(f"{dropped} bytes that were printed between cells are left out.")
+        for stream, data in kept.items():
+            console.add(stream, data)
         self._console = console
 
     async def run(self, cell: bytes, seconds: float) -> tuple[Report | Ending, bool]:
         """The cell's report, or the interpreter's end, and whether the cell kept to its time."""
         assert self._process is not None
         self.cells += 1
+        self._process.spare_its_processes()
         self._process.write(cell + b"\n")
         in_time = True
 
@@ -107,7 +111,7 @@ class Interpreter:
         finally:
             for each in filter(None, (timer, self._repeating, self._killing)):
                 each.cancel()
-            self._console, self._killing = Console(None), None
+            self._console, self._printed, self._killing = Console(None), 0, None
 
     def interrupt(self) -> None:
         if self._process and self._report and not (self._report.done() or self._killing):
@@ -156,7 +160,7 @@ class Interpreter:
                 why = "It was reset."
             elif self._killing and ended.exit_code == KILLED:
                 why = f"Its interpreter was killed: it ignored an interrupt for {GRACE_SECONDS} s."
-            elif ran_out_of_memory(ended, self._console.text("stderr")):
+            elif ran_out_of_memory(ended, self._process.tier):
                 why = "Its interpreter ran out of memory."
         self._process = None
         self.lost = why if self.cells else self.lost
@@ -164,6 +168,7 @@ class Interpreter:
 
     def _on_output(self, stream: Stream, data: bytes) -> None:
         self._console.add(stream, data)
+        self._printed += len(data)
         if self._console.has_overflowed:
             self.interrupt()
 

@@ -23,7 +23,8 @@ Run = Callable[[Console], Awaitable[dict[str, Any]]]
 class Job:
     def __init__(self, command: str, run: Run) -> None:
         self.id = f"job_{secrets.token_hex(6)}"
-        self._facts = {"jobId": self.id, "command": command[:200], "startedAt": iso(time.time())}
+        shown = command if len(command) <= 200 else f"{command[:199]}…"
+        self._facts = {"jobId": self.id, "command": shown, "startedAt": iso(time.time())}
         self._output, self._dropped = bytearray(), 0
         self._was_killed = False
         self.console = Console(None, self._on_output)

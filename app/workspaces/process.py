@@ -10,7 +10,10 @@ from msgspec import Meta, Struct
 
 from app.errors import ConflictError, TooManyError
 from app.executions.request import MAX_STDIN_BYTES
+from app.sandbox.backends.box import Usage
 from app.sandbox.program import Stream
+from app.sandbox.sandbox import status_of
+from app.sandbox.tiers import Tier
 from app.units import MIB
 from app.workspaces import replies
 from app.workspaces.guest import pipes
@@ -36,13 +39,16 @@ class Ending(Struct):
     overflowed: bool = False
     memory_kills: int = 0
     """As `Process.follow` returns it: how many there were in the workspace while it ran."""
+    memory_peak: int = 0
 
 
-def ran_out_of_memory(ending: Ending, stderr: str) -> bool:
-    """Other programs share the memory, so a kill is this one's only if it shows a sign of it."""
-    last_words = stderr[-8000:]
-    was_killed = ending.memory_kills > 0 and (ending.exit_code == KILLED or "Killed" in last_words)
-    return was_killed or "JavaScript heap out of memory" in last_words
+def ran_out_of_memory(ending: Ending, tier: Tier) -> bool:
+    """Other programs share the memory, and the kernel kills the largest. So a kill was this
+    one's if it ended by it, or if one of its processes had half of all there is."""
+    was_chosen = ending.exit_code == KILLED or ending.memory_peak >= tier.memory // 2
+    usage = Usage(ending.memory_peak, ending.memory_kills > 0 and was_chosen)
+    status = status_of(tier, ending.exit_code, usage, in_time=True, overflowed=False)
+    return status == "memory_limit"
 
 
 class Process:
@@ -50,14 +56,24 @@ class Process:
         self,
         channel: Channel,
         start: Start,
-        send_signal: Callable[[int], None],
+        tier: Tier,
+        notify: Callable[..., None],
         count_memory_kills: Callable[[int], int],
     ) -> None:
-        """`count_memory_kills` takes the guest's count, and returns the best that is known."""
-        self._channel, self.send_signal, self._count = channel, send_signal, count_memory_kills
+        """`notify` asks the guest for something about this program. `count_memory_kills` takes
+        the guest's count, and returns the best that is known."""
+        self._channel, self._notify, self._count = channel, notify, count_memory_kills
+        self.tier = tier
         self._kills_before = count_memory_kills(start.memory_kills)
         self._unsent, self._input_ends = bytearray(), False
         self._has_input = asyncio.Event()
+
+    def send_signal(self, number: int) -> None:
+        self._notify("send_signal", number=number)
+
+    def spare_its_processes(self) -> None:
+        """Later interrupts pass over those that it has started so far."""
+        self._notify("spare_processes")
 
     def write(self, data: bytes, is_last: bool = False) -> None:
         self._unsent += data

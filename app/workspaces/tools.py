@@ -4,7 +4,7 @@ import base64
 import posixpath
 import re
 from collections.abc import AsyncIterator
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 from msgspec import Meta, Struct, to_builtins
@@ -18,13 +18,17 @@ from app.workspaces.workspace import Workspace
 
 MAX_MATCHES = 100
 _DEFAULT_LINES = 200
+_AS_IF_LEFT_OUT = (None, False, "utf-8", "utf8", "UTF-8")
 _MOST_EDITED = 8 * MIB
 _SEARCH = f"""
-rg --line-number --with-filename --null --sort path --hidden --no-require-git --no-messages \\
-  --crlf --max-columns 300 --max-columns-preview $FLAGS ${{GLOB:+--glob "$GLOB"}} \\
+rg --line-number --with-filename --null --sort path --hidden --no-require-git --crlf \\
+  --no-ignore-messages --max-columns 300 --max-columns-preview $FLAGS ${{GLOB:+--glob "$GLOB"}} \\
   --glob '!{{.git,.local,.venv,node_modules}}' --regexp "$PATTERN" -- "$WHERE" |
   head -n {MAX_MATCHES + 1}
 """
+# A file's name may hold a newline.
+_MATCH = r"(?m)^(/sandbox(?:(?!\n/sandbox)[^\0]){0,4096})\0(\d{1,18}):(.*?)\r?$"
+_UNREAD = r"(?m)^(?:rg: )?(/sandbox.{0,4096}): [^:\n]{1,80} \(os error \d+\)$"
 
 _Path = Annotated[str, Meta(description="Relative to /sandbox, or absolute.")]
 _Mode = Annotated[int, Meta(ge=0, le=0o777, description="Permissions: 493 is 0o755.")]
@@ -33,6 +37,9 @@ _Text = Annotated[str, Meta(min_length=1)]
 
 class Tool(Struct, rename="camel"):
     """Its fields are its arguments, and its docstring is what a model reads."""
+
+    refused: ClassVar[frozenset[str]] = frozenset()
+    """Arguments that it lacks, and that would cost data if they were only ignored."""
 
     async def use(self, workspace: Workspace) -> dict[str, Any]:
         raise NotImplementedError
@@ -43,6 +50,8 @@ async def use_tool(
 ) -> dict[str, Any]:
     """As /exec does, it takes null for a field that is left out, and names unknown fields."""
     given = {name: value for name, value in arguments.items() if value is not None}
+    if refused := sorted(name for name in kind.refused if given.get(name) not in _AS_IF_LEFT_OUT):
+        raise InvalidError("invalid_request", f"This tool has no {refused[0]}: use execute.")
     try:
         tool = msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -71,6 +80,8 @@ class WriteFile(Tool):
     content: str
     mode: _Mode | None = None
 
+    refused = frozenset({"append", "encoding", "offset"})
+
     async def use(self, workspace: Workspace) -> dict[str, Any]:
         path = files.absolute(self.path)
         await files.write(workspace, path, _once(self.content), mode=self.mode)
@@ -92,7 +103,7 @@ class ReadFile(Tool):
             return await self._read_lines(workspace, path)
         advice = f"{path} is too large: give startLine to read text in parts, or shrink an image."
         try:
-            data, _ = await files.read_whole(workspace, path, max(most, MAX_IMAGE_BYTES))
+            data = await files.read_whole(workspace, path, max(most, MAX_IMAGE_BYTES))
         except TooLargeError:
             raise TooLargeError("too_large", advice) from None
         kind = image_type(base64.b64encode(data[:12]).decode())
@@ -136,7 +147,7 @@ class EditFile(Tool):
 
     async def _edit(self, workspace: Workspace) -> dict[str, Any]:
         path, old, new = files.absolute(self.path), self.old_text, self.new_text
-        data, facts = await files.read_whole(workspace, path, _MOST_EDITED)
+        data = await files.read_whole(workspace, path, _MOST_EDITED)
         text = _as_text(data, path)
         # A model writes LF, whatever the file has in all its lines, or in some.
         if 0 < text.count("\r\n") == text.count("\n") or old not in text:
@@ -150,7 +161,7 @@ class EditFile(Tool):
             )
         if len(text) + count * (len(new) - len(old)) > _MOST_EDITED:
             raise TooLargeError("too_large", f"{path} would be over {_MOST_EDITED // MIB} MiB.")
-        await files.write(workspace, path, _once(text.replace(old, new)), expected=facts.version)
+        await files.write(workspace, path, _once(text.replace(old, new)), in_place_of=data)
         return {"success": True, "path": path, "replacements": count}
 
 
@@ -171,26 +182,33 @@ class SearchFiles(Tool):
         glob = self.glob and re.sub(r"^(!?)(/sandbox/|\./)?", r"\1**/", self.glob)
         env = {"PATTERN": self.pattern, "WHERE": path, "GLOB": glob, "FLAGS": flags}
         done = await commands.execute(workspace, {"command": _SEARCH, "env": env})
-        if done["stderr"] and "No files were searched" not in done["stderr"]:
-            raise InvalidError("invalid_request", f"The search failed: {done['stderr'][:1000]}")
-        found = re.findall(r"^(.*)\0(\d{1,18}):(.*?)\r?$", done["stdout"], re.MULTILINE)
+        unread = re.findall(_UNREAD, done["stderr"])
+        failure = re.sub(_UNREAD, "", done["stderr"]).strip()
+        if failure and "No files were searched" not in failure:
+            raise InvalidError("invalid_request", f"The search failed: {failure[:1000]}")
+        found = re.findall(_MATCH, done["stdout"])
         matches = [{"path": file, "line": int(line), "text": text} for file, line, text in found]
-        return {"matches": matches[:MAX_MATCHES], "hasMore": len(matches) > MAX_MATCHES}
+        has_more = max(len(matches), len(unread)) > MAX_MATCHES
+        not_searched = {"notSearched": unread[:MAX_MATCHES]} if unread else {}
+        return {"matches": matches[:MAX_MATCHES], "hasMore": has_more} | not_searched
 
 
 class ListFiles(Tool):
     """Lists a folder, which is /sandbox unless given."""
 
     path: _Path | None = None
+    offset: Annotated[int, Meta(ge=0, description="The nextOffset of a listing that hasMore.")] = 0
 
     async def use(self, workspace: Workspace) -> dict[str, Any]:
         path = files.absolute(self.path or "")
-        async with files.read(workspace, path, "content") as (facts, channel):
+        async with files.read(workspace, path, "content", offset=self.offset) as (facts, channel):
             if not facts.is_folder:
                 raise ConflictError("not_a_folder", f"{path} is a file: use read-file.")
             entries = await files.entries(channel)
         found = [to_builtins(each) | {"path": posixpath.join(path, each.name)} for each in entries]
-        return {"path": path, "files": found}
+        return {"path": path, "files": found} | files.rest_of_listing(
+            facts, self.offset + len(found)
+        )
 
 
 FILE_TOOLS: dict[str, type[Tool]] = {

@@ -156,6 +156,27 @@ async def test_running_out_of_memory_is_named(each_workspace, command, language)
     assert (await each_workspace.exec("kill -9 $$")).json()["status"] == "error"
 
 
+@pytest.mark.parametrize("fields", [{}, {"session": "words"}, {"background": True}])
+async def test_a_status_does_not_rest_on_what_a_program_prints(local, fields):
+    code = "import os; os.write(2, b'JavaScript heap out of memory'); os._exit(1)"
+
+    answer = (await local.exec(code, language="py", **fields)).json()
+    if "jobId" in answer:
+        answer = await local.read(f"/exec/jobs/{answer['jobId']}", waitSecs=60)
+
+    assert answer["status"] == "error"
+    assert "memory" not in answer.get("notice", "")
+
+
+async def test_another_programs_lack_of_memory_is_not_this_ones(local):
+    job = await local.start("read; echo Killed >&2; exit 1")
+    assert (await local.exec("b'a' * 600_000_000", language="py")).json()["exitCode"] == 137
+
+    await local.ask("POST", f"{job}/stdin", json={"stdin": "\n"})
+
+    assert (await local.read(job, waitSecs=60))["status"] == "error"
+
+
 async def test_pip_without_a_network_fails_at_once_with_the_paid_calls_hint(local):
     answer = (await local.exec("pip install not-installed")).json()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import re
 import time
 import zipfile
 from email.utils import parsedate_to_datetime
@@ -97,10 +98,8 @@ async def test_an_awkward_name_stays_itself(each_workspace, name):
     assert "x-evil" not in reply.headers
 
 
-async def test_a_folder_downloads_as_a_zip_with_no_top_folder_and_no_links(each_workspace):
-    await each_workspace.run(
-        "mkdir -p z/sub z/empty; echo 1 >z/a; echo 2 >z/sub/b; ln -s /etc z/link"
-    )
+async def test_a_folder_downloads_as_a_zip_with_no_top_folder(each_workspace):
+    await each_workspace.run("mkdir -p z/sub z/empty; echo 1 >z/a; echo 2 >z/sub/b")
 
     reply, root = (
         await each_workspace.get("/fs/z?download=1"),
@@ -114,6 +113,71 @@ async def test_a_folder_downloads_as_a_zip_with_no_top_folder_and_no_links(each_
     assert reply.headers["content-disposition"] == 'attachment; filename="z.zip"'
     assert root.headers["content-disposition"] == 'attachment; filename="sandbox.zip"'
     assert zipfile.ZipFile(io.BytesIO(root.content)).read("z/a") == b"1\n"
+
+
+async def _zip_of(workspace, folder):
+    packed = zipfile.ZipFile(io.BytesIO((await workspace.get(f"/fs/{folder}?download=1")).content))
+    return {name: packed.read(name).decode() for name in packed.namelist()}
+
+
+async def test_a_zip_has_what_is_locked_and_names_what_it_cannot_hold(each_workspace):
+    await each_workspace.run(
+        "mkdir -p some/shut; cd some; echo 1 >a; echo 2 >shut/b; ln -s /etc shut/link;"
+        "mkfifo pipe; echo mine >MISSING-OR-RENAMED.txt; chmod 0 a shut"
+    )
+
+    packed = await _zip_of(each_workspace, "some")
+
+    note = packed.pop("MISSING-OR-RENAMED (2).txt")
+    assert packed == {"a": "1\n", "shut/": "", "shut/b": "2\n", "MISSING-OR-RENAMED.txt": "mine\n"}
+    assert re.findall('"(.*?)"', note) == ["pipe", "shut/link", "/etc"]
+
+
+async def test_a_zip_is_safe_to_unpack_on_windows_and_loses_no_file(local):
+    in_zip = {
+        **{r"..\..\evil.bat": ".._.._evil (2).bat", ".._.._evil.bat": ".._.._evil.bat"},
+        **{"C:a": "C_a", "nul.txt": "_nul.txt", "dot.": "dot_", "B": "B", "b": "b (2)"},
+        ".. /in": ".._/in",
+    }
+    for name in in_zip:
+        await local.put(f"windows/{quote(name)}", name)
+
+    packed = await _zip_of(local, "windows")
+
+    assert packed.pop("MISSING-OR-RENAMED.txt").count("\n") == 6
+    assert packed == {".._/": ""} | {new: old for old, new in in_zip.items()}
+
+
+async def test_a_folder_too_deep_for_recursion_is_zipped_and_deleted(local):
+    await local.run("p=$(printf 'd/%.0s' {1..1100}); mkdir -p deep/$p; echo end >deep/$p/f")
+
+    assert (await _zip_of(local, "deep"))["d/" * 1100 + "f"] == "end\n"
+    assert (await local.ask("DELETE", "/fs/deep?recursive=1")).status_code == 200
+
+
+@pytest.mark.slow
+async def test_a_listing_that_is_cut_says_so_and_leads_to_the_rest(local):
+    await local.run("mkdir crowd; cd crowd; seq -w 50010 | xargs touch")
+
+    first = (await local.get("/fs/crowd")).json()
+    rest = (await local.get("/fs/crowd", params={"offset": first["nextOffset"]})).json()
+
+    names = [each["name"] for each in first["entries"] + rest["entries"]]
+    assert names == [f"{n:05}" for n in range(1, 50_011)]
+    assert (first["hasMore"], first["total"], "hasMore" in rest) == (True, 50_010, False)
+    await local.run("rm -r crowd")
+
+
+async def test_names_that_are_not_utf8_are_told_apart_and_reached(either):
+    await either.run(r"mkdir latin; cd latin; printf 1 >$'caf\xe8'; printf 2 >$'caf\xe9'")
+
+    names = [each["name"] for each in (await either.get("/fs/latin")).json()["entries"]]
+    read = [(await either.get(f"/fs/latin/{quote(name)}")).text for name in names]
+    await either.put("latin/caf%E9", "3")
+    await either.ask("DELETE", f"/fs/latin/{quote(names[0])}")
+
+    assert read == ["1", "2"]
+    assert await either.run("cd latin; ls -b; cat *") == "caf\\351\n3"
 
 
 async def test_mkdir_is_recursive_and_can_be_repeated(each_workspace):
@@ -150,6 +214,8 @@ async def test_a_folder_with_files_is_deleted_only_when_asked_recursively(each_w
         ("PUT", "/", 400),
         ("DELETE", "/?recursive=1", 400),
         ("POST", "/new", 400),
+        ("PUT", "/folder/file?append=1", 400),
+        ("GET", "/folder?offset=-1", 400),
         ("POST", "/new?mkdir=1&append=1", 400),
         ("GET", "/a%00b", 400),
         ("PUT", "/" + "n" * 300, 400),

@@ -32,7 +32,7 @@ async def test_the_official_client_writes_runs_and_reads_a_file(either, mode):
         | {"stdin", "env", "session", "background"},
         "write-file": {"path", "content", "mode"},
         "read-file": {"path", "startLine", "lineCount"},
-        "list-files": {"path"},
+        "list-files": {"path", "offset"},
     }.items()
     assert written == (False, {"success": True, "path": path})
     four = {"stdout": "done\n", "stderr": "", "exitCode": 0, "language": "shell"}
@@ -57,6 +57,8 @@ async def test_a_failing_program_is_an_error_with_its_output(local):
         ("write-file", {"path": "/tmp/a", "content": ""}, "outside_workspace"),
         ("write-file", {"path": "a", "content": "", "mode": 755}, "invalid_request"),
         ("write-file", {"path": "a"}, "invalid_request"),
+        ("write-file", {"path": "a", "content": "", "append": True}, "invalid_request"),
+        ("write-file", {"path": "a", "content": "", "encoding": "base64"}, "invalid_request"),
         ("read-file", {"path": "/etc/passwd"}, "outside_workspace"),
         ("read-file", {"path": "/sandbox/missing"}, "not_found"),
         ("read-file", {"path": "binary"}, "not_text"),
@@ -183,6 +185,26 @@ async def test_a_search_takes_its_pattern_as_text_and_is_bounded(local):
     assert (len(many["matches"]), many["hasMore"]) == (100, True)
     assert [each["path"] for each in line_ends["matches"]] == ["/sandbox/src/in/b.txt"]
     assert nothing == (False, {"matches": [], "hasMore": False})
+
+
+async def test_a_search_names_what_it_could_not_read(local):
+    await local.run("mkdir part; cd part; echo word | tee shut >$'two\\nlines'; chmod 0 shut")
+
+    async with Client(f"{local.url}/mcp") as client:
+        _, found = await use(client, "search-files", pattern="word", path="part")
+
+    assert [each["path"] for each in found["matches"]] == ["/sandbox/part/two\nlines"]
+    assert found["notSearched"] == ["/sandbox/part/shut"]
+
+
+async def test_a_model_is_told_when_not_all_of_a_cells_files_are_named(local):
+    code = "!mkdir -p out; cd out; seq 150 | xargs touch"
+
+    async with Client(f"{local.url}/mcp") as client:
+        _, ran = await use(client, "execute", command=code, session="many")
+        await use(client, "reset-session", session="many")
+
+    assert ran["omittedFiles"][-1]["path"] == "..."
 
 
 async def test_jobs_and_sessions_have_their_tools(local):

@@ -107,6 +107,7 @@ async def test_a_timeout_interrupts_the_cell_and_keeps_the_state(each_workspace,
         answer = await each_workspace.cell(code, session, timeoutSecs=0.3)
         assert (answer["status"], answer["stateLost"]) == ("timeout", False), answer
         assert "time limit of 0.3 s" in answer["stderr"]
+        assert answer["exception"]["name"] in ("KeyboardInterrupt", "Interrupted")
 
     last = "go.set(); await asyncio.sleep(0.1); n" if language == "py" else "n"
     assert brief(await each_workspace.cell(last, session)) == ("ok", "42\n")
@@ -222,6 +223,85 @@ async def test_javascript_works_as_in_a_console(local, cells, printed):
 
     assert [each["status"] for each in answers] == ["ok"] * len(cells), answers
     assert answers[-1]["stdout"] == printed
+
+
+async def test_a_cell_that_declares_a_global_does_not_change_it_for_node(local):
+    cells = {
+        'const URL = "data:,hi"; function Headers() {}': "",
+        "await (await fetch(URL)).text()": "'hi'\n",
+        "const f = () => ({URL, s: `URL ${URL}`, URL2: {URL: 1}.URL}); f()": (
+            "{ URL: 'data:,hi', s: 'URL data:,hi', URL2: 1 }\n"
+        ),
+        "const {URL = 'anew'} = {}; f().URL": "'anew'\n",
+        "import crypto from 'crypto'; [crypto, globalThis.crypto].map(it => !it.hash)": (
+            "[ false, true ]\n"
+        ),
+        "class Event {} [new Event(), Headers]": "[ Event {}, [Function: Headers] ]\n",
+    }
+    for code, printed in cells.items():
+        assert brief(await local.cell(code, "names", language="js")) == ("ok", printed), code
+    raised = (await local.cell("URL()", "names"))["exception"]
+    assert raised["message"] == "URL is not a function"
+
+    names = "Object.keys(Object.getOwnPropertyDescriptors(globalThis)).join(' ')"
+    every = (await local.cell(f"console.log({names})", "names"))["stdout"].split()
+    free = [it for it in every if it not in ("URL", "Headers", "Event", "crypto", "f", "fetch")]
+    declared = ", ".join(f"{it} = 1" for it in free if not it.startswith("_"))
+    code = f"var {declared}; await (await fetch('data:,' + Promise)).text()"
+    assert brief(await local.cell(code, "names")) == ("ok", "'1'\n")
+    await local.ask("DELETE", "/exec/sessions/names")
+
+
+async def test_what_a_cell_prints_through_its_own_buffer_comes_with_that_cell(local):
+    wrap = "import io, sys; sys.{0} = io.TextIOWrapper(sys.{0}.buffer)"
+    cells = [
+        (f"{wrap.format('stdout')}; print(42)", "42\n", ""),
+        (f"{wrap.format('stdout')}; 43", "43\n", ""),
+        (f"{wrap.format('stderr')}; print(44, file=sys.stderr)", "", "44\n"),
+        ("sys.stdout = sys.__stdout__; print(45)", "45\n", ""),
+        ("import os; mine = os.fdopen(1, 'w'); print(46, file=mine)", "46\n", ""),
+    ]
+    for code, *printed in cells:
+        answer = await local.cell(code, "buffers")
+        assert [answer["stdout"], answer["stderr"]] == printed, code
+    await local.ask("DELETE", "/exec/sessions/buffers")
+
+
+async def test_an_error_in_the_clean_up_of_an_interrupted_cell_is_shown(local):
+    soon = "import asyncio; asyncio.get_running_loop().call_later(0.01, print, 'waits')"
+    code = f"{soon}\ntry: await asyncio.sleep(60)\nfinally: 1 / 0"
+    job = await local.start(code, session="main")
+    await local.read_until(job, "waits")
+
+    await local.ask("DELETE", job)
+
+    ended = await local.read(job)
+    assert ended["exception"]["name"] == "ZeroDivisionError"
+    assert "ZeroDivisionError" in ended["output"]
+
+
+async def test_an_interrupt_reaches_only_the_processes_of_its_own_cell(local):
+    start = "import subprocess; {} = subprocess.Popen(['sleep', '600'])"
+    await local.cell(start.format("earlier"))
+    job = await local.start(f"{start.format('own')}; print('began'); own.wait()", session="main")
+    await local.read_until(job, "began")
+
+    await local.ask("DELETE", job)
+
+    ended = await local.cell("earlier.kill(); earlier.wait(), own.wait()")
+    assert ended["stdout"] == "(-9, -2)\n"
+
+
+async def test_what_a_cells_answer_leaves_out_is_told(local):
+    await local.run("mkfifo go done")
+    await local.cell("import subprocess; subprocess.Popen('cat go; seq 9999; : >done', shell=True)")
+    await local.run(": >go; cat done")
+
+    answer = await local.cell("!mkdir -p out; cd out; seq 210 | xargs touch")
+
+    assert re.search(r"\d{5} bytes", answer["stderr"])
+    assert answer["omittedFiles"][-1]["path"] == "..."
+    await local.run("rm -r go done out")
 
 
 @pytest.mark.parametrize(

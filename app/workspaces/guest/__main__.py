@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from . import commands, environment, files, network, processes, terminal, writes
+from . import commands, environment, files, network, paths, processes, terminal, writes
 from .mux import CHUNK, Channel, ClosedError, Mux
 
 
@@ -19,7 +19,8 @@ async def ping(channel: Channel) -> None:
 OPERATIONS: dict[str, Callable[..., Awaitable[None]]] = {
     operation.__name__: operation
     for operation in (
-        *(ping, commands.execute, commands.send_signal, terminal.shell, network.connect),
+        *(commands.execute, commands.send_signal, commands.spare_processes),
+        *(ping, terminal.shell, network.connect),
         *(files.read, writes.write, files.make_folder, files.remove, files.watch),
     )
 }
@@ -28,6 +29,7 @@ OPERATIONS: dict[str, Callable[..., Awaitable[None]]] = {
 async def serve(channel: Channel, request: dict[str, Any]) -> None:
     with channel, suppress(ClosedError):
         try:
+            paths.unlock_for_good()
             await OPERATIONS[request.pop("do")](channel, **request)
         except ClosedError:
             raise

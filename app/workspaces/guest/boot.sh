@@ -1,4 +1,5 @@
 # A workspace's first process: boot.sh BYTES. The guest arrives on standard input, as a zip.
+[ -r /sandbox ] && [ -w /sandbox ] && [ -x /sandbox ] || chmod u+rwx /sandbox
 cd /sandbox || exit
 ulimit -c 0
 ulimit -n 4096

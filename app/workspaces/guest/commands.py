@@ -12,29 +12,30 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from . import files, pipes, processes
+from . import paths, pipes, processes
 from .mux import Channel
 
 _groups: dict[str, int] = {}  # By the name that the host gave each running command.
+_spared: dict[str, set[int]] = {}
 
 
-def _save(code: bytes, folder: Path | None, suffix: str) -> Path:
-    """Saves the code beside the files that it may import, or else in /tmp."""
-    name = f".exec-{secrets.token_hex(4)}{suffix}"
-    if folder and suffix != ".sh":
-        try:
-            (folder / name).write_bytes(code)
-        except OSError:
-            with suppress(OSError):
-                (folder / name).unlink()
-        else:
-            return folder / name
-    (script := Path("/tmp", name)).write_bytes(code)
+def _save(code: bytes, folder: Path | None, suffix: str, stack: ExitStack) -> Path:
+    """Saves the code beside the files that it may import, or else in /tmp, or else in memory:
+    the command that would make room has to run too."""
+    for place in filter(None, (folder if suffix != ".sh" else None, Path("/tmp"))):
+        script = place / f".exec-{secrets.token_hex(4)}{suffix}"
+        stack.callback(_remove, script)
+        with suppress(OSError):
+            script.write_bytes(code)
+            return script
+    stack.callback(os.close, descriptor := os.memfd_create("code"))
+    (script := Path(f"/proc/{os.getpid()}/fd/{descriptor}")).write_bytes(code)
     return script
 
 
 def _remove(script: Path) -> None:
     with suppress(OSError):
+        paths.unlock_for_good()
         script.unlink()
 
 
@@ -43,7 +44,7 @@ class _Command:
 
     def __init__(self, channel: Channel, name: str, output: pipes.Output) -> None:
         self._channel, self._name, self._output = channel, name, output
-        self._has_started, self.in_time = False, True
+        self._has_started, self.in_time, self.memory_peak = False, True, 0
 
     async def run(self, command: list[str], seconds: float | None, **options: Any) -> int:
         kills = processes.memory_kills()
@@ -64,12 +65,14 @@ class _Command:
             await self._output.forward(exited, closed)
         finally:
             del _groups[self._name]
+            _spared.pop(self._name, None)
             closed.cancel()
             if timer:
                 timer.cancel()
             if not exited.done():
                 processes.stop_all(group)
-        return await exited
+        code, self.memory_peak = await exited
+        return code
 
 
 async def execute(
@@ -92,12 +95,11 @@ async def execute(
     sent = bytearray()
     while len(sent) < size:
         sent += await channel.receive()
-    given, folder = json.loads(sent), files.within(cwd)
+    given, folder = json.loads(sent), paths.within(paths.from_text(cwd))
     if not folder.is_dir():
         raise OSError(errno.ENOENT, "no such folder")
     with ExitStack() as stack:
-        main = _save(given["code"].encode(), None if reads == "cells" else folder, suffix)
-        stack.callback(_remove, main)
+        main = _save(given["code"].encode(), None if reads == "cells" else folder, suffix, stack)
         output = pipes.Output(channel, limit, stack)
         running, exit_code = _Command(channel, name, output), 0
         options: dict[str, Any] = {"cwd": folder, "stdin": subprocess.DEVNULL}
@@ -121,9 +123,18 @@ async def execute(
         in_time=running.in_time,
         overflowed=output.has_overflowed,
         memory_kills=processes.memory_kills(),
+        memory_peak=running.memory_peak,
     )
 
 
-async def send_signal(_: Channel, name: str, number: int) -> None:
+async def spare_processes(_: Channel, name: str) -> None:
+    """From now on, an interrupt of that interpreter passes over what it has started so far."""
     if name in _groups:
+        _spared[name] = processes.in_session(_groups[name]).keys() - {_groups[name]}
+
+
+async def send_signal(_: Channel, name: str, number: int) -> None:
+    if name in _spared and number == signal.SIGINT:
+        processes.interrupt(_groups[name], _spared[name])
+    elif name in _groups:
         processes.stop_all(_groups[name], signal.Signals(number))

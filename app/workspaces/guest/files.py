@@ -1,34 +1,27 @@
-"""File operations below /sandbox. A link may lead anywhere in the box, but is not followed out."""
+"""Reads, lists and removes what is below /sandbox."""
 
 import asyncio
 import errno
-import io
-import itertools
 import json
 import os
-import shutil
 import stat
-import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from . import archives, downloads, paths
 from .mux import CHUNK, Channel
 
-ROOT = Path("/sandbox")
 MAX_ENTRIES = 50_000
-
-
-def within(path: str | Path) -> Path:
-    real = Path(os.path.realpath(path))
-    if not real.is_relative_to(ROOT):
-        raise OSError(errno.EXDEV, "outside the workspace")
-    return real
+LONGEST_LISTING = 16 * 1024 * 1024
 
 
 def _version(found: os.stat_result) -> str:
-    return f"{found.st_ino:x}-{found.st_size:x}-{found.st_ctime_ns:x}"
+    # We change the mode of a folder or a locked file to open it, and with that its ctime.
+    is_plain = stat.S_ISREG(found.st_mode) and found.st_mode & 0o600 == 0o600
+    changed = found.st_ctime_ns if is_plain else found.st_mtime_ns
+    return f"{found.st_ino:x}-{found.st_size:x}-{changed:x}"
 
 
 def check_version(path: Path, expected: str | None) -> None:
@@ -37,84 +30,52 @@ def check_version(path: Path, expected: str | None) -> None:
         raise OSError(errno.ESTALE, "it has changed")
 
 
-def open_regular(path: Path, flags: int, mode: str) -> io.FileIO:
-    descriptor = os.open(path, flags | os.O_NONBLOCK, 0o644)
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-        os.close(descriptor)
-        raise OSError(errno.ENXIO, "not a regular file")
-    return io.FileIO(descriptor, mode)
-
-
-def _entries(folder: Path) -> list[dict[str, Any]]:
-    entries = []
-    for name in sorted(os.listdir(folder), key=str.lower)[:MAX_ENTRIES]:
-        entry: dict[str, Any] = {"name": os.fsencode(name).decode(errors="replace"), "type": "file"}
+def _listing(folder: Path, names: list[str]) -> bytes:
+    """As many of `names` as one listing holds, as JSON."""
+    entries, room = [], LONGEST_LISTING - 1
+    for name in names[:MAX_ENTRIES]:
+        entry: dict[str, Any] = {"name": paths.as_text(name), "type": "file"}
         with suppress(OSError):
-            found = (folder / name).stat()
+            found = os.stat(f"{folder}/{name}")
             if stat.S_ISDIR(found.st_mode):
                 entry["type"] = "directory"
             elif stat.S_ISREG(found.st_mode):
                 entry["size"] = found.st_size
-        entries.append(entry)
-    return entries
+        if (room := room - len(encoded := json.dumps(entry)) - 1) < 0:
+            break
+        entries.append(encoded)
+    return f"[{','.join(entries)}]".encode()
 
 
-class _Spool(io.RawIOBase):
-    def __init__(self) -> None:
-        self.data = bytearray()
-
-    def write(self, data: Any) -> int:
-        self.data += data
-        return len(data)
-
-    def take(self) -> bytes:
-        taken, self.data = bytes(self.data), bytearray()
-        return taken
-
-
-def _zipped(folder: Path) -> Iterator[bytes]:
-    """Folders and regular files; links and the like are left out."""
-    spool = _Spool()
-    with zipfile.ZipFile(spool, "w") as archive:
-        for parent, folders, names in os.walk(folder):
-            for path in (Path(parent, name) for name in sorted(folders + names)):
-                name = os.fsencode(path.relative_to(folder)).decode(errors="replace")
-                if path.is_symlink() or not os.access(path, os.R_OK):
-                    continue
-                if path.is_dir():
-                    archive.mkdir(name, 0o755)
-                elif path.is_file():
-                    entry = zipfile.ZipInfo.from_file(path, name, strict_timestamps=False)
-                    entry.compress_type = zipfile.ZIP_DEFLATED
-                    with path.open("rb") as file, archive.open(entry, "w") as packed:
-                        while chunk := file.read(4 * CHUNK):
-                            packed.write(chunk)
-                            yield spool.take()
-    yield spool.take()
-
-
-async def _tell_facts(channel: Channel, found: os.stat_result) -> None:
+async def _tell_facts(channel: Channel, found: os.stat_result, count: int = 0) -> None:
     is_folder = stat.S_ISDIR(found.st_mode)
-    size = 0 if is_folder else found.st_size
+    size, version = 0 if is_folder else found.st_size, _version(found)
     await channel.tell(
-        is_folder=is_folder, size=size, modified=found.st_mtime, version=_version(found)
+        is_folder=is_folder, size=size, modified=found.st_mtime, version=version, count=count
     )
 
 
-async def read(channel: Channel, path: str, form: str, in_part: bool = False) -> None:
+async def read(
+    channel: Channel, path: str, form: str, in_part: bool = False, offset: int = 0
+) -> None:
     """Sends metadata and then, by `form`: nothing ("facts"), the "content" or a "download".
 
-    Of a file that is read `in_part`, it sends the bytes that the host then asks for.
+    Of a file that is read `in_part`, it sends the bytes that the host then asks for. A folder's
+    content is its entries from `offset` on.
     """
-    real = within(path)
-    if real.is_dir():
-        listing = json.dumps(_entries(real)).encode() if form == "content" else b""
-        await _tell_facts(channel, real.stat())
-        for chunk in _zipped(real) if form == "download" else [listing]:
+    names, listing = [], b""
+    with paths.unlocked(paths.from_text(path)) as real:
+        is_folder = stat.S_ISDIR((found := real.stat()).st_mode)
+        if is_folder and form == "content":
+            names = sorted(os.listdir(real), key=lambda name: (name.lower(), name))
+            listing = _listing(real, names[offset:])
+    if is_folder:
+        await _tell_facts(channel, found, len(names))
+        for chunk in archives.zipped(real) if form == "download" else [listing]:
             await channel.send(chunk)
             await asyncio.sleep(0)
         return
-    with open_regular(real, os.O_RDONLY, "rb") as file:
+    with downloads.opened(real) as file:
         await _tell_facts(channel, found := os.fstat(file.fileno()))
         left = 0 if form == "facts" else found.st_size
         if in_part:
@@ -126,38 +87,57 @@ async def read(channel: Channel, path: str, form: str, in_part: bool = False) ->
 
 
 async def make_folder(channel: Channel, path: str) -> None:
-    within(path).mkdir(parents=True, exist_ok=True)
+    with paths.unlocked(paths.from_text(path), paths.WRITE) as real:
+        real.mkdir(parents=True, exist_ok=True)
+        paths.sync_folders(real)
     await channel.tell()
+
+
+def _remove_tree(top: Path) -> None:
+    """shutil.rmtree stops at a locked folder, and at Python's limit on recursion."""
+    folders = [top]
+    for folder in folders:
+        folder.chmod(paths.WRITE)
+        for entry in list(os.scandir(folder)):
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(folder / entry.name)
+            else:
+                os.unlink(entry)
+    for folder in reversed(folders):
+        folder.rmdir()
 
 
 async def remove(channel: Channel, path: str, recursive: bool, expected: str | None = None) -> None:
-    target = within(Path(path).parent) / Path(path).name
-    check_version(target, expected)
-    if target.is_symlink() or not target.is_dir():
-        target.unlink()
-    elif recursive:
-        shutil.rmtree(target)
-    else:
-        target.rmdir()
+    given = paths.from_text(path)
+    with paths.unlocked(given.parent, paths.WRITE) as folder:
+        check_version(target := folder / given.name, expected)
+        if target.is_symlink() or not target.is_dir():
+            target.unlink()
+        elif recursive:
+            _remove_tree(target)
+        else:
+            target.rmdir()
+        paths.sync_folders(folder)
     await channel.tell()
 
 
-def _versions(folder: str) -> dict[str, str]:
-    found = {}
-    paths = (f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
-    for path in itertools.islice(paths, MAX_ENTRIES):
+def _versions(top: Path) -> Iterator[tuple[str, str]]:
+    folders = [top]
+    for folder in folders:
         with suppress(OSError):
-            found[path] = _version(os.lstat(path))
-    return found
+            for name, found in paths.children(folder).items():
+                if stat.S_ISDIR(found.st_mode):
+                    folders.append(folder / name)
+                else:
+                    yield f"{folder}/{name}", _version(found)
 
 
 async def watch(channel: Channel, path: str, most: int) -> None:
     """Sends the first files below `path` that were written between the host's two messages."""
     await channel.receive()
-    before = _versions(path)
+    before = dict(_versions(Path(path)))
     await channel.receive()
-    changed = [name for name, version in _versions(path).items() if before.get(name) != version]
+    changed = [name for name, version in _versions(Path(path)) if before.get(name) != version]
     # The shorter first, so that figure-9 precedes figure-10.
     changed.sort(key=lambda name: (len(name), name))
-    names = [os.fsencode(name).decode(errors="replace") for name in changed[:most]]
-    await channel.send(json.dumps(names).encode())
+    await channel.send(json.dumps([paths.as_text(name) for name in changed[:most]]).encode())

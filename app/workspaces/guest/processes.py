@@ -8,15 +8,22 @@ import signal
 import subprocess
 import termios
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-_running: dict[subprocess.Popen[bytes], asyncio.Future[int]] = {}
+
+class Exit(NamedTuple):
+    code: int
+    memory_peak: int
+    """Of the largest among the process and the descendants that were waited for."""
+
+
+_running: dict[subprocess.Popen[bytes], asyncio.Future[Exit]] = {}
 
 
 def start(
     command: list[str], *, on_terminal: bool = False, **options: Any
-) -> tuple[int, asyncio.Future[int]]:
-    """Returns the process group's id, and a future of its leader's exit code.
+) -> tuple[int, asyncio.Future[Exit]]:
+    """Returns the process group's id, and a future of its leader's exit.
 
     The option `env` has variables to add to the guest's own.
     """
@@ -43,8 +50,11 @@ def start(
 def reap() -> None:
     """Collects exited children. asyncio would take a thread for each, out of the tier's limit."""
     for process in list(_running):
-        if (code := process.poll()) is not None:
-            _running.pop(process).set_result(code if code >= 0 else 128 - code)
+        has_exited, status, usage = os.wait4(process.pid, os.WNOHANG)
+        if has_exited:
+            code = process.returncode = os.waitstatus_to_exitcode(status)
+            ended = Exit(code if code >= 0 else 128 - code, usage.ru_maxrss * 1024)
+            _running.pop(process).set_result(ended)
 
 
 def stop(group: int, how: signal.Signals = signal.SIGKILL) -> None:
@@ -68,6 +78,17 @@ def stop_all(leader: int, how: signal.Signals = signal.SIGKILL) -> None:
     # The leader goes first: if it saw its child die, it could run on or exit with 0.
     for group in (leader, *others):
         stop(group, how)
+
+
+def interrupt(leader: int, spared: set[int]) -> None:
+    """Sends SIGINT to its session, but for the `spared` processes and their descendants."""
+    passed_over = set(spared)
+    for process in sorted(in_session(leader)):  # A parent has the lower id.
+        with suppress(OSError), open(f"/proc/{process}/stat", "rb") as facts:
+            if passed_over & {process, int(facts.read().rpartition(b")")[2].split()[1])}:
+                passed_over.add(process)
+            else:
+                os.kill(process, signal.SIGINT)
 
 
 def memory_kills() -> int:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from . import files, processes
+from . import paths, processes
 from .mux import CHUNK, Channel, ClosedError
 from .pipes import when_ready
 from .screen import Screen
@@ -20,7 +20,9 @@ _SIGNAL_KEYS = (termios.VINTR, termios.VQUIT, termios.VSUSP)
 _PROMPT = r"\[\e[1;32m\]sandbox\[\e[0m\]:\[\e[1;34m\]$PWD\[\e[0m\]\$ "
 # Not in the environment, where an image's /etc/bash.bashrc would replace it.
 _STARTUP = f"PS1='{_PROMPT}'; [ ! -f ~/.bashrc ] || . ~/.bashrc"
-_SCRIPT = 'trap : INT; [ -z "$1" ] || bash -c "$1"; exec bash --rcfile <(echo "$2") -i'
+_SCRIPT = (
+    'trap : INT; [ -z "$1" ] || "$BASH" -c "$1"; exec -a bash "$BASH" --rcfile <(echo "$2") -i'
+)
 
 
 class _Shell:
@@ -33,9 +35,9 @@ class _Shell:
             os.set_blocking(self._terminal, False)
             self._device = os.ttyname(theirs)
             streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-            command = ["bash", "-c", _SCRIPT, "bash", launch, _STARTUP]
+            command = ["/bin/bash", "-c", _SCRIPT, "bash", launch, _STARTUP]
             self._group, exited = processes.start(
-                command, on_terminal=True, cwd=files.ROOT, **streams
+                command, on_terminal=True, cwd=paths.ROOT, **streams
             )
         except OSError:
             os.close(self._terminal)
@@ -65,7 +67,7 @@ class _Shell:
         self._viewers.pop(channel, None)
         self._notify()
 
-    async def _run(self, exited: asyncio.Future[int]) -> None:
+    async def _run(self, exited: asyncio.Future[processes.Exit]) -> None:
         reading, writing = asyncio.create_task(self._read()), asyncio.create_task(self._write())
         await _until_first(
             asyncio.shield(reading),

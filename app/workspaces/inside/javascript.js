@@ -8,7 +8,7 @@ const { promiseHooks } = require("v8");
 const vm = require("vm");
 const { Worker } = require("worker_threads");
 
-// A cell may declare these names for itself, as in `function process(rows)`.
+// A cell may assign to these names, as in `process = spawn("ls")`.
 const { console, process, Buffer, Error, JSON, Object, String } = globalThis;
 
 const LONGEST_TEXT = 20000;
@@ -59,7 +59,7 @@ const IMPORT =
 
 function parses(code) {
   try {
-    return Boolean(new vm.Script(`async () => {${code}\n}`));
+    return Boolean(new vm.Script(`async () => {${code.replace(/^#!/, "//")}\n}`));
   } catch {
     return false;
   }
@@ -79,6 +79,47 @@ function withoutImports(code) {
   });
 }
 
+// A cell's declarations are global, so its `const URL` would be the URL of `fetch` and of every
+// module. Once a cell declares one of Node's globals, cells use that name with a suffix.
+const GLOBALS = new Set(Object.getOwnPropertyNames(globalThis).filter((it) => it !== "eval"));
+const SUFFIX = "$inCell";
+const WORD = /(?<![\p{ID_Continue}$#])[\w$]+(?![\p{ID_Continue}$])/gu;
+const shadowed = new Set();
+
+const withoutSuffixes = (text) => String(text).replaceAll(SUFFIX, "");
+
+function withOwnNames(code) {
+  const words = new Set(code.match(WORD));
+  const used = [...words].filter((word) => GLOBALS.has(word));
+  if (!used.length || !parses(code)) return code;
+  const declares = (names) => !parses(`${code}\n;let ${names}`);
+  if (declares(used)) used.filter(declares).forEach((name) => shadowed.add(name));
+  const renamed = code.replace(WORD, (word, at) => {
+    if (!shadowed.has(word)) return word;
+    const after = code.slice(at + word.length);
+    const fits = (text) => parses(code.slice(0, at) + text + after);
+    // A reserved word fits only where this is text, or the name of a property.
+    if (fits("enum")) return word;
+    const isShorthand = /^\s*[,}=]/.test(after) && fits(`"": ${word}`);
+    return `${isShorthand ? `${word}: ` : ""}${word}${SUFFIX}`;
+  });
+  return withTrueNames(renamed);
+}
+
+// After each such function or class, adds a statement that takes the suffix off its `name`.
+function withTrueNames(code) {
+  const declarations = code.matchAll(/\b(?:async\s+)?(?:class\s+|function\b[\s*]+)([\w$]+)\$inCell/g);
+  for (const { index, 1: name } of [...declarations].reverse()) {
+    let end = index;
+    do end = code.indexOf("}", end) + 1;
+    while (end && !parses(`(${code.slice(index, end)})`));
+    const naming = `var {} = ({}).constructor.defineProperty(${name}${SUFFIX}, "name", {value: "${name}"});`;
+    const named = code.slice(0, end) + naming + code.slice(end);
+    if (end && parses(named)) code = named;
+  }
+  return code;
+}
+
 function importFrom(folder) {
   const file = `${folder}/cell.js`;
   const inFolder = new Module(file);
@@ -95,6 +136,11 @@ let count = 0;
 // Node aborts if the garbage collector takes a cell's promise before it has settled.
 const unsettled = new Set();
 
+function interruption() {
+  const error = Object.assign(new Error("The cell was interrupted."), { name: "Interrupted" });
+  return Object.assign(error, { stack: `${error}` });
+}
+
 // A cell's own promise is the first that is made when it starts.
 const postCell = util.promisify((options, done) => {
   let own;
@@ -105,7 +151,7 @@ const postCell = util.promisify((options, done) => {
   session.post("Runtime.evaluate", options, (error, answer) => {
     stopWatching();
     unsettled.delete(own);
-    done(error, answer);
+    done(error && interruption(), answer); // The inspector fails only if the cell is terminated.
   });
 });
 
@@ -113,7 +159,8 @@ const postCell = util.promisify((options, done) => {
 async function evaluate(code) {
   const objectGroup = `cell-${++count}`;
   const isObject = /^\s*\{.*\}\s*$/s.test(code) && parses(`(${code})`); // And not a block.
-  const expression = `${withoutImports(isObject ? `(${code})` : code)}\n//# sourceURL=${objectGroup}`;
+  const script = withOwnNames(withoutImports(isObject ? `(${code})` : code));
+  const expression = `${script}\n//# sourceURL=${objectGroup}`;
   const options = { expression, objectGroup, replMode: true };
   const { result, exceptionDetails } = await postCell(options);
   // The inspector answers with a handle, not with the value.
@@ -135,9 +182,9 @@ function failure(thrown) {
   const isError = thrown instanceof Error;
   const lines = (isError ? String(thrown.stack) : `Uncaught ${util.inspect(thrown)}`).split("\n");
   const isOurs = (line) => /^\s+at .*(node:(internal|inspector|events)|new Promise|\/\.exec-)/.test(line);
-  const traceback = lines.filter((line) => !isOurs(line)).join("\n");
+  const traceback = withoutSuffixes(lines.filter((line) => !isOurs(line)).join("\n"));
   console.error(traceback);
-  const short = (text) => String(text).slice(0, LONGEST_TEXT).toWellFormed();
+  const short = (text) => withoutSuffixes(text).slice(0, LONGEST_TEXT).toWellFormed();
   const name = short(isError ? thrown.name : typeof thrown);
   const message = short(isError ? thrown.message : util.format(thrown));
   return { exit_code: 1, exception: { name, message, traceback: short(traceback) } };
@@ -168,8 +215,7 @@ async function run(cell) {
 
 // It does not rely on `run`, which may have been terminated with the cell.
 function interrupt() {
-  const error = Object.assign(new Error("The cell was interrupted."), { name: "Interrupted" });
-  if (running) finish(failure(Object.assign(error, { stack: `${error}` })));
+  if (running) finish(failure(interruption()));
 }
 
 const reader = new Worker(`(${readCells})()`, { eval: true, execArgv: [], workerData: cellPipe });

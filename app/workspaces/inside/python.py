@@ -12,13 +12,15 @@ import json
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import tollbox_notebook as notebook  # type: ignore[import-not-found]
 from IPython.core.async_helpers import get_asyncio_loop  # type: ignore[import-not-found]
 
 _LONGEST_TEXT = 20_000
+# A wrapper that is collected closes what it wraps, as when a cell that made one runs again.
+_outputs: dict[int, Any] = {}
 
 
 @contextmanager
@@ -30,21 +32,40 @@ def _interruptible() -> Iterator[None]:
         signal.signal(signal.SIGINT, lambda *_: None)
 
 
-def _cancel_awaiting_cell() -> None:
-    """An interrupt only stops the event loop, and the cell would go on at the next `await`."""
-    loop = get_asyncio_loop()
+def _cancel_awaiting_cell() -> BaseException | None:
+    """An interrupt only stops the event loop, and the cell would go on at the next `await`.
+
+    Returns what its clean-up raises.
+    """
+    loop, shell, raised = get_asyncio_loop(), notebook.shell, None
+    usual = shell.custom_exceptions, shell.CustomTB
+    shell.custom_exceptions, shell.CustomTB = (asyncio.CancelledError,), lambda *_: None
     for task in asyncio.all_tasks(loop):
         while getattr(task.get_coro(), "__name__", "") == "run_cell_async" and task.cancel():
-            stopped = suppress(asyncio.CancelledError, KeyboardInterrupt)
-            with redirect_stderr(io.StringIO()), stopped, _interruptible():
-                loop.run_until_complete(task)
+            with suppress(asyncio.CancelledError, KeyboardInterrupt), _interruptible():
+                raised = loop.run_until_complete(task).error_in_exec
+    shell.custom_exceptions, shell.CustomTB = usual
+    return raised if isinstance(raised, Exception) else None
+
+
+def _flush() -> None:
+    """Sends what a script's exit would send: the buffers that a cell put before its output."""
+    named = [it for it in notebook.shell.user_ns.copy().values() if issubclass(type(it), io.IOBase)]
+    for stream in (*named, sys.stdout, sys.stderr):
+        with suppress(Exception):
+            if stream.fileno() in (1, 2):
+                _outputs[id(stream)] = stream
+    for stream in (sys.stdout, sys.stderr, *reversed(_outputs.values())):
+        with suppress(Exception):
+            stream.flush()
 
 
 def _run(cell: dict[str, Any]) -> BaseException | None:
     try:
         with _interruptible():
             os.environ.update(cell["env"])
-            os.chdir(cell["cwd"] or ".")
+            if cell["cwd"]:
+                os.chdir(cell["cwd"])
             result = notebook.run_cell(cell["code"])
     except BaseException as error:
         notebook.shell.showtraceback(exception_only=True)
@@ -68,8 +89,6 @@ def _report(error: BaseException | None) -> dict[str, Any]:
         "message": message[:_LONGEST_TEXT],
         "traceback": notebook.shell.last_traceback[-_LONGEST_TEXT:],
     }
-    if isinstance(error, KeyboardInterrupt):
-        _cancel_awaiting_cell()
     exception = {key: text.encode(errors="replace").decode() for key, text in texts.items()}
     return {"exit_code": code % 256 if isinstance(code, int) else 1, "exception": exception}
 
@@ -80,15 +99,20 @@ def main() -> None:
         os.set_inheritable(descriptor, False)
     notebook.prepare()
     sys.path.insert(0, "")
+    _flush()
     interpreter = os.getpid()
     signal.signal(signal.SIGINT, lambda *_: None)
     with open(reading, "rb") as cells, open(writing, "w", buffering=1) as reports:
         print("{}", file=reports)
         for line in filter(bytes.strip, cells):
-            report = _report(_run(json.loads(line)))
+            error = _run(json.loads(line))
+            if isinstance(error, KeyboardInterrupt):
+                error = _cancel_awaiting_cell() or error
+            report = _report(error)
+            _flush()
             if os.getpid() != interpreter:  # The cell forked, and this is the child.
                 os._exit(report["exit_code"])
-            print(json.dumps(report), file=reports)
+            reports.write(f"{json.dumps(report)}\n")
 
 
 main()

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import AsyncIterator
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
 from litestar import Response, delete, post, put, route
@@ -18,6 +18,7 @@ from app.http.bodies import Incoming, chunks
 from app.units import MIB
 from app.workspaces import files
 from app.workspaces.guest.mux import Channel, ClosedError
+from app.workspaces.guest.paths import as_text
 from app.workspaces.routes import conditions
 from app.workspaces.routes.context import INERT, context_of
 
@@ -25,7 +26,17 @@ _PATHS = ["/fs", "/fs/{path:path}"]
 
 
 def path_of(request: Incoming) -> str:
-    return files.absolute(str(request.path_params.get("path", "")).lstrip("/"))
+    path = str(request.path_params.get("path", ""))
+    if "\ufffd" in path:  # The server has put this for each byte that is not UTF-8.
+        raw = unquote_to_bytes(request.scope["raw_path"])
+        path = as_text(re.split(rb"/(?:fs|browse)/", raw, maxsplit=1)[-1])
+    return files.absolute(path.lstrip("/"))
+
+
+def _offset(request: Incoming) -> int:
+    if not re.fullmatch("[0-9]{1,9}", given := request.query_params.get("offset", "0")):
+        raise InvalidError("invalid_request", "offset must be the nextOffset of a listing.")
+    return int(given)
 
 
 def _flag(request: Incoming, name: str) -> bool:
@@ -71,12 +82,16 @@ async def _stream(channel: Channel, receive: Receive, send: Send) -> None:
         watching.cancel()
 
 
-async def _listing(request: Incoming, channel: Channel, headers: dict[str, str]) -> ASGIApp:
+async def _listing(
+    request: Incoming, facts: files.Facts, channel: Channel, headers: dict[str, str]
+) -> ASGIApp:
     path = path_of(request)
     if request.headers.get("sec-fetch-dest") == "document":
         there = f"{context_of(request).base}/browse{quote(path.removeprefix(files.ROOT))}"
         return replies.Reply(303, b"{}", {"location": there})
-    listing = {"path": path, "type": "directory", "entries": await files.entries(channel)}
+    entries = await files.entries(channel)
+    rest = files.rest_of_listing(facts, _offset(request) + len(entries))
+    listing = {"path": path, "type": "directory", "entries": entries, **rest}
     return replies.Reply(200, msgspec.json.encode(listing), headers)
 
 
@@ -104,10 +119,11 @@ async def read(request: Incoming) -> ASGIApp:
         form: Any = "facts" if is_head else "download" if download else "content"
         workspace = context_of(request).workspace
         in_part = any(name in request.headers for name in (*conditions.CONDITIONS, "range"))
-        async with files.read(workspace, path, form, in_part=in_part) as (facts, channel):
+        reading = files.read(workspace, path, form, in_part=in_part, offset=_offset(request))
+        async with reading as (facts, channel):
             status, headers = 200, _headers(path, facts, download=download)
             if facts.is_folder and form == "content":
-                reply = await _listing(request, channel, headers)
+                reply = await _listing(request, facts, channel, headers)
                 return await reply(scope, receive, send)
             if in_part and not facts.is_folder:
                 status, part = _choose_part(request, facts, headers)
@@ -159,6 +175,8 @@ async def _write(request: Incoming, *, append: bool) -> dict[str, Any]:
 
 @put(_PATHS)
 async def replace(request: Incoming) -> dict[str, Any]:
+    if _flag(request, "append") or _flag(request, "mkdir"):
+        raise InvalidError("invalid_request", "PUT replaces a file. Use POST to append or mkdir.")
     return await _write(request, append=False)
 
 

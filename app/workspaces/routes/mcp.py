@@ -12,6 +12,7 @@ from app.http.mcp.arguments import unquoted
 from app.http.mcp.endpoint import endpoint
 from app.http.mcp.excerpts import excerpt
 from app.workspaces import runs
+from app.workspaces.cells import MORE_OMITTED
 from app.workspaces.routes.context import context_of
 from app.workspaces.run_tools import RUN_TOOLS
 from app.workspaces.tools import FILE_TOOLS, use_tool
@@ -46,6 +47,8 @@ def _content(answer: dict[str, Any]) -> list[dict[str, Any]]:
         images = [{"type": "image", "data": facts.pop("image"), "mimeType": facts["mimeType"]}]
     elif "stdout" in facts and (written := [file["path"] for file in facts.get("files", ())]):
         images = take_images(facts)
+        if len(facts["omittedFiles"]) < len(answer["omittedFiles"]):
+            facts["omittedFiles"].append(MORE_OMITTED)
         shown = {*facts["images"], *(file["path"] for file in facts["files"])}
         facts["files"] += [{"path": path} for path in written if path not in shown]
     return [as_text(facts), *images]
