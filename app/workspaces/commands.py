@@ -125,7 +125,7 @@ async def _opened(
         yield Process(
             channel,
             await replies.head(channel, Start, cwd),
-            program.tier,
+            program,
             functools.partial(workspace.notify, name=name),
             workspace.memory_kills,
         )
@@ -136,7 +136,7 @@ def answer(
 ) -> dict[str, Any]:
     """The answer of /exec, with the paid call's statuses, sentences and hints."""
     stdout, stderr = console.text("stdout"), console.text("stderr")
-    usage = Usage(None, ran_out_of_memory(ending, program.tier))
+    usage = Usage(None, ran_out_of_memory(ending, program))
     overflowed = ending.overflowed or console.has_overflowed
     status = status_of(
         program.tier, ending.exit_code, usage, in_time=ending.in_time, overflowed=overflowed

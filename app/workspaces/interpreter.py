@@ -160,7 +160,7 @@ class Interpreter:
                 why = "It was reset."
             elif self._killing and ended.exit_code == KILLED:
                 why = f"Its interpreter was killed: it ignored an interrupt for {GRACE_SECONDS} s."
-            elif ran_out_of_memory(ended, self._process.tier):
+            elif ran_out_of_memory(ended, self._process.program):
                 why = "Its interpreter ran out of memory."
         self._process = None
         self.lost = why if self.cells else self.lost

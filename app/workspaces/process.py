@@ -10,10 +10,7 @@ from msgspec import Meta, Struct
 
 from app.errors import ConflictError, TooManyError
 from app.executions.request import MAX_STDIN_BYTES
-from app.sandbox.backends.box import Usage
-from app.sandbox.program import Stream
-from app.sandbox.sandbox import status_of
-from app.sandbox.tiers import Tier
+from app.sandbox.program import Program, Stream
 from app.units import MIB
 from app.workspaces import replies
 from app.workspaces.guest import pipes
@@ -23,6 +20,7 @@ _STREAMS: dict[bytes, Stream] = {pipes.STDOUT: "stdout", pipes.STDERR: "stderr"}
 # A job may print for hours, and the server's time is shared with paid calls.
 _BYTES_PER_SECOND = 32 * MIB
 KILLED = 128 + signal.SIGKILL
+_ABORTED = 128 + signal.SIGABRT
 
 ExitCode = Annotated[int, Meta(ge=0, le=255)]
 
@@ -42,13 +40,13 @@ class Ending(Struct):
     memory_peak: int = 0
 
 
-def ran_out_of_memory(ending: Ending, tier: Tier) -> bool:
+def ran_out_of_memory(ending: Ending, program: Program) -> bool:
     """Other programs share the memory, and the kernel kills the largest. So a kill was this
     one's if it ended by it, or if one of its processes had half of all there is."""
-    was_chosen = ending.exit_code == KILLED or ending.memory_peak >= tier.memory // 2
-    usage = Usage(ending.memory_peak, ending.memory_kills > 0 and was_chosen)
-    status = status_of(tier, ending.exit_code, usage, in_time=True, overflowed=False)
-    return status == "memory_limit"
+    was_large = ending.memory_peak >= program.tier.memory // 2
+    if ending.exit_code == _ABORTED and program.language.run.startswith("node "):
+        return was_large  # V8 aborts at its heap limit, before the kernel would step in.
+    return ending.memory_kills > 0 and (ending.exit_code == KILLED or was_large)
 
 
 class Process:
@@ -56,14 +54,14 @@ class Process:
         self,
         channel: Channel,
         start: Start,
-        tier: Tier,
+        program: Program,
         notify: Callable[..., None],
         count_memory_kills: Callable[[int], int],
     ) -> None:
         """`notify` asks the guest for something about this program. `count_memory_kills` takes
         the guest's count, and returns the best that is known."""
         self._channel, self._notify, self._count = channel, notify, count_memory_kills
-        self.tier = tier
+        self.program = program
         self._kills_before = count_memory_kills(start.memory_kills)
         self._unsent, self._input_ends = bytearray(), False
         self._has_input = asyncio.Event()

@@ -168,6 +168,12 @@ async def test_a_status_does_not_rest_on_what_a_program_prints(local, fields):
     assert "memory" not in answer.get("notice", "")
 
 
+async def test_a_large_program_that_aborts_has_not_run_out_of_memory(local):
+    answer = await local.exec("x = b'a' * 350_000_000; import os; os.abort()", language="py")
+
+    assert (answer.json()["status"], answer.json()["exitCode"]) == ("error", 134)
+
+
 async def test_another_programs_lack_of_memory_is_not_this_ones(local):
     job = await local.start("read; echo Killed >&2; exit 1")
     assert (await local.exec("b'a' * 600_000_000", language="py")).json()["exitCode"] == 137

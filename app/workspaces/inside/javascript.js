@@ -84,6 +84,7 @@ function withoutImports(code) {
 const GLOBALS = new Set(Object.getOwnPropertyNames(globalThis).filter((it) => it !== "eval"));
 const SUFFIX = "$inCell";
 const WORD = /(?<![\p{ID_Continue}$#])[\w$]+(?![\p{ID_Continue}$])/gu;
+const RENAMED = /\b(?:async\s+)?(?:class\s+|function\b[\s*]+)([\w$]+)\$inCell/g;
 const shadowed = new Set();
 
 const withoutSuffixes = (text) => String(text).replaceAll(SUFFIX, "");
@@ -108,13 +109,12 @@ function withOwnNames(code) {
 
 // After each such function or class, adds a statement that takes the suffix off its `name`.
 function withTrueNames(code) {
-  const declarations = code.matchAll(/\b(?:async\s+)?(?:class\s+|function\b[\s*]+)([\w$]+)\$inCell/g);
-  for (const { index, 1: name } of [...declarations].reverse()) {
+  for (const { index, 1: name } of [...code.matchAll(RENAMED)].reverse()) {
     let end = index;
     do end = code.indexOf("}", end) + 1;
     while (end && !parses(`(${code.slice(index, end)})`));
-    const naming = `var {} = ({}).constructor.defineProperty(${name}${SUFFIX}, "name", {value: "${name}"});`;
-    const named = code.slice(0, end) + naming + code.slice(end);
+    const naming = `({}).constructor.defineProperty(${name}${SUFFIX}, "name", {value: "${name}"})`;
+    const named = `${code.slice(0, end)}var {} = ${naming};${code.slice(end)}`;
     if (end && parses(named)) code = named;
   }
   return code;
