@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from app.errors import ConflictError, TooManyError
 from app.executions.request import MAX_STDIN_BYTES
-from app.sandbox.program import Stream
+from app.sandbox.program import Program, Stream
 from app.units import MIB
 from app.workspaces import replies
 from app.workspaces.guest import pipes
@@ -20,6 +20,7 @@ _STREAMS: dict[bytes, Stream] = {pipes.STDOUT: "stdout", pipes.STDERR: "stderr"}
 # A job may print for hours, and the server's time is shared with paid calls.
 _BYTES_PER_SECOND = 32 * MIB
 KILLED = 128 + signal.SIGKILL
+_ABORTED = 128 + signal.SIGABRT
 
 ExitCode = Annotated[int, Meta(ge=0, le=255)]
 
@@ -36,13 +37,16 @@ class Ending(Struct):
     overflowed: bool = False
     memory_kills: int = 0
     """As `Process.follow` returns it: how many there were in the workspace while it ran."""
+    memory_peak: int = 0
 
 
-def ran_out_of_memory(ending: Ending, stderr: str) -> bool:
-    """Other programs share the memory, so a kill is this one's only if it shows a sign of it."""
-    last_words = stderr[-8000:]
-    was_killed = ending.memory_kills > 0 and (ending.exit_code == KILLED or "Killed" in last_words)
-    return was_killed or "JavaScript heap out of memory" in last_words
+def ran_out_of_memory(ending: Ending, program: Program) -> bool:
+    """Other programs share the memory, and the kernel kills the largest. So a kill was this
+    one's if it ended by it, or if one of its processes had half of all there is."""
+    was_large = ending.memory_peak >= program.tier.memory // 2
+    if ending.exit_code == _ABORTED and program.language.run.startswith("node "):
+        return was_large  # V8 aborts at its heap limit, before the kernel would step in.
+    return ending.memory_kills > 0 and (ending.exit_code == KILLED or was_large)
 
 
 class Process:
@@ -50,14 +54,24 @@ class Process:
         self,
         channel: Channel,
         start: Start,
-        send_signal: Callable[[int], None],
+        program: Program,
+        notify: Callable[..., None],
         count_memory_kills: Callable[[int], int],
     ) -> None:
-        """`count_memory_kills` takes the guest's count, and returns the best that is known."""
-        self._channel, self.send_signal, self._count = channel, send_signal, count_memory_kills
+        """`notify` asks the guest for something about this program. `count_memory_kills` takes
+        the guest's count, and returns the best that is known."""
+        self._channel, self._notify, self._count = channel, notify, count_memory_kills
+        self.program = program
         self._kills_before = count_memory_kills(start.memory_kills)
         self._unsent, self._input_ends = bytearray(), False
         self._has_input = asyncio.Event()
+
+    def send_signal(self, number: int) -> None:
+        self._notify("send_signal", number=number)
+
+    def spare_its_processes(self) -> None:
+        """Later interrupts pass over those that it has started so far."""
+        self._notify("spare_processes")
 
     def write(self, data: bytes, is_last: bool = False) -> None:
         self._unsent += data
