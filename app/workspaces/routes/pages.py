@@ -106,7 +106,7 @@ async def _browse(pages: _Pages, request: Incoming) -> Reply:
         if facts.is_folder:
             entries = sorted(await files.entries(channel), key=lambda each: each.type)
             shown = entries[:_MOST_ROWS]
-            return pages.show(request, "folder", path=path, entries=shown, count=len(entries))
+            return pages.show(request, "folder", path=path, entries=shown, count=facts.count)
         is_image = (mimetypes.guess_type(str(path))[0] or "").startswith("image/")
         text = None if is_image else await _text_preview(channel)
     about = {"size": facts.size, "most": _MOST_SHOWN, "is_image": is_image}
