@@ -1,16 +1,21 @@
 """Whether what a program printed is the expected output."""
 
 import io
-import math
 import re
 from collections.abc import Iterator
+from decimal import MAX_EMAX, MIN_EMIN, ROUND_UP, Context, Decimal
 from itertools import zip_longest
 from typing import Literal
 
 from msgspec import Struct
 
 _TOKEN, _TOKEN_OR_LINE_END = re.compile(rb"\S+"), re.compile(rb"\S+|\n")
-_NUMBER = re.compile(rb"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?")
+# Brackets, commas and the like end a number. A letter or a second point makes it part of a word.
+_PIECE = re.compile(rb"[-+.\w]+|[^-+.\w]+")
+# Decimal takes no longer exponent.
+_NUMBER = re.compile(rb"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?(?=\d)0*+\d{0,17})?")
+_INTEGER = re.compile(rb"[-+]?(\d++)")
+_FLOAT_DIGITS = 17
 
 
 class Comparison(Struct, frozen=True):
@@ -33,9 +38,21 @@ class Comparison(Struct, frozen=True):
     def _is_close(self, got: bytes | None, wanted: bytes | None) -> bool:
         if self.tolerance is None or not (got and wanted):
             return False
-        if not (_NUMBER.fullmatch(got) and _NUMBER.fullmatch(wanted)):
-            return False
-        difference = abs(float(got) - float(wanted))
-        return math.isfinite(difference) and difference <= self.tolerance * max(
-            1, abs(float(wanted))
+        pieces = ((found[0] for found in _PIECE.finditer(each)) for each in (got, wanted))
+        return all(
+            ours == theirs or _is_within(ours, theirs, self.tolerance)
+            for ours, theirs in zip_longest(*pieces, fillvalue=b"")
         )
+
+
+def _is_within(got: bytes, wanted: bytes, tolerance: float) -> bool:
+    if not (_NUMBER.fullmatch(got) and _NUMBER.fullmatch(wanted)):
+        return False
+    value, target = Decimal(got.decode()), Decimal(wanted.decode())
+    if (digits := _INTEGER.fullmatch(got)) and (wanted_digits := _INTEGER.fullmatch(wanted)):
+        return value == target and digits[1] == wanted_digits[1]  # 0101 is not 101.
+    # The margin fits this precision, so a difference that is rounded up exceeds it only if the
+    # exact one does. The exact one could have as many digits as an exponent says.
+    context = Context(len(wanted) + _FLOAT_DIGITS, ROUND_UP, MIN_EMIN, MAX_EMAX)
+    margin = context.multiply(Decimal(repr(tolerance)), max(Decimal(1), target.copy_abs()))
+    return context.subtract(value, target).copy_abs() <= margin

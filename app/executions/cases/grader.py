@@ -40,7 +40,7 @@ class Grader:
         )
         if (passed := step.status == "ok") and expected is not None:
             passed = await in_thread_if(
-                len(step.stdout) > _LARGE, lambda: matches(step.stdout, expected)
+                len(step.stdout) + len(expected) > _LARGE, lambda: matches(step.stdout, expected)
             )
         room = self._share + (0 if step.status == "output_limit" else self._spare)
         # The end of stderr is where a traceback is.
