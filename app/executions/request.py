@@ -139,9 +139,13 @@ def read_paid_call(fields: dict[str, Any], languages: Languages) -> RunRequest:
     seconds = float(fields.get("caseTimeoutSecs", CASE_SECONDS))
     tolerance = float(fields["tolerance"]) if "tolerance" in fields else None
     comparison = Comparison(fields.get("compare", "lines"), tolerance)
+    is_judged = any("expectedOutput" in each for each in fields["cases"])
     faults = {
         "cases need the script mode": program.is_notebook,
-        "tolerance cannot go with an exact comparison": comparison.by == "exact" and tolerance,
+        "tolerance cannot go with an exact comparison": comparison.by == "exact"
+        and tolerance is not None,
+        "compare and tolerance need a case with an expectedOutput": not is_judged
+        and comparison != Comparison(),
         f"caseTimeoutSecs may be at most {tier.seconds} on the {tier.name} tier": seconds
         > tier.seconds,
     }

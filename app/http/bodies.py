@@ -4,15 +4,18 @@ import itertools
 import json
 import re
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
 from typing import Any, cast
 
 import msgspec
 from litestar import Request
 
-from app.concurrency import Budget, in_thread_if
-from app.errors import InvalidError, TooLargeError, UnauthorizedError, UnavailableError
+from app.concurrency import in_thread_if
+from app.errors import InvalidError, TooLargeError, UnauthorizedError
 from app.http import contract
+from app.http.body_memory import BodyMemory, Share
+from app.http.unknown_fields import LONGEST_NAME, check_query, check_unknown
 from app.sandbox.languages import LANGUAGES, Languages
 from app.store.paging import MAX_PAGE, Page
 from app.units import MIB, atomic
@@ -26,12 +29,13 @@ LARGE_BODY = 32 * MIB
 _MAX_VALUES = 20_000
 _MAX_DEPTH = 64
 _WHOLE_BODY_SECONDS = 120
-# Large bodies stay in memory until their requests end, so together they have a limit.
-_ROOM = Budget(256 * MIB)
+_MEMORY = BodyMemory()
+_DECODER = msgspec.json.Decoder(float_hook=float)  # The schema names a number that is too large.
 
 
 def give_back_room(scope: dict[str, Any]) -> None:
-    _ROOM.give_back(scope.pop("room", 0))
+    if share := scope.pop("room", None):
+        _MEMORY.give_back(share)
 
 
 def is_large(request: Incoming) -> bool:
@@ -63,9 +67,7 @@ async def read_bytes(request: Incoming, limit: int) -> bytearray:
             if time.monotonic() > deadline:
                 message = f"A body must arrive within {_WHOLE_BODY_SECONDS} seconds."
                 raise InvalidError("incomplete_body", message)
-            if not _ROOM.take(len(chunk)):
-                raise UnavailableError("busy", "Too many large requests are here at once.")
-            scope["room"] = scope.get("room", 0) + len(chunk)
+            await _MEMORY.grow(scope.setdefault("room", Share()), body, len(chunk))
     return body
 
 
@@ -84,17 +86,33 @@ def _check_shape(text: str) -> None:
         raise TooLargeError("too_large", f"A body may hold at most {_MAX_VALUES} JSON values.")
 
 
+def _check_names(pairs: list[tuple[str, object]]) -> None:
+    """Parsers differ on which of two fields with one name counts."""
+    if len(dict(pairs)) < len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        name = name[:LONGEST_NAME].encode("latin-1", "replace").decode(errors="replace")
+        raise InvalidError("invalid_json", f"{name} is given twice in one object.")
+
+
+def _check_syntax(utf8: bytes | bytearray) -> None:
+    """msgspec neither finds a repeated name nor gives the line of a mistake."""
+    text = utf8.decode("latin-1")  # As UTF-8, one emoji would make all of it four times as large.
+    _check_shape(text)
+    json.loads(text, parse_constant=int, object_pairs_hook=_check_names)
+
+
 def parse_object(body: bytes | bytearray) -> dict[str, Any] | None:
     """None for no body or `{}`, which is how a catalog asks for the price."""
     try:
-        text = body.decode(json.detect_encoding(body))
-        if not text or text.isspace():
+        if (encoding := json.detect_encoding(body)) == "utf-8-sig":
+            body = body[3:]
+        elif encoding != "utf-8":
+            body = body.decode(encoding).encode()
+        if not body or body.isspace():
             return None
-        _check_shape(text)
-        fields = json.loads(text, parse_constant=int)
-        if "\\u" in text:
-            msgspec.json.encode(fields)  # Fails on half a surrogate pair, which no file can hold.
-    except UnicodeError:
+        _check_syntax(body)
+        fields = _DECODER.decode(body)
+    except (UnicodeError, msgspec.DecodeError):  # Half a surrogate pair too: no file can hold it.
         raise InvalidError("invalid_json", "The body must be valid Unicode, in UTF-8.") from None
     except ValueError as error:
         cause = error if isinstance(error, json.JSONDecodeError) else "a number is out of range"
@@ -112,10 +130,19 @@ async def read_object(request: Incoming, limit: int = SMALL_BODY) -> dict[str, A
 def checked(
     request: Incoming, schema: str, fields: dict[str, Any], languages: Languages = LANGUAGES
 ) -> dict[str, Any]:
-    """`contract.check`, which also notes the request's unknown fields for `ignored`."""
-    contract.check(schema, fields, languages)
-    cast(dict[str, Any], request.scope)["ignored"] = contract.unknown_fields(schema, fields)
-    return fields
+    """The fields that the schema has, once they fit it. The others are noted for `ignored`."""
+    cast(dict[str, Any], request.scope)["ignored"] = contract.tidy(schema, fields, _query(request))
+    return contract.check(schema, fields, languages)
+
+
+async def read_no_fields(request: Incoming) -> None:
+    """For an order that has nothing to choose."""
+    names = check_unknown(await read_object(request) or {}, ()) + check_query(_query(request), ())
+    cast(dict[str, Any], request.scope)["ignored"] = names
+
+
+def _query(request: Incoming) -> dict[str, str]:
+    return dict(request.query_params) if request.scope["query_string"] else {}
 
 
 def ignored(request: Incoming) -> dict[str, list[str]]:

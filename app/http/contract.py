@@ -1,8 +1,7 @@
 """The published JSON Schemas, and requests checked against them."""
 
 import functools
-import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,12 @@ import jsonschema_rs
 import msgspec
 
 from app.errors import InvalidError
-from app.http.privacy import asks_for_privacy
+from app.http.unknown_fields import (
+    LONGEST_NAME,
+    check_not_about_privacy,
+    check_query,
+    check_unknown,
+)
 from app.sandbox.languages import LANGUAGES, SPELLINGS, Languages, by_spelling
 from app.sandbox.tiers import TIERS
 
@@ -19,7 +23,6 @@ _PACKAGE = Path(__file__).parent.parent
 FOLDER = _PACKAGE / "schemas" if (_PACKAGE / "schemas").exists() else _PACKAGE.parent / "schemas"
 _ALIASES = {"utf8": "utf-8"}
 _ARTICLES = {"object": "an object", "array": "a list", "boolean": "true or false", "null": "null"}
-MOST_NAMED, LONGEST_NAME = 20, 40
 _BOUNDS = {
     "minLength": "not empty",
     "minItems": "not empty",
@@ -31,13 +34,8 @@ _BOUNDS = {
     "minimum": "at least {}",
     "maximum": "at most {}",
 }
-_IN_OTHER_GRADERS = {
-    "stdin": ("in", "input"),
-    "expectedOutput": (
-        *("out", "output", "stdout", "expected", "expectedstdout"),
-        *("answer", "result", "target"),
-    ),
-}
+_MOST_NAMED = 20
+_CLOSED = ("cases", "files")
 
 Schema = dict[str, Any]
 
@@ -56,11 +54,22 @@ def _validator(name: str, languages: tuple[str, ...]) -> jsonschema_rs.Validator
     return jsonschema_rs.validator_for(schema(name, languages))
 
 
+def tidy(name: str, fields: dict[str, Any], query: Mapping[str, str]) -> list[str]:
+    """Leaves in a request's `fields` those that the schema has, each choice in its plain spelling,
+    and returns the names of the first few others. Raises InvalidError."""
+    known = schema(name)["properties"]
+    in_query = check_query(query, known)
+    if "private" in known and fields.get("private") is not True:
+        fix = "posts are never private" if "const" in known["private"] else 'write "private": true'
+        given = {**query, **fields}
+        check_not_about_privacy({each: given[each] for each in given if each not in known}, fix)
+    return list(dict.fromkeys(_tidy(fields, known) + in_query))[:_MOST_NAMED]
+
+
 def check(name: str, fields: dict[str, Any], languages: Languages = LANGUAGES) -> dict[str, Any]:
-    """Returns `fields`, with each choice in its plain spelling. Raises InvalidError."""
+    """Returns `fields`, with the language under its own name. Raises InvalidError."""
     rule = schema(name, tuple(languages))
-    _tidy(fields, rule)
-    if "language" in rule["properties"] and isinstance(fields.get("language"), str):
+    if isinstance(fields.get("language"), str):
         fields["language"] = _language_name(fields["language"], languages)
     try:
         _validator(name, tuple(languages)).validate(fields)
@@ -80,20 +89,6 @@ def check(name: str, fields: dict[str, Any], languages: Languages = LANGUAGES) -
     return fields
 
 
-def unknown_fields(name: str, fields: dict[str, Any]) -> list[str]:
-    """The first few in a valid request that its schema does not have."""
-
-    def found(given: dict[str, Any], known: Schema, prefix: str) -> Iterator[str]:
-        for field, value in given.items():
-            if field not in known:
-                yield prefix + field[:LONGEST_NAME]
-            elif "properties" in (item := known[field].get("items", {})):
-                for each in value:
-                    yield from found(each, item["properties"], f"{field}[].")
-
-    return list(dict.fromkeys(found(fields, schema(name)["properties"], "")))[:MOST_NAMED]
-
-
 def _language_name(spelling: str, languages: Languages) -> str:
     if spelling in languages:
         return spelling
@@ -106,40 +101,21 @@ def _language_name(spelling: str, languages: Languages) -> str:
     return spelling
 
 
-def _tidy(fields: dict[str, Any], rule: Schema) -> None:
-    known = rule["properties"]
+def _tidy(
+    fields: dict[str, Any], known: Schema, place: str = "", *, closed: bool = False
+) -> list[str]:
+    ignored = check_unknown(fields, known, place, closed=closed)
     for name, value in list(fields.items()):
-        if name not in known:
-            _check_not_misspelled(name, known)
-            if "private" in known and fields.get("private") is not True:
-                _check_not_about_privacy(name, value, known["private"])
-        elif value is None:
-            del fields[name]  # Many clients send null for what they leave out.
+        if name not in known or value is None:  # Many clients send null for what they leave out.
+            del fields[name]
         elif isinstance(value, str) and "enum" in known[name]:
             fields[name] = _ALIASES.get(plain := value.strip().lower(), plain)
-        elif isinstance(value, list) and "properties" in known[name].get("items", ()):
-            for item in value[: known[name]["maxItems"]]:
+        elif isinstance(value, list) and (parts := known[name].get("items", {}).get("properties")):
+            for index, item in enumerate(value[: known[name]["maxItems"]]):
                 if isinstance(item, dict):
-                    _tidy(item, known[name]["items"])
-
-
-def _check_not_misspelled(name: str, known: Schema) -> None:
-    """Other fields are ignored, but ignoring one of these would sell the wrong result."""
-    plain = re.sub("(?<=^timeout).*|[-_ ]", "", name[:LONGEST_NAME].lower())
-    is_case = "expectedOutput" in known
-    for meant in known:
-        others = _IN_OTHER_GRADERS.get(meant, ()) if is_case else ()
-        if plain in (meant.lower(), meant.lower().removesuffix("secs"), *others):
-            message = f"{name[:LONGEST_NAME]} is not a field: write {meant}."
-            raise InvalidError("invalid_request", message)
-
-
-def _check_not_about_privacy(name: str, value: object, private: Schema) -> None:
-    """Ignoring a wish for privacy would publish what its sender meant to keep."""
-    if asks_for_privacy(name := name[:LONGEST_NAME], value):
-        fix = "posts are never private" if "const" in private else 'write "private": true'
-        message = f"{name} is not a field, and this would be published: {fix}."
-        raise InvalidError("invalid_request", message)
+                    inside = _tidy(item, parts, f"{name}[{index}].", closed=name in _CLOSED)
+                    ignored += [f"{name}[].{each}" for each in inside]
+    return ignored
 
 
 def _allowed(rule: Schema) -> str:

@@ -52,6 +52,8 @@ async def test_one_payment_buys_all_the_cases_and_is_bound_to_them(service):
         ({"tolerance": 10**400}, "tolerance must be"),
         ({"caseTimeoutSecs": 11}, "at most 10 on the basic tier"),
         ({"compare": "EXACT", "tolerance": 0.1}, "tolerance cannot go with an exact"),
+        ({"compare": "exact", "tolerance": 0}, "tolerance cannot go with an exact"),
+        ({"cases": [{"stdin": "1"}], "tolerance": 0.1}, "need a case with an expectedOutput"),
         ({"mode": "notebook"}, "cases need the script mode"),
         ({"cases": None, "compare": "exact"}, "compare is only for a request with cases"),
     ],
@@ -65,6 +67,16 @@ async def test_bad_cases_are_named_and_cost_nothing(service, change, cause):
     assert reply.is_client_error
     assert cause in reply.json()["message"]
     assert service.revenue() == before
+
+
+async def test_an_exact_comparison_takes_input_and_output_as_the_bytes_that_they_are(service):
+    pairs = [("a\r\n", "a\r\n"), ("a\n", "a\r\n"), ("a\r\n", "a\n"), ("\ufeffa", "a")]
+    cases = [{"stdin": given, "expectedOutput": wanted} for given, wanted in pairs]
+    job = program("cat", "bash", cases=cases, compare="exact", caseTimeoutSecs=10)
+
+    result = (await service.execute(job, service.wallet().pay())).json()
+
+    assert [case["passed"] for case in result["cases"]] == [True, False, False, False]
 
 
 async def test_over_mcp_the_failures_come_first_and_the_rest_is_a_link(service):

@@ -89,8 +89,8 @@ async def test_choices_may_be_in_any_case_or_an_alias(service, key, spellings, c
         (TEXT.encode("utf-16-be"), "application/json"),
         (json.dumps(GOOD | {"stdin": '",' + "a," * 50_000}).encode("utf-16"), None),
         (json.dumps(GOOD | {"stdin": '\\"[{' * 50_000}).encode(), None),
-        (json.dumps(GOOD | {"stdin": None, "files": None, "note": {"a": [1]}}).encode(), None),
-        (f'{TEXT[:-1]}, "note": {"[" * 63}{"]" * 63}}}'.encode(), None),
+        (json.dumps(GOOD | {"stdin": None, "files": None, "metadata": {"a": [1]}}).encode(), None),
+        (f'{TEXT[:-1]}, "_meta": {"[" * 63}{"]" * 63}}}'.encode(), None),
     ],
     ids=["bare", "curl", "BOM", "UTF-16", "BE", "UTF-16 CSV", "brackets", "nulls", "extra"],
 )
@@ -120,6 +120,25 @@ async def test_a_body_is_read_however_it_was_saved_or_labelled(service, key, bod
         ({"timeout": 5}, "timeout is not a field: write timeoutSecs."),
         ({"timeout_ms": 5}, "timeout_ms is not a field: write timeoutSecs."),
         ({"StdIn": "x"}, "StdIn is not a field: write stdin."),
+        ({"testCases": [{}]}, "testCases is not a field: write cases."),
+        ({"tests": [{}]}, "tests is not a field: write cases."),
+        ({"input": "x"}, "input is not a field: write stdin."),
+        ({"stdni": "x"}, "stdni is not a field: write stdin."),
+        ({"tolerence": 1}, "tolerence is not a field: write tolerance."),
+        ({"time_limit_ms": 1}, "time_limit_ms is not a field: write timeoutSecs."),
+        ({"cases": [{"expect": "2"}]}, "cases[0].expect is not a field: write expectedOutput."),
+        (
+            {"expected_output": "2"},
+            "expected_output is not a field: write expectedOutput, inside each of the cases.",
+        ),
+        (
+            {"cases": [{}, {"gold": "2"}]},
+            "cases[1].gold is not a field: this takes stdin, args, expectedOutput.",
+        ),
+        (
+            {"files": [file("a", base64=True)]},
+            "files[0].base64 is not a field: this takes path, content, encoding.",
+        ),
         ({"files": {"a": "b"}}, "files must be a list, of at most 1000 items."),
         ({"files": [file("a")] * 1001}, "files must be a list, of at most 1000 items."),
         ({"files": ["a"]}, "files[0] must be an object."),
@@ -148,6 +167,8 @@ async def test_a_bad_field_is_named_with_what_is_allowed(refusal, change, messag
         (TEXT[:-1], "must be JSON: Expecting ',' delimiter: line 5"),
         ("code=1&tier=basic", "must be JSON"),
         ("[]", "must be a JSON object"),
+        (f'{TEXT[:-1]}, "code": "2"}}', "code is given twice"),
+        (f'{TEXT[:-1]}, "cases": [{{"stdin": "1", "stdin": "2"}}]}}', "stdin is given twice"),
         (json.dumps(TEXT), "must be a JSON object"),
         (TEXT.replace("🙂", "").encode("cp1250"), "in UTF-8"),
         (json.dumps(program("\ud83d")), "must be valid Unicode"),
@@ -245,14 +266,15 @@ async def test_mode_args_and_env_are_part_of_what_a_payment_bought(service, key)
 
 async def test_unknown_fields_are_named_in_the_answer_to_the_request_that_had_them(service, key):
     key = key | {"Idempotency-Key": "two"}
-    more = {"expected_output": "3", "cpu_time_limit": 1}
-    with_them = await service.execute(GOOD | more | {"files": [file("a", size=0)]}, key)
-    replayed = await service.execute(GOOD | {"files": [file("a")]}, key)
+    more = {"note": "3", "model": "m", "requestId": 1, "metadata": {"a": [1]}}
+    with_them = await service.execute(GOOD | more, key, params={"ref": "a"})
+    replayed = await service.execute(GOOD, key)
     fields = {"name": "a", "maxSpend": 1}
     bought = await service.http.post(
         "/api/agents", json=fields, headers=service.wallet().pay(100_000)
     )
 
-    assert with_them.json() == replayed.json() | {"ignoredFields": [*more, "files[].size"]}
+    assert with_them.json()["ignoredFields"] == [*more, "?ref"]
+    assert with_them.json()["executionId"] == replayed.json()["executionId"]
     assert "ignoredFields" not in replayed.json()
     assert bought.json()["ignoredFields"] == ["maxSpend"]

@@ -12,15 +12,13 @@ from app.executions.offers import TOOL, run_description
 from app.http import contract
 from app.http.mcp.arguments import portable
 from app.http.mcp.transport import Transport
-from app.sandbox.languages import LANGUAGES, Languages
+from app.sandbox.languages import Languages
 from app.units import MIB
 
 _LARGEST_RESOURCE = 2 * MIB
 
 
-def transport(
-    url: str, about_sandbox: str, languages: Languages = LANGUAGES, links: Links | None = None
-) -> Transport:
+def transport(url: str, about_sandbox: str, languages: Languages, links: Links) -> Transport:
     async def list_resources(_context: Any, _params: Any) -> types.ListResourcesResult:
         return types.ListResourcesResult(resources=[])
 
@@ -28,7 +26,6 @@ def transport(
         return types.ListResourceTemplatesResult(resource_templates=[])
 
     async def read(_context: Any, params: Any) -> types.ReadResourceResult:
-        assert links is not None
         try:
             data = await links.read(params.uri.partition(PATH)[2])
         except ApiError as error:
@@ -64,5 +61,5 @@ def transport(
         f"Bearer key. {url}/llms.txt says how.",
         on_list_resources=list_resources,
         on_list_resource_templates=list_templates,
-        on_read_resource=links and read,
+        on_read_resource=read,
     )

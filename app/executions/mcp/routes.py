@@ -49,7 +49,7 @@ def routes(
     engine: Engine,
     offers: dict[str, Offer],
     facts: Mapping[str, Any],
-    origins: str | None = None,
+    origins: str | None,
 ) -> list[BaseRouteHandler]:
     links = Links(paywall)
     allowed = [each.rstrip("/") for each in (origins or "*").lower().replace(",", " ").split()]

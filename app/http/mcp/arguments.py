@@ -28,10 +28,12 @@ def portable(rule: Schema) -> Schema:
 
 def unquoted(arguments: dict[str, Any], rule: Schema) -> dict[str, Any]:
     """Reads a number, list or object that was sent as JSON in a string, as hosts often do."""
-    for name, each in rule["properties"].items():
-        value = arguments.get(name)
-        if isinstance(value, str) and portable(each)["type"] != "string":
+    for name, value in arguments.items():
+        if not isinstance(value, str):
+            continue
+        each = rule["properties"].get(name)
+        if portable(each)["type"] != "string" if each else value.lstrip().startswith(("[", "{")):
             with suppress(ApiError):  # It stays a string, which the schema's check then refuses.
-                parsed = parse_object(f'{{"value":{value.strip() or "null"}}}'.encode())
-                arguments[name] = (parsed or {}).get("value")
+                parsed = parse_object(f'{{"value":{value.strip() or "null"}}}'.encode()) or {}
+                arguments[name] = parsed["value"] if len(parsed) == 1 else value
     return arguments

@@ -14,9 +14,9 @@ from litestar import post
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from app.errors import ApiError, ForbiddenError
+from app.errors import ApiError, ForbiddenError, TooLargeError
 from app.http import delivery, replies, streams
-from app.http.bodies import LARGE_BODY, Incoming, read_object
+from app.http.bodies import LARGE_BODY, SMALL_BODY, Incoming, read_object
 from app.http.operations import Operation
 from app.http.replies import Reply
 from app.http.spool import Spool, Spooled
@@ -43,6 +43,13 @@ def _take_arguments(message: dict[str, Any]) -> dict[str, Any]:
             message["params"]["arguments"] = {}
             return arguments
     return {}
+
+
+def _for_the_sdk(message: dict[str, Any]) -> bytes:
+    if len(encoded := msgspec.json.encode(message)) > SMALL_BODY:
+        reason = f"Apart from a tool's arguments, a message may be at most {SMALL_BODY} bytes."
+        raise TooLargeError("too_large", reason)
+    return encoded
 
 
 def _progress_token(request: Incoming, message: dict[str, Any]) -> str | int | None:
@@ -154,13 +161,13 @@ def endpoint(
         nonlocal loading
         try:
             message = await _read(request, origins)
+            arguments, encoded = _take_arguments(message), _for_the_sdk(message)
         except ApiError as error:
             code = _PARSE_ERROR if error.code == "invalid_json" else _INVALID_REQUEST
             return Reply(error.status, _failure(code, error.message))
         loading = loading or asyncio.ensure_future(asyncio.to_thread(load, request))
         transport = await asyncio.shield(loading)
-        call = open_call(request, _take_arguments(message))
-        encoded, token = msgspec.json.encode(message), _progress_token(request, message)
+        call, token = open_call(request, arguments), _progress_token(request, message)
         headers = _track(request, message, call, running)
 
         async def respond(scope: Scope) -> tuple[int, Spooled]:
