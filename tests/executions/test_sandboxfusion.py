@@ -58,14 +58,14 @@ async def test_the_client_runs_programs_and_pays_from_its_key(service, capfd):
 
 async def test_files_go_in_and_the_named_ones_come_out(service):
     url, encoded = endpoint(service, (await service.agent())[1]), base64.b64encode(b"\xff").decode()
-    code = "cat in/a in/a >b; printf text >c; touch unasked"
+    code = "cat in/a in/a >b; printf text >c; touch unasked; rm gone"
 
     result = await run_code(
         url,
         code,
         "bash",
-        files={"in/a": encoded, "none": None},
-        fetch_files=["b", "./c", "in/a", "absent"],
+        files={"in/a": encoded, "gone": encoded, "none": None},
+        fetch_files=["b", "./c", "in/a", "absent", "gone"],
     )
 
     fetched = {name: base64.b64decode(content) for name, content in result.files.items()}
@@ -89,6 +89,7 @@ async def test_bad_input_is_named_and_free(service):
         ({"language": "lean"}, "language must be one of"),
         ({"run_timeout": 301}, "run_timeout must be"),
         ({"files": {"../a": ""}}, "must be relative"),
+        ({"fetch_files": ["/tmp/a"]}, "fetch_files.0. must be relative"),
     ):
         with pytest.raises(Exception, match=f"400.*{cause}"):
             await run_code(url, "1", **more)

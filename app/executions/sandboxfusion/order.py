@@ -68,24 +68,27 @@ class QueuedRunOrder(RunOrder):
         }
         return {
             "status": "Success" if outcome.status == "ok" else "Failed",
-            "message": limit_sentence(self.program, outcome) or "",
+            "message": self._message(outcome),
             "compile_result": compiled if self.program.language.compile else None,
             "run_result": ran if is_built else None,
             "executor_pod_name": None,
             "files": self._fetched(outcome),
         }
 
+    def _message(self, outcome: Outcome) -> str:
+        missing = [
+            f"{each.path} was not fetched: {each.reason}."
+            for each in outcome.omitted
+            if each.path in self.program.returned_uploads
+        ]
+        return " ".join(filter(None, [limit_sentence(self.program, outcome), *missing]))
+
     def _fetched(self, outcome: Outcome) -> dict[str, str]:
-        """An upload that the program left as it was does not come out of the sandbox."""
         written, found = {file.path: file for file in outcome.files}, {}
-        left_out = {each.path for each in outcome.omitted}
         for name in self._fetch:
-            if file := written.pop(path := name.removeprefix("./"), None):
+            if file := written.pop(name.removeprefix("./"), None):
                 is_text = file.encoding == "utf-8"
                 found[name] = (
                     base64.b64encode(file.content.encode()).decode() if is_text else file.content
                 )
-            elif path in self.program.files and path not in left_out:
-                found[name] = base64.b64encode(self.program.files[path]).decode()
-            left_out.add(path)
         return found

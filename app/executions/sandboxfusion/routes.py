@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from app.agents.registry import Agents
 from app.concurrency import in_thread_if
+from app.errors import InvalidError
 from app.executions.engine import Engine
 from app.executions.offers import TOPIC
 from app.executions.request import case_input, read_program
@@ -19,7 +20,7 @@ from app.executions.sandboxfusion.order import QueuedRunOrder
 from app.http.bodies import LARGE_BODY, Incoming, is_large, read_valid
 from app.http.operations import Operation
 from app.http.paywall import Paywall
-from app.sandbox.program import COMPILE_SECONDS, Program
+from app.sandbox.program import COMPILE_SECONDS, Program, path_fault
 from app.sandbox.tiers import SMALLEST, TIERS, Tier
 from app.settings import Prices
 from app.units import MIB
@@ -51,13 +52,18 @@ def _program(fields: dict[str, Any], engine: Engine) -> Program:
         for path, content in fields.get("files", {}).items()
         if content is not None
     ]
+    fetched = [name.removeprefix("./") for name in fields.get("fetch_files", [])]
+    for index, path in enumerate(fetched):
+        if fault := path_fault(path):
+            raise InvalidError("invalid_request", f"fetch_files[{index}] {fault}.")
     ours = {name: fields[name] for name in ("code", "language")}
     seconds = fields.get("run_timeout", _USUAL_SECONDS)
     return replace(
         read_program(ours | {"files": files}, _tier(fields, engine), seconds, engine.languages),
         stdin=case_input("stdin", fields.get("stdin", "")),
         compile_seconds=min(fields.get("compile_timeout", _USUAL_SECONDS), COMPILE_SECONDS),
-        returns_all_files=bool(fields.get("fetch_files")),
+        returns_all_files=bool(fetched),
+        returned_uploads=frozenset(fetched),
     )
 
 
