@@ -1,15 +1,18 @@
 """The memory that large bodies share, each from its arrival to the end of its request."""
 
 import asyncio
+import gc
 import time
 
 from app.errors import UnavailableError
 from app.units import MIB
 
 ROOM_BYTES = 128 * MIB
-WAIT_SECONDS = 30
+# Less than the 30 s of silence after which the listener takes a body for too slow.
+WAIT_SECONDS = 20
 MAX_WAITING = 64
 _PAUSE_SECONDS = 0.02
+_COLLECT_AFTER_BYTES = 32 * MIB
 # A body is parsed, decoded and packed for its sandbox. If a string has one emoji, Python also
 # keeps every character of it in four bytes.
 _ASCII_COPIES, _UNICODE_COPIES = 3, 7
@@ -28,7 +31,7 @@ class BodyMemory:
     One body at a time may go past the room, or unfinished ones could all wait for each other."""
 
     def __init__(self) -> None:
-        self._free, self._waiting = ROOM_BYTES, 0
+        self._free, self._waiting, self._uncollected = ROOM_BYTES, 0, 0
         self._past_the_room: Share | None = None
 
     async def grow(self, share: Share, body: bytearray, added: int) -> None:
@@ -42,9 +45,15 @@ class BodyMemory:
         if more > self._free:
             self._past_the_room = share
         self._free, share.taken = self._free - more, share.taken + more
+        # A refused body lives on in its error's reference cycles, and Python starts a collection
+        # by the number of objects, whatever their size.
+        if self._uncollected > _COLLECT_AFTER_BYTES:
+            self._uncollected = 0
+            gc.collect()
 
     def give_back(self, share: Share) -> None:
         self._free += share.taken
+        self._uncollected += share.taken
         if self._past_the_room is share or self._free >= 0:
             self._past_the_room = None
 

@@ -22,38 +22,35 @@ def upload():
     )
 
 
-def upload_by_mcp():
-    params = {"name": "execute", "arguments": upload()}
+def by_mcp(arguments):
+    params = {"name": "execute", "arguments": arguments}
     return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
 
 
-def with_an_emoji():
-    return program("echo 16777216", "bash", note="a" * 31 * MIB + "🙂")
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("path", "make", "count"),
-    [("/api/execute", upload, 60), ("/mcp", upload_by_mcp, 16), ("/api/execute", with_an_emoji, 4)],
-)
-async def test_many_uploads_at_once_fit_in_what_is_set_aside(chain, tmp_path, path, make, count):
+async def test_many_uploads_at_once_fit_in_what_is_set_aside(chain, tmp_path):
     service = Service(chain, on_chain(chain, tmp_path / "data", pool_mib=0, slots=2))
-    body = memoryview(json.dumps(make(), ensure_ascii=False).encode())
 
-    async def pieces():
-        for at in range(0, len(body), MIB // 4):
-            yield bytes(body[at : at + MIB // 4])
+    async def send(count, path, fields, key, expected):
+        body = json.dumps(fields, ensure_ascii=False).encode()
+
+        async def pieces():
+            for at in range(0, len(body), MIB // 4):
+                yield body[at : at + MIB // 4]
+
+        calls = (service.http.post(path, content=pieces(), headers=key) for _ in range(count))
+        replies = await asyncio.gather(*calls)
+        assert {expected in reply.text for reply in replies if reply.status_code != 503} == {True}
 
     with as_process(["serve"], service.given, tmp_path / "log") as server:
         async with service.http:
-            _, key = await service.agent()
-            calls = (service.http.post(path, content=pieces(), headers=key) for _ in range(count))
-            replies = await asyncio.gather(*calls)
+            (_, key), (_, spent) = await service.agent(), await service.agent(funds=0)
+            await send(60, "/api/execute", upload(), key, str(16 * MIB))
+            await send(12, "/mcp", by_mcp(upload()), spent, "insufficient_credit")
+            await send(4, "/api/execute", program("a" * 31 * MIB + "🙂"), {}, "too_large")
         peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
 
     assert int(peak) * 1024 < 512 * MIB
-    assert {reply.status_code for reply in replies} - {503} == {200}
-    assert all("16777216" in reply.text for reply in replies if reply.is_success)
 
 
 async def test_bodies_that_fill_the_room_before_they_end_still_finish_in_turn(monkeypatch):
