@@ -56,7 +56,7 @@ def check_unknown(
     """Returns the names in `given` that may be ignored, of which a `closed` object has none.
 
     Raises InvalidError for any other that is not `known`."""
-    names = []
+    names: list[str] = []
     for whole, value in given.items():
         if whole in known:
             continue
