@@ -46,6 +46,8 @@ class Program(Struct, frozen=True):
     case_seconds: float = 0
     compile_seconds: float = COMPILE_SECONDS
     returns_all_files: bool = False
+    returned_uploads: frozenset[str] = frozenset()
+    """With `returns_all_files`, those of `files` that come back even if they are unchanged."""
 
     @property
     def runner(self) -> Language:

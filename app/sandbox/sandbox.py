@@ -223,6 +223,7 @@ def pack(program: Program, script: bytes, stamp: int | None = None) -> bytes:
             for path, content in program.files.items():
                 entry = tarfile.TarInfo(path)
                 entry.size, entry.mtime = len(content), stamp or int(time.time())
+                entry.mtime -= path in program.returned_uploads  # It then counts as written.
                 entry.mode = 0o755 if content.startswith(b"#!") else 0o644
                 tar.addfile(entry, io.BytesIO(content))
     line = b"%9d %9d%s\n" % (len(code), archive.tell(), script and b" " + script)

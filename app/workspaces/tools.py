@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta, Struct, to_builtins
 
 from app.errors import ConflictError, InvalidError, TooLargeError
-from app.http.contract import LONGEST_NAME, MOST_NAMED
 from app.http.mcp.images import MAX_IMAGE_BYTES, image_type
+from app.http.unknown_fields import check_unknown
 from app.units import MIB
 from app.workspaces import commands, files
 from app.workspaces.workspace import Workspace
@@ -48,7 +48,8 @@ class Tool(Struct, rename="camel"):
 async def use_tool(
     workspace: Workspace, kind: type[Tool], arguments: dict[str, Any]
 ) -> dict[str, Any]:
-    """As /exec does, it takes null for a field that is left out, and names unknown fields."""
+    """As /exec does, it takes null for a field that is left out, and checks unknown fields."""
+    unknown = check_unknown(arguments, kind.__struct_encode_fields__)
     given = {name: value for name, value in arguments.items() if value is not None}
     if refused := sorted(name for name in kind.refused if given.get(name) not in _AS_IF_LEFT_OUT):
         raise InvalidError("invalid_request", f"This tool has no {refused[0]}: use execute.")
@@ -56,8 +57,6 @@ async def use_tool(
         tool = msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
         raise InvalidError("invalid_request", f"{error}.") from None
-    known = kind.__struct_encode_fields__
-    unknown = [name[:LONGEST_NAME] for name in given if name not in known][:MOST_NAMED]
     return await tool.use(workspace) | ({"ignoredFields": unknown} if unknown else {})
 
 

@@ -134,8 +134,8 @@ async def test_a_mistake_is_named_and_leaves_no_job(local):
     no_folder = await local.exec("echo stray", background=True, cwd="missing")
     no_offset = await local.get(f"{job}?offset=-1")
 
-    unknown = {"wait": 1, "x" * 41: 1}
-    assert (await local.read(job, **unknown))["ignoredFields"] == ["wait", "x" * 40]
+    unknown = {"note": 1, "x" * 41: 1}
+    assert (await local.read(job, **unknown))["ignoredFields"] == ["note", "x" * 40]
     assert (no_folder.status_code, no_offset.status_code) == (400, 400)
     assert "offset" in no_offset.json()["message"]
     assert "stray" not in (await local.get("/exec/jobs")).text

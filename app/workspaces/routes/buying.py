@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from app.errors import MissingError
 from app.http.bazaar import bazaar
-from app.http.bodies import Incoming, checked, read_object
+from app.http.bodies import Incoming, checked, read_no_fields, read_object
 from app.http.operations import Operation, quoting
 from app.http.paywall import Paywall, is_unpaid
 from app.sandbox.tiers import TIERS
@@ -74,7 +74,7 @@ def routes(paywall: Paywall, workspaces: Workspaces, settings: Settings) -> list
     # By id, not under the secret URL, because a 402 names its route to the facilitator.
     @post("/api/workspaces/{workspace_id:str}/extend", operation=extending)
     async def extend(request: Incoming, workspace_id: FromPath[str]) -> ASGIApp:
-        await read_object(request)
+        await read_no_fields(request)
         try:
             offer, kind = offers[(await workspaces.registry.get(workspace_id)).tier], MoreTime
         except MissingError:
