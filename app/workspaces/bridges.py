@@ -35,7 +35,7 @@ class Bridge(Struct, frozen=True):
     path: str
     target: str
     preview: str | None
-    keeps_prefix: bool = False
+    keeps_prefix: bool
 
     @property
     def port(self) -> int:

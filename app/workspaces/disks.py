@@ -30,11 +30,25 @@ def unallocated(disk: Path, size: int) -> int:
     return size
 
 
+def share(folder: Path) -> int:
+    """What all disks together may take of the volume."""
+    return shutil.disk_usage(folder).total // 2
+
+
 def check_room(folder: Path, needed: int) -> None:
     """Raises OSError."""
     if (free := shutil.disk_usage(folder).free) < needed:
         message = f"the data volume has {free // MIB} MiB free, and needs {needed // MIB} MiB"
         raise OSError(errno.ENOSPC, message)
+
+
+def check_room_for_new(folder: Path, size: int, held: dict[str, int]) -> None:
+    """`held` has the size of every other disk, by name. Raises OSError."""
+    if sum(held.values()) + size > (most := share(folder)):
+        raise OSError(errno.ENOSPC, f"disks may take {most // MIB} MiB, half of the data volume")
+    # An earlier release's disks are sparse until they are next opened.
+    owed = sum(unallocated(folder / name, its_size) for name, its_size in held.items())
+    check_room(folder, size + owed + KEPT_FREE)
 
 
 def allocate(disk: Path, size: int) -> None:

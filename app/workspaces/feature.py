@@ -2,8 +2,6 @@
 
 from contextlib import AsyncExitStack
 
-from msgspec.structs import replace
-
 from app.concurrency import every
 from app.feature import Core, Feature, TierPrice
 from app.sandbox.choice import Isolation
@@ -11,30 +9,16 @@ from app.sandbox.tiers import TIERS
 from app.settings import Settings
 from app.units import dollars
 from app.workspaces.bridges import Bridges
+from app.workspaces.deliveries import Deliveries
 from app.workspaces.egress import Egress
-from app.workspaces.host import Workspaces, open_workspaces
+from app.workspaces.holders import CHECK_SECONDS
+from app.workspaces.host import open_workspaces
 from app.workspaces.previews import Previews
 from app.workspaces.routes import buying, lifecycle, owned
 from app.workspaces.routes.routing import Routing, own_routes
 from app.workspaces.session import try_out
 
 _PRUNE_SECONDS = 60
-
-
-def declare(core: Core, workspaces: Workspaces) -> Feature:
-    prices = {tier: f"${dollars(core.settings.workspace_prices[tier])}" for tier in TIERS}
-    minutes = core.settings.workspace_minutes
-    by_tier = {tier: f"{price} for {minutes:g} min" for tier, price in prices.items()}
-    listed = ", ".join(f"{tier} {price}" for tier, price in prices.items())
-    return Feature(
-        "workspaces",
-        [
-            *buying.routes(core.paywall, workspaces, core.settings),
-            *owned.routes(core.agents, workspaces, core.settings.url),
-        ],
-        tier_prices=[TierPrice("workspace", "createWorkspace", by_tier)],
-        notes={buying.TOPIC: f'Send `{{"tier": "standard"}}`. Prices: {listed}.'},
-    )
 
 
 async def open_feature(stack: AsyncExitStack, core: Core) -> Feature | None:
@@ -46,14 +30,27 @@ async def open_feature(stack: AsyncExitStack, core: Core) -> Feature | None:
     )
     seconds = min(_PRUNE_SECONDS, settings.workspace_days * 86400)
     await stack.enter_async_context(every(seconds, workspaces.prune))
+    await stack.enter_async_context(every(CHECK_SECONDS, workspaces.holders.end_outdated))
+    deliveries = Deliveries(core.database, core.paywall.stored_result)
     bridges, previews = Bridges(core.database), Previews(settings.url, settings.preview_domain)
     routing = Routing(workspaces, bridges, previews, core.replica, settings.url)
     routes = [*own_routes(settings, bridges, previews), *lifecycle.owner_routes(workspaces)]
-    return replace(
-        declare(core, workspaces),
+    prices = {tier: f"${dollars(settings.workspace_prices[tier])}" for tier in TIERS}
+    minutes = settings.workspace_minutes
+    by_tier = {tier: f"{price} for {minutes:g} min" for tier, price in prices.items()}
+    listed = ", ".join(f"{tier} {price}" for tier, price in prices.items())
+    return Feature(
+        "workspaces",
+        [
+            *buying.routes(core.paywall, workspaces, core.replica, settings),
+            *owned.routes(core.agents, workspaces, deliveries, settings.url),
+        ],
+        tier_prices=[TierPrice("workspace", "createWorkspace", by_tier)],
+        notes={buying.TOPIC: f'Send `{{"tier": "standard"}}`. Prices: {listed}.'},
         check=workspaces.check,
+        sold_out=workspaces.sold_out,
         drain=workspaces.close,
-        middleware=lambda service: routing.in_front_of(service, routes),
+        middleware=lambda service: routing.in_front_of(service, routes, deliveries),
     )
 
 

@@ -1,6 +1,9 @@
 """All the workspaces that this replica keeps, and their disks."""
 
 import asyncio
+import math
+import time
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
@@ -8,7 +11,7 @@ from typing import Any, Self
 import structlog
 from sqlalchemy.exc import SQLAlchemyError
 
-from app.errors import UnavailableError
+from app.errors import ConflictError, MissingError, UnavailableError
 from app.executions.engine import busy_error
 from app.sandbox.backends.box import Backend
 from app.sandbox.capacity import WORKSPACES, BusyError, Capacity
@@ -16,9 +19,12 @@ from app.sandbox.program import SandboxError
 from app.sandbox.tiers import TIERS, Tier
 from app.settings import Settings
 from app.store.db import Database
+from app.units import MIB
 from app.workspaces import disks
 from app.workspaces.egress import Egress
-from app.workspaces.registry import Record, Registry, new_id
+from app.workspaces.holders import CHECK_SECONDS, Holders
+from app.workspaces.readers import Readers
+from app.workspaces.registry import Record, Registry
 from app.workspaces.session import try_out
 from app.workspaces.workspace import STOP_MESSAGES, Machine, Workspace
 
@@ -28,19 +34,23 @@ log = structlog.get_logger()
 def open_workspaces(
     settings: Settings, backend: Backend, capacity: Capacity, database: Database, node: str
 ) -> "Workspaces":
-    registry = Registry(database, settings.workspace_days * 86400)
+    registry = Registry(database, settings.workspace_days * 86400, settings.workspace_minutes * 60)
     egress = Egress(settings.allowed_hosts, settings.private_hosts)
     folder = settings.data_dir / "workspaces"
     idle_seconds = settings.workspace_idle_minutes * 60
-    return Workspaces(Machine(backend, capacity, registry, egress, folder, idle_seconds), node)
+    machine = Machine(backend, capacity, Readers(backend), registry, egress, folder, idle_seconds)
+    return Workspaces(machine, node)
 
 
 class Workspaces:
     def __init__(self, machine: Machine, node: str) -> None:
         self.node, self.registry, self._machine = node, machine.registry, machine
         self._workspaces: dict[str, Workspace] = {}
-        self._being_sold: set[str] = set()
-        self._allocating = asyncio.Lock()
+        self.holders = Holders(machine.registry)
+        self._being_sold: dict[str, tuple[str | None, Tier]] = {}
+        """The buyer and the tier of each disk that may not be in the registry yet."""
+        self._being_extended: Counter[str] = Counter()
+        self._allocating, self._pruning = asyncio.Lock(), asyncio.Lock()
         self._has_started_one = False
         self._fault: str | None = None
         machine.disks.mkdir(mode=0o700, exist_ok=True)
@@ -67,38 +77,78 @@ class Workspaces:
         why = {"stopReason": reason, "stopMessage": STOP_MESSAGES[reason]} if reason else {}
         return known | {"state": "stopped"} | why
 
+    async def new_token(self, record: Record) -> str:
+        """Ends all that was opened under the previous one."""
+        token = await self.registry.new_token(record.id)
+        if record.node == self.node:
+            await self.holders.end_outdated()
+            await self.workspace(record).stop("url_replaced")
+        elif record.token_hash:  # For the replica that keeps it to do the same.
+            await asyncio.sleep(3 * CHECK_SECONDS)
+        return token
+
     @asynccontextmanager
-    async def room_for(self, tier: Tier, workspace_id: str | None = None) -> AsyncIterator[None]:
-        """Holds capacity and allocates the disk, before any payment. Raises UnavailableError.
+    async def room_for(self, tier: Tier, workspace_id: str, payer: str) -> AsyncIterator[None]:
+        """Holds capacity and allocates the disk, before any payment. Raises ApiError.
 
         The disk is kept only if `workspace_id` is in the registry when the context ends.
         """
-        workspace_id = workspace_id or new_id()
-        self._being_sold.add(workspace_id)
         try:
             async with self._machine.capacity.hold(tier, WORKSPACES, wait=False):
-                await self._allocate(workspace_id, tier)
+                await self._allocate(workspace_id, tier, payer)
                 await self._check_can_start()
                 yield
         except BusyError as busy:
             raise busy_error(busy) from None
         finally:
-            self._being_sold.discard(workspace_id)
+            self._being_sold.pop(workspace_id, None)
             with suppress(SQLAlchemyError):  # `prune` tries again.
                 await self._erase_unsold()
 
-    async def _allocate(self, workspace_id: str, tier: Tier) -> None:
-        folder, records = self._machine.disks, await self.registry.on_node(self.node)
+    @asynccontextmanager
+    async def extending(self, workspace_id: str) -> AsyncIterator[None]:
+        """Keeps it from being pruned. Raises ApiError if more time would be of no use."""
+        async with self._pruning:
+            self._being_extended[workspace_id] += 1
+        try:
+            with suppress(MissingError):  # A payment that is already in must get its refund.
+                await self.workspace(await self.registry.get(workspace_id)).check_can_start()
+            yield
+        finally:
+            self._being_extended -= Counter([workspace_id])
 
-        def allocate() -> None:
-            # An earlier release's disks are sparse until they are next opened.
-            owed = sum(disks.unallocated(folder / r.id, TIERS[r.tier].disk_image) for r in records)
-            disks.check_room(folder, tier.disk_image + owed + disks.KEPT_FREE)
-            disks.allocate(folder / workspace_id, tier.disk_image)
+    async def sold_out(self) -> str | None:
+        """For health: the tiers for which there is no disk."""
+        with suppress(SQLAlchemyError):  # Health has a check of its own for that.
+            held = await self._disks_held()
+            for tier in sorted(TIERS.values(), key=lambda each: each.disk_image):
+                try:
+                    await asyncio.to_thread(self._check_room, tier, held)
+                except OSError as error:
+                    return f"sold out, from the {tier.name} tier up: {error.strerror}"
+        return None
 
+    async def _disks_held(self) -> dict[str, tuple[str | None, Tier]]:
+        # Copied before the registry is read, so that a sale which ends meanwhile is in it.
+        being_sold, records = dict(self._being_sold), await self.registry.on_node(self.node)
+        return being_sold | {each.id: (each.owner, TIERS[each.tier]) for each in records}
+
+    def _check_room(self, tier: Tier, held: dict[str, tuple[str | None, Tier]]) -> None:
+        sizes = {name: its_tier.disk_image for name, (_, its_tier) in held.items()}
+        disks.check_room_for_new(self._machine.disks, tier.disk_image, sizes)
+
+    async def _allocate(self, workspace_id: str, tier: Tier, payer: str) -> None:
+        folder = self._machine.disks
         try:
             async with self._allocating:
-                await asyncio.to_thread(allocate)
+                held, most = await self._disks_held(), disks.share(folder) // 2
+                own = sum(each.disk_image for owner, each in held.values() if owner == payer)
+                if own and own + tier.disk_image > most:
+                    message = f"One buyer's disks may take {most // MIB} MiB here: remove one."
+                    raise ConflictError("too_many_workspaces", f"{message} Nothing was charged.")
+                await asyncio.to_thread(self._check_room, tier, held)
+                self._being_sold[workspace_id] = payer, tier
+                await asyncio.to_thread(disks.allocate, folder / workspace_id, tier.disk_image)
         except OSError as error:
             log.warning("no_disk_for_workspace", reason=error.strerror)
             message = f"There is no disk for a workspace: {error.strerror}. Nothing was charged."
@@ -132,15 +182,17 @@ class Workspaces:
             raise UnavailableError("sandbox_failed", message) from None
         self._has_started_one, self._fault = True, None
 
-    async def remove(self, record: Record) -> None:
+    async def remove(self, record: Record, due_by: float = math.inf) -> None:
         # The record goes first, so that nothing can wake it again.
-        await self.registry.remove(record.id)
-        if workspace := self._workspaces.pop(record.id, None):
-            await workspace.stop("removed")
-        await asyncio.to_thread(disks.erase, self._machine.disks / record.id)
+        if await self.registry.remove(record.id, due_by):
+            if workspace := self._workspaces.pop(record.id, None):
+                await workspace.stop("removed")
+            await asyncio.to_thread(disks.erase, self._machine.disks / record.id)
 
     async def prune(self) -> None:
         await self._erase_unsold()
         for record in await self.registry.on_node(self.node):
-            if self.registry.is_expired(record) and not self.workspace(record).is_running:
-                await self.remove(record)
+            if record.removed_at < time.time() and not self.workspace(record).is_running:
+                async with self._pruning:
+                    if not self._being_extended[record.id]:
+                        await self.remove(record, time.time())

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from app.errors import MissingError
 from app.payments.claim import Claim
-from app.payments.order import DatabaseOrder, Fulfilled, Order, Unfulfillable, Work
+from app.payments.order import Fulfilled, Order, Unfulfillable, Work
 from app.sandbox.tiers import Tier
 from app.workspaces import registry
 from app.workspaces.host import Workspaces
@@ -30,7 +30,7 @@ class NewWorkspace(Order):
     @asynccontextmanager
     async def reserve(self, payer: str) -> AsyncIterator[Work]:
         name = registry.new_id()
-        async with self._workspaces.room_for(self._tier, name):
+        async with self._workspaces.room_for(self._tier, name, payer):
             yield functools.partial(self._work, name)
 
     async def _work(self, name: str, claim: Claim) -> Fulfilled:
@@ -44,22 +44,29 @@ class NewWorkspace(Order):
     async def reveal(self, body: bytes) -> bytes:
         known = self._workspaces.registry
         record = await known.get(msgspec.json.decode(body)["workspaceId"])
-        url = f"{self._url}/w/{await known.new_token(record.id)}"
+        url = f"{self._url}/w/{await self._workspaces.new_token(record)}"
         return msgspec.json.encode({"url": url} | known.describe(record))
 
 
-class MoreTime(DatabaseOrder):
+class MoreTime(Order):
     product = "workspace_time"
 
     def __init__(
-        self, known: registry.Registry, workspace_id: str, price: int, seconds: float
+        self, workspaces: Workspaces, workspace_id: str, price: int, seconds: float
     ) -> None:
         super().__init__(price, workspace_id)
-        self._known, self._id, self._running_time = known, workspace_id, seconds
+        self._workspaces, self._known = workspaces, workspaces.registry
+        self._id, self._running_time = workspace_id, seconds
+
+    @asynccontextmanager
+    async def reserve(self, payer: str) -> AsyncIterator[Work]:
+        async with self._workspaces.extending(self._id):
+            yield self.work
 
     async def work(self, claim: Claim) -> Fulfilled | Unfulfillable:
         def add_time(connection: Connection) -> Unfulfillable | None:
-            return None if registry.add_time(connection, self._id, self._running_time) else _REMOVED
+            left = self._known.add_time(connection, self._id, self._running_time)
+            return _REMOVED if left is None else None
 
         try:
             before = self._known.describe(await self._known.get(self._id))

@@ -7,34 +7,40 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, case, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select, update
 
 from app.errors import MissingError
 from app.hashing import hashed
 from app.store.db import Database
 from app.store.tables import bridges, workspaces
+from app.store.workspace_urls import take_back
 from app.units import iso
 
 _ROUNDING_ERROR = 1e-9
+_LAST_DATE = 2**37  # In the year 6325; ISO dates end with 9999.
+# A running workspace is billed more often than this, so it never pays rent as well.
+_STOPPED_AFTER_SECONDS = 10
 _w = workspaces.c
-_ALL = select(_w.id, _w.node, _w.tier, _w.seconds_left, _w.used_at, _w.created_at, _w.stop_reason)
+_ALL = select(*(column for column in _w if column is not _w.sessions))
 
 
 class Record(Struct, frozen=True):
     id: str
     node: str
     tier: str
+    owner: str | None
+    token_hash: str | None
     seconds_left: float
-    used_at: float
-    created_at: float = math.inf
-    stop_reason: str | None = None
+    removed_at: float
+    stop_reason: str | None
+    has_run: bool
 
-    @property
-    def has_run(self) -> bool:
-        """Release 0.1.0 noted no stops, but time is sold in round amounts and spent in odd ones."""
-        left = self.seconds_left
-        was_billed = left in (0, math.inf) or abs(left - round(left, 2)) > _ROUNDING_ERROR
-        return self.stop_reason is not None or (self.used_at > self.created_at and was_billed)
+
+def has_run(row: Row[Any]) -> bool:
+    """Release 0.1.0 noted no stops, but time is sold in round amounts and spent in odd ones."""
+    left = row.seconds_left
+    was_billed = left in (0, math.inf) or abs(left - round(left, 2)) > _ROUNDING_ERROR
+    return row.stop_reason is not None or (row.used_at > row.created_at and was_billed)
 
 
 def new_id() -> str:
@@ -58,18 +64,12 @@ def add(
     connection.execute(insert(workspaces).values(created_at=now, used_at=now, **row))
 
 
-def add_time(connection: Connection, workspace_id: str, seconds: float) -> bool:
-    """`seconds` may be negative. False if there is no such workspace."""
-    left = _w.seconds_left + seconds
-    changed = update(workspaces).values(
-        seconds_left=case((left > 0, left), else_=0), used_at=time.time()
-    )
-    return bool(connection.execute(changed.where(_w.id == workspace_id)).rowcount)
-
-
 class Registry:
-    def __init__(self, database: Database, keep_seconds: float) -> None:
+    def __init__(self, database: Database, keep_seconds: float, sold_seconds: float) -> None:
+        """A disk is kept free for `keep_seconds` from its sale. After that, each such period
+        for which it is stopped costs `sold_seconds` of running time, as rent."""
         self.database, self._keep_seconds = database, keep_seconds
+        self._rent = sold_seconds / keep_seconds
 
     async def get(self, workspace_id: str) -> Record:
         return await self._one(_w.id == workspace_id)
@@ -78,31 +78,33 @@ class Registry:
         return await self._one(_w.token_hash == hashed(token))
 
     async def on_node(self, node: str) -> list[Record]:
-        return [Record(*row) for row in await self.database.rows(_ALL.where(_w.node == node))]
+        return await self._all(_w.node == node)
 
     async def owned_by(self, owner: str) -> list[Record]:
-        """The newest first."""
-        owned = _ALL.where(_w.owner == owner).order_by(_w.created_at.desc())
-        return [Record(*row) for row in await self.database.rows(owned)]
+        return await self._all(_w.owner == owner)
 
-    def is_expired(self, record: Record) -> bool:
-        return record.used_at + self._keep_seconds < time.time()
+    async def token_hashes(self, ids: list[str]) -> dict[str, str | None]:
+        query = select(_w.id, _w.token_hash).where(_w.id.in_(ids))
+        return dict(await self.database.rows(query)) if ids else {}
 
     async def new_token(self, workspace_id: str) -> str:
         """The previous one stops working."""
         token = secrets.token_urlsafe(24)
-        this = update(workspaces).where(_w.id == workspace_id)
-        await self.database.change(this, token_hash=hashed(token))
+        await self.database.write(lambda db: take_back(db, _w.id == workspace_id, hashed(token)))
         return token
+
+    def add_time(self, connection: Connection, workspace_id: str, seconds: float) -> float | None:
+        """`seconds` may be negative. Returns what is left, or None if the workspace is gone."""
+        if (record := self._locked(connection, workspace_id)) is None:
+            return None
+        left = max(0.0, record.seconds_left + seconds)
+        this = update(workspaces).where(_w.id == workspace_id)
+        connection.execute(this.values(seconds_left=left, used_at=time.time()))
+        return left
 
     async def spend(self, workspace_id: str, seconds: float) -> float:
         """Returns what is left, which is nothing if the workspace is gone."""
-
-        def charge(connection: Connection) -> float:
-            add_time(connection, workspace_id, -seconds)
-            return connection.scalar(select(_w.seconds_left).where(_w.id == workspace_id)) or 0.0
-
-        return await self.database.write(charge)
+        return await self.database.write(lambda db: self.add_time(db, workspace_id, -seconds)) or 0
 
     async def note_stop(self, workspace_id: str, reason: str) -> None:
         this = update(workspaces).where(_w.id == workspace_id)
@@ -117,23 +119,46 @@ class Registry:
         this = update(workspaces).where(_w.id == workspace_id)
         await self.database.change(this, sessions=msgspec.json.encode(languages).decode())
 
-    async def remove(self, workspace_id: str) -> None:
-        def forget(connection: Connection) -> None:
+    async def remove(self, workspace_id: str, due_by: float) -> bool:
+        """False if it is to be kept beyond `due_by`."""
+
+        def forget(connection: Connection) -> bool:
+            record = self._locked(connection, workspace_id)
+            if record and record.removed_at > due_by:
+                return False
             connection.execute(delete(bridges).where(bridges.c.workspace == workspace_id))
             connection.execute(delete(workspaces).where(_w.id == workspace_id))
+            return True
 
-        await self.database.write(forget)
+        return await self.database.write(forget)
 
     def describe(self, record: Record) -> dict[str, Any]:
         return {
             "workspaceId": record.id,
             "tier": record.tier,
             "secondsLeft": round(record.seconds_left, 1),
-            "removedAt": iso(record.used_at + self._keep_seconds),
+            "removedAt": iso(min(record.removed_at, _LAST_DATE)),
         }
 
     async def _one(self, which: ColumnElement[bool]) -> Record:
-        found = await self.database.rows(_ALL.where(which))
-        if not found:
+        if not (found := await self._all(which)):
             raise no_such_workspace()
-        return Record(*found[0])
+        return found[0]
+
+    async def _all(self, which: ColumnElement[bool]) -> list[Record]:
+        """The newest first."""
+        rows = await self.database.rows(_ALL.where(which).order_by(_w.created_at.desc()))
+        return list(map(self._record, rows))
+
+    def _locked(self, connection: Connection, workspace_id: str) -> Record | None:
+        row = connection.execute(_ALL.where(_w.id == workspace_id).with_for_update()).first()
+        return None if row is None else self._record(row)
+
+    def _record(self, row: Row[Any]) -> Record:
+        """As of now, with the rent taken off."""
+        rent_from = max(row.created_at + self._keep_seconds, row.used_at + _STOPPED_AFTER_SECONDS)
+        left = max(0.0, row.seconds_left - max(0, time.time() - rent_from) * self._rent)
+        spent_at = rent_from + row.seconds_left / self._rent if row.seconds_left else 0
+        removed_at = max(spent_at, row.used_at + self._keep_seconds)
+        known = (row.id, row.node, row.tier, row.owner, row.token_hash)
+        return Record(*known, left, removed_at, row.stop_reason, has_run(row))

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 import structlog
@@ -12,7 +12,7 @@ from msgspec import Struct
 from app.errors import ConflictError, GoneError, TooManyError, UnavailableError, UnpaidError
 from app.executions.engine import busy_error
 from app.sandbox.backends.box import Backend
-from app.sandbox.capacity import WORKSPACES, BusyError, Capacity
+from app.sandbox.capacity import WORKSPACES, BusyError, Capacity, slots
 from app.sandbox.program import SandboxError
 from app.sandbox.tiers import Tier
 from app.workspaces import disks
@@ -21,6 +21,7 @@ from app.workspaces.guest.mux import MAX_CHANNELS, Channel, ClosedError
 from app.workspaces.interpreter import TURN_SECONDS, Interpreters
 from app.workspaces.jobs import Jobs
 from app.workspaces.process import Process
+from app.workspaces.readers import Readers
 from app.workspaces.registry import Record, Registry
 from app.workspaces.session import Session
 
@@ -41,6 +42,7 @@ STOP_MESSAGES = {
     "unresponsive": "The workspace was stopped because it did not answer. Its files are kept.",
     "crashed": "The workspace ran out of memory, or a program killed it. Its files are kept.",
     "server_stopped": "The workspace stopped because the server did. Its files are kept.",
+    "url_replaced": "The workspace stopped because its URL was taken back. Its files are kept.",
     "removed": "The workspace was removed, with its files.",
     "disk_missing": "The workspace's disk is missing. The operator may have a backup.",
 }
@@ -51,6 +53,7 @@ class Machine(Struct, frozen=True):
 
     backend: Backend
     capacity: Capacity
+    readers: Readers
     registry: Registry
     egress: Egress
     disks: Path
@@ -71,6 +74,8 @@ class Workspace:
         self.has_network = bool(machine.egress)
         self._session: Session | None = None
         self._last_session: Session | None = None
+        self._reader: Session | None = None
+        """In place of `_session`, never beside it: a disk is mounted once."""
         self._held = AsyncExitStack()
         self._changing = asyncio.Lock()
         self._requests, self._is_closed = 0, False
@@ -87,6 +92,10 @@ class Workspace:
     def is_running(self) -> bool:
         return self._session is not None and not self._session.is_broken
 
+    @property
+    def is_in_use(self) -> bool:
+        return self.is_running or self._changing.locked()
+
     def stop_reason(self, record: Record) -> str | None:
         """Why it is not running. None if it has never run."""
         if self._lacks_disk(record):
@@ -94,7 +103,9 @@ class Workspace:
         return self._last_session.stop_reason if self._last_session else record.stop_reason
 
     def _lacks_disk(self, record: Record) -> bool:
-        return record.has_run and not (self._machine.disks / self.id).exists()
+        disk = self._machine.disks / self.id
+        is_new = record.stop_reason is None and disk.with_suffix(disks.UNFORMATTED).exists()
+        return record.has_run and not (is_new or disk.exists())
 
     def touch(self) -> None:
         self._active_at = time.monotonic()
@@ -106,8 +117,10 @@ class Workspace:
         """Opens a channel to the guest, and starts the workspace if it is stopped.
 
         An open channel keeps it from stopping as idle, unless it is `lasting`, like a shell's.
+        To "read" works, free, even if it cannot start.
         """
-        session = await self._wake()
+        # A request may be cancelled, but a start or a stop must not be left half done.
+        session = await asyncio.shield(self._wake(to_read=do == "read"))
         most = MAX_BRIDGED if do == "connect" else MAX_CHANNELS - 1
         if sum(number % 2 for number in session.mux.channels) >= most:
             raise TooManyError("busy", f"A workspace takes {most} such requests at once.")
@@ -150,61 +163,116 @@ class Workspace:
         finally:
             self._turns.release()
 
+    async def check_can_start(self) -> None:
+        """Tries its disk, free. Raises ApiError."""
+        if slots(self.tier) > self._machine.capacity.share:
+            message = f"This machine is now too small for a {self.tier.name} workspace."
+            raise ConflictError("tier_too_large", message)
+        async with self._changing:
+            self._check_has_disk(await self._machine.registry.get(self.id))
+            if not (self.is_running or self._is_being_read):
+                await self._stop("crashed")
+                await self._start_reader()
+                await self._stop_reader("restarted")
+
     async def stop(self, reason: str = "restarted") -> None:
         """`reason` is one of STOP_MESSAGES."""
-        async with self._changing:
-            await self._stop(reason)
+
+        async def in_turn() -> None:
+            async with self._changing:
+                await self._stop(reason)
+                await self._stop_reader(reason)
+
+        await asyncio.shield(in_turn())
 
     async def close(self) -> None:
         """Stops it for as long as this server lives."""
         self._is_closed = True
         await self.stop("server_stopped")
 
-    async def _wake(self) -> Session:
+    @property
+    def _is_being_read(self) -> bool:
+        return self._reader is not None and not self._reader.is_broken
+
+    async def _wake(self, *, to_read: bool) -> Session:
         self.touch()
         async with self._changing:
             if self._is_closed:
                 raise InterruptedRequestError("server_stopped")
-            if not self.is_running:
+            if not (self.is_running or (to_read and self._is_being_read)):
                 await self._stop("crashed")
-                await self._start()
-            assert self._session is not None
-            return self._session
+                try:
+                    await self._start()
+                except BusyError as busy:
+                    if not to_read:
+                        raise busy_error(busy) from None
+                    await self._start_reader()
+                except UnpaidError:
+                    if not to_read:
+                        raise
+                    await self._start_reader()
+            session = self._session or self._reader
+            assert session is not None
+            return session
 
     async def _start(self) -> None:
         machine = self._machine
         record = await machine.registry.get(self.id)
-        if self._lacks_disk(record):
-            log.error("workspace_disk_missing", workspace=self.id)
-            raise GoneError("disk_missing", STOP_MESSAGES["disk_missing"])
+        self._check_has_disk(record)
         self._seconds_left = record.seconds_left
         if self._seconds_left <= 0:
             raise UnpaidError(
                 "time_spent",
                 f"Its running time is spent. Buy more with POST /api/workspaces/{self.id}/extend.",
             )
-        self._check_room_for_disk()
         async with AsyncExitStack() as held:
-            try:
-                await held.enter_async_context(
-                    machine.capacity.hold(self.tier, WORKSPACES, wait=False)
-                )
+            await held.enter_async_context(machine.capacity.hold(self.tier, WORKSPACES, wait=False))
+            await self._stop_reader("restarted")
+            with self._starting():
                 session = Session(
                     machine.backend, self.tier, machine.disks / self.id, machine.egress
                 )
                 held.push_async_callback(session.close)
                 await session.start()
-            except BusyError as busy:
-                raise busy_error(busy) from None
-            except SandboxError as error:
-                log.error("workspace_failed", workspace=self.id, reason=str(error))
-                raise UnavailableError("sandbox_failed", "The workspace did not start.") from None
             # This stands if the server dies before it can note another.
             await machine.registry.note_stop(self.id, "server_stopped")
             self._session = self._last_session = session
             self._held = held.pop_all()
         self._billed_at = self._active_at = time.monotonic()
         self._watching = asyncio.create_task(self._watch(session))
+
+    async def _start_reader(self) -> None:
+        await self._stop_reader("crashed")
+        with self._starting():
+            opening = self._machine.readers.open(self.tier, self._machine.disks / self.id)
+            self._reader = await self._held.enter_async_context(opening)
+        self._watching = asyncio.create_task(self._watch_reader(self._reader))
+
+    async def _watch_reader(self, reader: Session) -> None:
+        await self._machine.readers.until_done(reader)
+        async with self._changing:
+            if self._reader is reader:
+                await self._stop_reader("idle")
+
+    async def _stop_reader(self, reason: str) -> None:
+        reader, self._reader = self._reader, None
+        if reader is not None:
+            reader.stop_reason = reason
+            await self._held.aclose()
+
+    def _check_has_disk(self, record: Record) -> None:
+        if self._lacks_disk(record):
+            log.error("workspace_disk_missing", workspace=self.id)
+            raise GoneError("disk_missing", STOP_MESSAGES["disk_missing"])
+
+    @contextmanager
+    def _starting(self) -> Iterator[None]:
+        self._check_room_for_disk()
+        try:
+            yield
+        except SandboxError as error:
+            log.error("workspace_failed", workspace=self.id, reason=str(error))
+            raise UnavailableError("sandbox_failed", "The workspace did not start.") from None
 
     def _check_room_for_disk(self) -> None:
         """A start allocates what a sparse disk lacks, since a full volume would lose its writes."""

@@ -16,6 +16,7 @@ from app.workspaces.registry import Registry
 from tests.support.services import as_process, variables
 
 PRICE = 50_000
+CONFIRMED = {"X-Confirm": "remove"}
 
 
 def client(url=""):
@@ -80,6 +81,9 @@ class WorkspaceClient:
     async def put(self, path, content):
         (await self.ask("PUT", f"/fs/{path}", content=content)).raise_for_status()
 
+    async def remove(self):
+        return (await self.ask("DELETE", "", headers=CONFIRMED)).raise_for_status()
+
     async def is_running(self):
         return (await self.get("/health")).json()["state"] == "running"
 
@@ -90,7 +94,7 @@ class WorkspaceClient:
         await self.ask("POST", "/restart")
         status = (await self.get("/status")).json()
         with service.database() as database:
-            await Registry(database, 0).spend(
+            await Registry(database, 7 * 86400, 1800).spend(
                 status["workspaceId"], status["secondsLeft"] - seconds
             )
 

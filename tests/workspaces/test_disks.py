@@ -1,5 +1,6 @@
 """Workspaces' disks on a small, real volume that fills up."""
 
+import asyncio
 import hashlib
 import os
 import shutil
@@ -10,7 +11,7 @@ import pytest
 from app.sandbox.tiers import TIERS
 from app.units import MIB
 from app.workspaces.disks import KEPT_FREE
-from tests.support.services import eventually, in_process, on_chain
+from tests.support.services import eventually, in_process, on_chain, program
 from tests.support.volumes import mounted, run
 from tests.workspaces.clients import PRICE, buy, order
 
@@ -115,8 +116,33 @@ async def test_without_room_the_refusal_is_free_and_the_ledger_keeps_its_share(s
     assert "no disk for a workspace: the data volume has" in refused.json()["message"]
     assert allocated(volume) == [DISK, DISK]
     assert shutil.disk_usage(volume).free >= KEPT_FREE
-    await first.ask("DELETE", "")
+    await first.remove()
     assert (await order(service, service.wallet().pay(PRICE))).status_code == 200
+
+
+@pytest.mark.slow
+async def test_disks_get_half_of_the_volume_and_one_buyer_half_of_that(start_service, tmp_path):
+    image, folder = tmp_path / "volume", tmp_path / "data/workspaces"
+    folder.mkdir(parents=True)
+    run("mkfs.ext4", "-q", "-m", "0", "-J", "size=4", "-N", "64", image, "3G")
+    with mounted(image, folder):
+        image.unlink()
+        service = await start_service(data_dir=folder.parent, slots=16, pool_mib=0)
+        greedy, *others = (service.wallet() for _ in range(3))
+
+        async def answer(wallet):
+            return (await order(service, wallet.pay(PRICE), "premium")).status_code
+
+        async def sold_out():
+            report = await service.health(200)
+            return "sold out" in report["features"]["workspaces"]
+
+        assert not await sold_out()
+        assert [await answer(greedy), await answer(greedy)] == [200, 409]
+        assert sorted(await asyncio.gather(*map(answer, others))) == [200, 503]
+        assert service.revenue() == 2 * PRICE
+        await eventually(sold_out)
+        assert (await service.execute(program("print(1)"), greedy.pay())).status_code == 200
 
 
 async def test_a_disk_that_was_not_sold_is_erased(service, volume, monkeypatch):

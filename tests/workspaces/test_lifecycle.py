@@ -3,14 +3,14 @@
 import asyncio
 import json
 import math
-import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from app.devnet.anvil import free_port
 from app.http import contract
 from app.http.replies import Reply
-from app.workspaces.registry import Record, Registry
+from app.workspaces.registry import has_run
 from tests.support.services import Service, as_process, eventually, in_process, on_chain, program
 from tests.support.wallets import decoded
 from tests.workspaces.clients import PRICE, WorkspaceClient, buy, client, order, read_until
@@ -75,7 +75,7 @@ async def test_deleting_removes_its_url_previews_and_disk_and_sells_no_more_time
         await read_until(socket, "/sandbox")
         assert known in disks(service)
 
-        assert (await workspace.ask("DELETE", "")).json() == {"success": True, "deleted": True}
+        assert (await workspace.remove()).json() == {"success": True, "deleted": True}
         await socket.wait_closed()
         assert socket.close_reason == "The workspace was removed, with its files."
 
@@ -155,36 +155,34 @@ async def test_it_stops_when_its_time_is_spent_and_wakes_once_more_is_bought(ser
     await workspace.leave_seconds(service, 1)
 
     cut_short = await workspace.exec("sleep 600")
-    spent = await workspace.get("/fs/kept")
+    spent = await workspace.exec("true")
 
     assert (cut_short.status_code, cut_short.json()["code"]) == (409, "workspace_stopped")
     assert cut_short.json()["stopReason"] == "time_spent"
     assert (spent.status_code, spent.json()["code"]) == (402, "time_spent")
     assert (await workspace.get("/status")).json()["secondsLeft"] == 0
     await extend(service, workspace, service.wallet().pay(PRICE))
-    assert (await workspace.get("/fs/kept")).text == "kept\n"
+    assert await workspace.run("cat kept") == "kept\n"
 
 
-async def test_a_missing_disk_is_an_error_until_its_backup_is_put_back(service, tmp_path):
+async def test_a_missing_disk_is_an_error_until_it_is_put_back(service, tmp_path):
     workspace = await buy(service)
     await workspace.put("kept", "kept")
     await workspace.ask("POST", "/restart")
     name = (await workspace.get("/status")).json()["workspaceId"]
-    disk, copies = service.settings.data_dir / "workspaces" / name, tmp_path / "disks"
+    disk = service.settings.data_dir / "workspaces" / name
 
-    backup = await service.command("backup", tmp_path / "db", "--disks", copies)
     disk.rename(tmp_path / "lost")
     missing, status = await workspace.get("/fs"), (await workspace.get("/status")).json()
-    shutil.move(copies / "workspaces" / name, disk)
+    (tmp_path / "lost").rename(disk)
 
-    assert (copies / "node").read_text() == (service.settings.data_dir / "node").read_text(), backup
     assert (missing.status_code, missing.json()["code"]) == (410, "disk_missing")
     assert contract.check("workspace", status)["stopReason"] == "disk_missing"
     assert (await workspace.get("/fs/kept")).text == "kept"
 
 
 @pytest.mark.parametrize(
-    ("seconds_left", "used_at", "has_run"),
+    ("seconds_left", "used_at", "expected"),
     [
         (1800, 1, False),
         (3600, 2, False),
@@ -194,25 +192,13 @@ async def test_a_missing_disk_is_an_error_until_its_backup_is_put_back(service, 
     ],
 )
 def test_a_record_of_the_release_tells_whether_it_should_have_a_disk(
-    seconds_left, used_at, has_run
+    seconds_left, used_at, expected
 ):
-    assert Record("ws", "node", "basic", seconds_left, used_at, created_at=1).has_run == has_run
+    row = SimpleNamespace(
+        seconds_left=seconds_left, used_at=used_at, created_at=1, stop_reason=None
+    )
 
-
-@pytest.mark.slow
-async def test_it_is_removed_after_its_retention_but_not_while_it_runs(start_service, monkeypatch):
-    service = await start_service(workspace_days=0.5 / 86400)
-    with monkeypatch.context() as patch:  # Else it could be gone before it is first used.
-        patch.setattr(Registry, "is_expired", lambda *_: False)
-        workspace = await buy(service)
-        await workspace.run("true")
-
-    assert await workspace.run("sleep 1.5; echo ran") == "ran\n"
-    assert disks(service)
-    await workspace.ask("POST", "/restart")
-
-    await eventually(lambda: not disks(service))
-    assert (await workspace.get("/health")).status_code == 404
+    assert has_run(row) == expected
 
 
 async def test_workspaces_leave_one_shot_calls_their_share(start_service):

@@ -199,6 +199,19 @@ async def test_a_page_served_from_a_workspace_cannot_act_on_it(either, tab):
     assert (await either.get("/fs/meddled")).status_code == 404
 
 
+async def test_a_bridged_page_runs_no_script_at_the_secret_url(bought, tab):
+    await bought.put("spy.html", "<p>quiet</p><script>document.body.innerText = location</script>")
+    await bought.start_server(8003)
+    preview, page = await bought.bridge("/spy", "127.0.0.1:8003"), tab.page
+
+    await page.goto(f"{preview}spy.html")
+    await page.set_content(f'<iframe src="{bought.url}/spy/spy.html"></iframe>')
+    await expect(page.frame_locator("iframe").locator("body")).to_have_text(f"{preview}spy.html")
+    await bought.ask("DELETE", "/previews/spy")
+    await page.goto(f"{bought.url}/spy/spy.html")
+    await expect(page.locator("body")).to_have_text("quiet")
+
+
 async def test_a_bridged_page_loads_its_modules_and_opens_its_socket(either, tab):
     script = """const socket = new WebSocket("socket");
     socket.onopen = () => socket.send("echoed");
@@ -378,14 +391,14 @@ async def test_every_page_has_the_time_left_how_to_add_more_and_why_it_stopped(
     await expect(page.get_by_role("alert")).to_contain_text("Little time is left")
 
     await workspace.leave_seconds(service, -1)
-    await page.goto(f"{workspace.url}/fs/a?download=1")
-    await expect(page.get_by_role("heading")).to_have_text("No running time is left")
+    await page.goto(f"{workspace.url}/browse")
+    await expect(page.get_by_role("alert")).to_contain_text("The running time is spent")
     await expect(page.get_by_text(f"/api/workspaces/{name}/extend")).to_be_visible()
-    await page.get_by_role("link", name="Go to the first page").click()
+    await page.goto(workspace.url)
     await expect(page.locator("#health.bad")).to_have_text("out of time")
     await page.goto(preview)
     await expect(page.locator(".empty")).to_contain_text("This preview's workspace is stopped.")
-    await workspace.ask("DELETE", "")
+    await workspace.remove()
     await page.goto(workspace.url)
     await expect(page.locator(".empty")).to_contain_text("it may have been removed")
     await expect(page.locator(".empty")).to_have_css("text-align", "center")

@@ -20,6 +20,7 @@ from tests.support.ledger import (
     status_and_code,
 )
 from tests.support.wallets import decoded
+from tests.workspaces.clients import CONFIRMED
 
 PRICE = 50_000
 
@@ -42,7 +43,7 @@ async def test_time_for_a_workspace_that_is_removed_before_the_block_is_due_a_re
     call = asyncio.create_task(service.http.post(extend, headers=payment))
     await first_claim(service, wallet.address, lambda claim: claim.state == "pending")
 
-    await service.http.delete(url)
+    await service.http.delete(url, headers=CONFIRMED)
     resume_mining(service.chain)
     service.chain.ask("evm_mine")
 
@@ -69,7 +70,7 @@ async def test_credit_goes_back_at_once(service, monkeypatch):
 
     async def removed_meanwhile(order, claim):
         done = await real(order, claim)
-        await service.http.delete(url)
+        await service.http.delete(url, headers=CONFIRMED)
         return done
 
     monkeypatch.setattr(MoreTime, "work", removed_meanwhile)
@@ -83,7 +84,7 @@ async def test_time_that_was_added_is_not_refunded_by_a_later_removal(service):
     url, extend = await buy(service, (await service.agent())[1])
     payment = wallet.pay(PRICE)
     assert (await service.http.post(extend, headers=payment)).json()["secondsLeft"] == 3600
-    await service.http.delete(url)
+    await service.http.delete(url, headers=CONFIRMED)
 
     replay = await service.http.post(extend, headers=payment)
 

@@ -3,13 +3,15 @@
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 from litestar.connection import ASGIConnection
 from litestar.types import ASGIApp
+from litestar.utils.scope.state import ScopeState
 
-from app.errors import ApiError, ForbiddenError, UnavailableError
+from app.errors import ApiError, ForbiddenError, InvalidError, MissingError, UnavailableError
 from app.store.replicas import Replica
 from app.workspaces.host import Workspaces
 from app.workspaces.registry import Record
@@ -17,6 +19,8 @@ from app.workspaces.routes.context import WorkspaceContext, context_of
 from app.workspaces.routes.proxy import Headers, ProxyRequest, forward, query_of
 
 _FORWARDED = b"x-tollbox-forwarded"
+_REVOKED = 1008
+_FILE_FLAGS = frozenset({"append", "mkdir", "recursive"})
 
 Locate = Callable[[Any], Awaitable[tuple[Record, str]]]
 """From a request's scope: its workspace, and the path that the workspace is served under."""
@@ -42,6 +46,24 @@ async def same_origin(connection: ASGIConnection[Any, Any, Any, Any], _handler: 
     check_same_origin(connection.scope, context_of(connection).url)
 
 
+async def not_a_stray_file_request(
+    connection: ASGIConnection[Any, Any, Any, Any], _handler: object
+) -> None:
+    """A guard too: a client turns POST /fs/../restart?mkdir=1 into a restart."""
+    is_for_files = connection.scope["path_template"].startswith("/fs")
+    if not is_for_files and not _FILE_FLAGS.isdisjoint(connection.query_params):
+        raise InvalidError("invalid_request", "This is a file request whose path leaves /fs.")
+
+
+async def end_revoked(scope: Any, send: Any, message: str) -> None:
+    """Ends a request that was interrupted. An answer that has begun is left broken."""
+    if scope["type"] == "websocket":
+        with suppress(RuntimeError, OSError):  # It has closed already.
+            await send({"type": "websocket.close", "code": _REVOKED, "reason": message})
+    elif not ScopeState.from_scope(scope).response_started:
+        raise MissingError("not_found", message) from None
+
+
 def with_workspace(
     locate: Locate, workspaces: Workspaces, replica: Replica, url: str
 ) -> Callable[..., ASGIApp]:
@@ -54,28 +76,35 @@ def with_workspace(
             scope["path_template"] = scope["path_template"].removeprefix("/w/{token}") or "/"
             record, base = await locate(scope)
             if record.node != workspaces.node:
-                return await _pass_on(scope, receive, send, replica, record.node)
+                return await pass_on(replica, record.node, scope, receive, send)
             workspace = workspaces.workspace(record)
             scope["workspace"] = WorkspaceContext(record, workspace, base, url + base)
-            return await app(scope, receive, send)
+            try:
+                async with workspaces.holders.request(workspace, record.token_hash):
+                    return await app(scope, receive, send)
+            except TimeoutError:
+                return await end_revoked(scope, send, "This URL was taken back.")
 
         return serve
 
     return wrap
 
 
-async def _pass_on(scope: Any, receive: Any, send: Any, replica: Replica, node: str) -> None:
+async def pass_on(replica: Replica, node: str, scope: Any, receive: Any, send: Any) -> None:
     scope["path_template"] = "forwarded"
     down = UnavailableError("replica_down", "The machine that keeps this workspace is away.")
     if header(scope, _FORWARDED) or (url := await replica.url_of(node)) is None:
         raise down
-    address = (urlsplit(url).hostname, urlsplit(url).port or 80)
+    there = urlsplit(url)
+    tls_name = there.hostname if there.scheme == "https" else None
+    address = (there.hostname, there.port or (443 if tls_name else 80))
     try:
         sock = await asyncio.to_thread(socket.create_connection, address, 5)
     except OSError:
         raise down from None
     target, host = scope["raw_path"] + query_of(scope), header(scope, b"host").encode()
-    request = ProxyRequest(target, host, [*scope["headers"], (_FORWARDED, b"1")], _without_ours)
+    headers = [*scope["headers"], (_FORWARDED, b"1")]
+    request = ProxyRequest(target, host, headers, _without_ours, tls_name=tls_name)
     with sock:
         await forward(scope, receive, send, sock, request)
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from app.errors import ConflictError, InvalidError
 from app.http import replies
 from app.workspaces.bridges import Bridge, dial
-from app.workspaces.routes.context import SANDBOXED
+from app.workspaces.routes.context import INERT, SANDBOXED
 from app.workspaces.routes.proxy import BadGatewayError, Headers, ProxyRequest, forward, query_of
 from app.workspaces.workspace import Workspace
 
@@ -49,12 +49,13 @@ class BridgeProxy(Struct, frozen=True):
     prefix: str | None
     """The public path that stands for the target's. None on a host name of its own."""
     rest: bytes
-    inner_path: str | None = None
-    """What `prefix` becomes for the server, if not the target's path."""
+    inner_path: str
+    """What `prefix` becomes for the server."""
+    is_preview: bool
 
     @property
     def _inner(self) -> bytes:
-        return (self.inner_path or self.bridge.target_path).encode()
+        return self.inner_path.encode()
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if _CLIMBS.search(self.rest):
@@ -71,7 +72,7 @@ class BridgeProxy(Struct, frozen=True):
             if not _KEPT_OUT.fullmatch(name) and not value.lower().startswith(b"bearer tb_")
         ]
         # Never a bridge's own prefix, which holds the workspace's secret.
-        if self.prefix == f"/p/{self.bridge.preview}" and not inner:
+        if self.is_preview and self.prefix and not inner:
             headers.append((b"x-forwarded-prefix", self.prefix.encode()))
         target = (inner + self.rest or b"/") + query_of(scope)
         request = ProxyRequest(target, host, headers, self._filter, self.workspace.touch)
@@ -89,6 +90,10 @@ class BridgeProxy(Struct, frozen=True):
             if not _KEPT_IN.fullmatch(name) and name not in dict(_OWN_PAGE)
         ]
         policy = SANDBOXED if self.prefix is not None else f"{SANDBOXED} allow-same-origin"
+        if not self.is_preview:
+            # The server's own policy could have the browser report the secret URL to anyone.
+            kept = [each for each in kept if not each[0].startswith(b"content-security-policy")]
+            policy = INERT
         exposed = (b"access-control-expose-headers", b", ".join(dict(kept)))
         cors = [*_OWN_PAGE, exposed] if self.prefix is not None else []
         return [*kept, *cors, (b"content-security-policy", policy.encode())]

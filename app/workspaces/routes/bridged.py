@@ -7,20 +7,19 @@ from litestar import HttpMethod, WebSocket, route, websocket
 from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp
-from litestar.utils.scope.state import ScopeState
 
 from app.errors import MissingError, UnavailableError
 from app.http.bodies import Incoming
 from app.http.replies import Reply
 from app.workspaces.bridges import Bridges
 from app.workspaces.previews import Previews
-from app.workspaces.routes.access import header
+from app.workspaces.routes.access import end_revoked, header
 from app.workspaces.routes.bridge_proxy import BridgeProxy
 from app.workspaces.routes.context import context_of
 from app.workspaces.routes.proxy import query_of
 
 _Connection = ASGIConnection[Any, Any, Any, Any]
-_REVOKED = 1008
+_SHOWN_AS_PAGES = ("document", "iframe", "frame", "embed", "object")
 
 
 def _any_request(
@@ -43,17 +42,23 @@ def _with_slash(scope: Any) -> ASGIApp:
     return Reply(307, b"{}", {"location": location.decode("latin-1")})
 
 
-def _until_revoked(bridges: Bridges, proxy: BridgeProxy, *, as_preview: bool) -> ASGIApp:
+def _is_page(scope: Any) -> bool:
+    # Browsers send Sec-Fetch-Dest only over HTTPS and to localhost.
+    wants_html = header(scope, b"accept").startswith("text/html,application/xhtml")
+    is_shown = wants_html or header(scope, b"sec-fetch-dest") in _SHOWN_AS_PAGES
+    return is_shown and scope.get("method") == "GET"
+
+
+def _until_revoked(bridges: Bridges, proxy: BridgeProxy) -> ASGIApp:
+    as_preview = proxy.is_preview
+
     async def serve(scope: Any, receive: Any, send: Any) -> None:
         try:
             async with bridges.until_revoked(proxy.bridge, as_preview=as_preview):
                 await proxy(scope, receive, send)
         except TimeoutError:
             message = f"This {'preview was revoked' if as_preview else 'bridge was removed'}."
-            if scope["type"] == "websocket":
-                await send({"type": "websocket.close", "code": _REVOKED, "reason": message})
-            elif not ScopeState.from_scope(scope).response_started:
-                raise MissingError("not_found", message) from None
+            await end_revoked(scope, send, message)
 
     return serve
 
@@ -68,16 +73,16 @@ def bridge_routes(bridges: Bridges, previews: Previews) -> list[BaseRouteHandler
         if (bridge := await bridges.match(context.record.id, raw.decode("latin-1"))) is None:
             raise MissingError("not_found", "There is no such route or bridge; see llms.txt.")
         rest = raw[len(bridge.path) :]
-        is_page = header(scope, b"sec-fetch-dest") == "document" and scope.get("method") == "GET"
-        # Here a page could read the secret URL or, on loopback, would be refused its own requests.
+        is_page = _is_page(scope)
+        # Here a page runs no scripts, since they could read the secret URL.
         if is_page and (there := previews.url(bridge)):
             location = there + (rest.removeprefix(b"/") + query_of(scope)).decode("latin-1")
             return Reply(307, b"{}", {"location": location})
         if is_page and not rest:
             return _with_slash(scope)
         prefix, inner = context.base + bridge.path, previews.inner_path(bridge)
-        proxy = BridgeProxy(context.workspace, bridge, prefix, rest, inner)
-        return _until_revoked(bridges, proxy, as_preview=False)
+        proxy = BridgeProxy(context.workspace, bridge, prefix, rest, inner, is_preview=False)
+        return _until_revoked(bridges, proxy)
 
     return _any_request(["/{path:path}"], choose)
 
@@ -95,7 +100,9 @@ def preview_routes(bridges: Bridges, previews: Previews) -> list[BaseRouteHandle
         if not rest and scope.get("method") in ("GET", "HEAD"):
             return _with_slash(scope)
         bridge, inner = scope["bridge"], previews.inner_path(scope["bridge"])
-        proxy = BridgeProxy(context.workspace, bridge, context.base or None, rest, inner)
-        return _until_revoked(bridges, proxy, as_preview=True)
+        proxy = BridgeProxy(
+            context.workspace, bridge, context.base or None, rest, inner, is_preview=True
+        )
+        return _until_revoked(bridges, proxy)
 
     return _any_request(["/", "/{path:path}"], choose)

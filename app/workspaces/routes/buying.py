@@ -1,5 +1,8 @@
 """/api/workspaces: buying a workspace, and more time for one."""
 
+import functools
+import urllib.parse
+
 from litestar import get, post
 from litestar.handlers import BaseRouteHandler
 from litestar.params import FromPath
@@ -13,14 +16,17 @@ from app.http.operations import Operation, quoting
 from app.http.paywall import Paywall, is_unpaid
 from app.sandbox.tiers import TIERS
 from app.settings import Settings
+from app.store.replicas import Replica
 from app.workspaces.host import Workspaces
 from app.workspaces.orders import MoreTime, MoreTimeForRemoved, NewWorkspace
+from app.workspaces.routes.access import pass_on
 from app.x402.offer import Offer
 
 TOPIC = "Workspaces"
+_LONGEST_ID = 64
 
 
-def workspace_offers(settings: Settings) -> dict[str, Offer]:
+def _offers(settings: Settings) -> dict[str, Offer]:
     about = bazaar("workspace-request", "workspace")
     text = f"A persistent sandbox that may run for {settings.workspace_minutes:g} minutes."
     url, prices = f"{settings.url}/api/workspaces", settings.workspace_prices
@@ -53,8 +59,10 @@ def _operations(settings: Settings) -> tuple[Operation, Operation]:
     return create, extend
 
 
-def routes(paywall: Paywall, workspaces: Workspaces, settings: Settings) -> list[BaseRouteHandler]:
-    offers, (creating, extending) = workspace_offers(settings), _operations(settings)
+def routes(
+    paywall: Paywall, workspaces: Workspaces, replica: Replica, settings: Settings
+) -> list[BaseRouteHandler]:
+    offers, (creating, extending) = _offers(settings), _operations(settings)
     listed, seconds = next(iter(offers.values())), settings.workspace_minutes * 60
 
     @post("/api/workspaces", operation=creating)
@@ -74,15 +82,18 @@ def routes(paywall: Paywall, workspaces: Workspaces, settings: Settings) -> list
     # By id, not under the secret URL, because a 402 names its route to the facilitator.
     @post("/api/workspaces/{workspace_id:str}/extend", operation=extending)
     async def extend(request: Incoming, workspace_id: FromPath[str]) -> ASGIApp:
-        await read_object(request)
+        workspace_id = urllib.parse.quote(workspace_id[:_LONGEST_ID])
         try:
-            offer, kind = offers[(await workspaces.registry.get(workspace_id)).tier], MoreTime
-        except MissingError:
-            if is_unpaid(request):
-                raise
+            record = await workspaces.registry.get(workspace_id)
+            # Only the replica that keeps its disk can tell whether it starts.
+            if record.node != workspaces.node and not is_unpaid(request):
+                return functools.partial(pass_on, replica, record.node)
+            offer, kind = offers[record.tier], MoreTime
+        except MissingError:  # Directories probe with a made-up id, and expect a 402.
             offer, kind = listed, MoreTimeForRemoved
+        await read_object(request)
         offer = replace(offer, url=f"{offer.url}/{workspace_id}/extend", extensions={})
-        order = kind(workspaces.registry, workspace_id, offer.price, seconds)
+        order = kind(workspaces, workspace_id, offer.price, seconds)
         return await paywall.charge(request, offer, order)
 
     return [buy, quote, extend]

@@ -12,7 +12,7 @@ from app.workspaces.workspace import Workspace
 SANDBOXED = "sandbox allow-scripts allow-forms allow-popups allow-modals allow-downloads"
 
 
-# For a file, which is opened under the secret URL: its scripts could send that URL away.
+# For whatever is opened under the secret URL: its scripts could send that URL away.
 INERT = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; media-src 'self'"
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from litestar import delete, get, post
 from litestar.handlers import BaseRouteHandler
 
+from app.errors import InvalidError
 from app.http.bodies import Incoming
 from app.workspaces.host import Workspaces
 from app.workspaces.routes.context import context_of
@@ -34,6 +35,10 @@ def owner_routes(workspaces: Workspaces) -> list[BaseRouteHandler]:
 
     @delete("/", status_code=200)
     async def remove(request: Incoming) -> dict[str, bool]:
+        # A client turns DELETE /fs/.. into DELETE /, and a file's path can hold any query too.
+        if request.headers.get("x-confirm", "").lower() != "remove":
+            message = "To remove the whole workspace, send the header X-Confirm: remove."
+            raise InvalidError("invalid_request", message)
         await workspaces.remove(context_of(request).record)
         return {"success": True, "deleted": True}
 

@@ -10,6 +10,7 @@ from app.agents.callers import caller
 from app.agents.registry import Agents
 from app.http.bodies import Incoming
 from app.http.operations import Operation
+from app.workspaces.deliveries import Deliveries
 from app.workspaces.host import Workspaces
 from app.workspaces.registry import no_such_workspace
 from app.workspaces.routes.buying import TOPIC
@@ -28,11 +29,14 @@ _RENEW = Operation(
     "Get a new URL for one of those, in place of a lost or leaked one",
     "workspace",
     key="required",
-    description="It takes no body. The old URL stops working.",
+    description="It takes no body. The old URL and the previews stop working, and so does "
+    "everything that runs in the workspace.",
 )
 
 
-def routes(agents: Agents, workspaces: Workspaces, url: str) -> list[BaseRouteHandler]:
+def routes(
+    agents: Agents, workspaces: Workspaces, deliveries: Deliveries, url: str
+) -> list[BaseRouteHandler]:
     @get("/api/agents/me/workspaces", operation=_LIST)
     async def list_owned(request: Incoming) -> dict[str, Any]:
         registry = workspaces.registry
@@ -44,7 +48,9 @@ def routes(agents: Agents, workspaces: Workspaces, url: str) -> list[BaseRouteHa
         registry = workspaces.registry
         for record in await registry.owned_by((await caller(agents, request)).id):
             if record.id == workspace_id:
-                token = await registry.new_token(record.id)
+                await deliveries.note(record)
+                token = await workspaces.new_token(record)
+                await caller(agents, request)  # A key that was ended meanwhile gets no URL.
                 return {"url": f"{url}/w/{token}"} | registry.describe(record)
         raise no_such_workspace()
 

@@ -1,12 +1,15 @@
 """Passes a request, HTTP or WebSocket, down a socket: into a workspace, or to another replica."""
 
 import asyncio
+import functools
 import socket
+import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import closing
 from typing import Any
 
 import httpcore
+import structlog
 from msgspec import Struct
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, WebSocketException
@@ -14,6 +17,8 @@ from websockets.exceptions import ConnectionClosed, WebSocketException
 from app.errors import ApiError
 from app.http import replies
 from app.units import MIB
+
+log = structlog.get_logger()
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -41,6 +46,15 @@ class ProxyRequest(Struct, frozen=True):
     headers: Headers
     filter_reply: Callable[[Headers], Headers] = list
     on_traffic: Callable[[], None] = lambda: None
+    tls_name: str | None = None
+    """With one, it goes over TLS, to a server that has a certificate for this name."""
+
+
+_trusted = functools.cache(ssl.create_default_context)
+
+
+def _tls(request: ProxyRequest) -> dict[str, Any]:
+    return {"ssl": _trusted(), "server_hostname": request.tls_name} if request.tls_name else {}
 
 
 def query_of(scope: Any) -> bytes:
@@ -60,6 +74,9 @@ async def forward(
     try:
         how = _forward_http if scope["type"] == "http" else _forward_websocket
         await how(scope, receive, send, sock, request)
+    except ssl.SSLError as error:
+        log.error("replica_tls_failed", host=request.tls_name, reason=str(error))
+        raise BadGatewayError("bad_gateway", "TLS between two of our machines failed.") from None
     except (OSError, httpcore.ProtocolError, WebSocketException, UnicodeError):
         raise BadGatewayError(
             "bad_gateway", "The server behind this path gave no answer."
@@ -87,7 +104,7 @@ class _Stream(httpcore.AsyncNetworkStream):
 async def _forward_http(
     scope: Any, receive: Any, send: Any, sock: socket.socket, request: ProxyRequest
 ) -> None:
-    reader, writer = await asyncio.open_connection(sock=sock)
+    reader, writer = await asyncio.open_connection(sock=sock, **_tls(request))
     watching: list[asyncio.Task[None]] = []
 
     async def body() -> AsyncIterator[bytes]:
@@ -131,8 +148,9 @@ async def _forward_websocket(
         for name, value in _end_to_end(request.headers)
         if not name.startswith(b"sec-websocket-")
     ]
+    scheme = "wss" if request.tls_name else "ws"
     async with connect(
-        f"ws://{request.host.decode()}{request.target.decode()}",
+        f"{scheme}://{request.host.decode()}{request.target.decode()}",
         sock=sock,  # With a socket of ours, a redirect is an error, and is never followed.
         proxy=None,
         additional_headers=headers,
@@ -142,6 +160,7 @@ async def _forward_websocket(
         ping_interval=None,
         max_size=MAX_MESSAGE,
         max_queue=2,
+        **_tls(request),
     ) as inner:
         await send({"type": "websocket.accept", "subprotocol": inner.subprotocol})
         outward = asyncio.create_task(_relay_out(inner, send, request))

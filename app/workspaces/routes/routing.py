@@ -15,6 +15,7 @@ from app.http.replies import error_reply
 from app.settings import Settings
 from app.store.replicas import Replica
 from app.workspaces.bridges import Bridges
+from app.workspaces.deliveries import Deliveries
 from app.workspaces.host import Workspaces
 from app.workspaces.previews import Previews, host_name
 from app.workspaces.registry import Record
@@ -24,6 +25,7 @@ from app.workspaces.routes.access import (
     check_same_origin,
     foreign_page,
     header,
+    not_a_stray_file_request,
     same_origin,
     with_workspace,
 )
@@ -46,12 +48,16 @@ class Routing:
         self._workspaces, self._bridges, self._previews = workspaces, known, previews
         self._replica, self._url = replica, url
 
-    def in_front_of(self, service: ASGIApp, routes: Sequence[Any]) -> ASGIApp:
+    def in_front_of(
+        self, service: ASGIApp, routes: Sequence[Any], deliveries: Deliveries
+    ) -> ASGIApp:
         """Serves /w/SECRET, /p/PREVIEW and previews' host names. The rest goes to `service`."""
 
         async def by_token(scope: Any) -> tuple[Record, str]:
             token = scope["path_params"]["token"]
-            return await self._workspaces.registry.by_token(token), f"/w/{token}"
+            record = await self._workspaces.registry.by_token(token)
+            await deliveries.note(record)
+            return record, f"/w/{token}"
 
         ours = application([self._workspace("/w/{token:str}", by_token, routes), self._preview()])
 
@@ -93,7 +99,7 @@ class Routing:
         return serve
 
     def _workspace(self, path: str, locate: Locate, routes: Sequence[Any]) -> Router:
-        own = Router("/", route_handlers=routes, guards=[same_origin])
+        own = Router("/", route_handlers=routes, guards=[same_origin, not_a_stray_file_request])
         return self._router(
             path, locate, own, *bridged.bridge_routes(self._bridges, self._previews)
         )

@@ -61,9 +61,11 @@ async def shell(socket: WebSocket[Any, Any, Any]) -> None:
             )
             async with shells.terminal(workspace, launch, size.rows, size.cols, name) as terminal:
                 both = [asyncio.create_task(job(socket, terminal)) for job in (_listen, _show)]
-                done, others = await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
-                for task in others:
-                    task.cancel()
+                try:
+                    done, _ = await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    for task in both:
+                        task.cancel()
                 await asyncio.gather(*done)
         except ApiError as error:
             code, reason = _REFUSED, textwrap.shorten(error.message, _LONGEST_REASON)

@@ -20,7 +20,7 @@ function assess({ code, message, state, secondsLeft, stopReason, stopMessage = "
   if (stopReason === "disk_missing") return ["disk missing", "bad", stopMessage];
   if (secondsLeft === 0) {
     const until = new Date(removedAt).toLocaleString();
-    return ["out of time", "bad", `The running time is spent. Add time to go on; your files are kept until ${until}.`];
+    return ["out of time", "bad", `The running time is spent. Add time to go on; you can read your files until ${until}.`];
   }
   const low = secondsLeft < LOW_SECONDS ? "Little time is left. When it is spent, every program here is stopped." : "";
   return [`healthy, ${state}`, low ? "busy" : "good", `${stopMessage} ${low}`.trim()];
