@@ -54,6 +54,8 @@ class Feature(Struct, frozen=True):
     """By topic, a line more for llms.txt."""
     check: Callable[[], Awaitable[str | None]] | None = None
     """For health: why what it sells cannot be served now, or None."""
+    sold_out: Callable[[], Awaitable[str | None]] | None = None
+    """For health too: what it has no more of, or None. The service is still healthy."""
     middleware: Callable[[ASGIApp], ASGIApp] | None = None
     """Goes in front of the whole service."""
     drain: Callable[[], Awaitable[None]] | None = None

@@ -15,7 +15,8 @@ from app.payments.credit.payment import CreditPayment
 from app.payments.credit.withdrawals import withdraw_all
 from app.store.db import Database
 from app.store.prepared import Prepared
-from app.store.tables import accounts, agents
+from app.store.tables import accounts, agents, workspaces
+from app.store.workspace_urls import take_back
 from app.units import UNITS_PER_DOLLAR
 
 _a = agents.c
@@ -79,6 +80,13 @@ def is_active(connection: Connection, agent_id: str) -> bool:
     return bool(connection.scalar(select(_a.id).where(_a.id == agent_id, _a.revoked_at.is_(None))))
 
 
+def _end_key(connection: Connection, agent_id: str, **values: object) -> bool:
+    """False if it is revoked. Whoever had the key could get its workspaces' URLs, so those end."""
+    take_back(connection, workspaces.c.owner == agent_id, None)
+    active = update(agents).where(_a.id == agent_id, _a.revoked_at.is_(None))
+    return bool(connection.execute(active.values(values)).rowcount)
+
+
 class Agents:
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -127,8 +135,7 @@ class Agents:
     async def new_key(self, agent_id: str) -> str:
         """The previous key stops working."""
         key = f"tb_{secrets.token_urlsafe(32)}"
-        active = update(agents).where(_a.id == agent_id, _a.revoked_at.is_(None))
-        if not await self.database.change(active.values(key_hash=hashed(key))):
+        if not await self.database.write(lambda db: _end_key(db, agent_id, key_hash=hashed(key))):
             raise UnauthorizedError("invalid_key", "The operator has revoked this agent.")
         return key
 
@@ -139,8 +146,7 @@ class Agents:
         """Returns the refunds that are now due, for the credit that was paid for."""
 
         def write(connection: Connection) -> list[Claim]:
-            this = update(agents).where(_a.id == agent_id)
-            connection.execute(this.values(key_hash=None, revoked_at=time.time()))
+            _end_key(connection, agent_id, key_hash=None, revoked_at=time.time())
             return withdraw_all(connection, agent_id)
 
         await self.get(agent_id)

@@ -81,7 +81,7 @@ class Workspace:
 
     def remove(self) -> None:
         """Deletes it, with its files. Time that is left is not refunded."""
-        self.ask("DELETE", "")
+        self.ask("DELETE", "", headers={"X-Confirm": "remove"})
 
     def ask(self, method: str, path: str, seconds: float = 0, **options: Any) -> dict[str, Any]:
         """Any of its JSON routes, which may take `seconds` to answer. `options` go to httpx."""

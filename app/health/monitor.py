@@ -57,6 +57,7 @@ class Monitor:
         self.faults: dict[str, str | None] = dict.fromkeys(PARTS)
         self._found_at = dict.fromkeys(PARTS, 0.0)
         self._feature_faults: dict[str, str | None] = {}
+        self._sold_out: dict[str, str | None] = {}
         self._resources: dict[str, str | None] = {}
         self._reported_at = 0.0
         self._report = (False, b"")
@@ -80,6 +81,7 @@ class Monitor:
                 "descriptors": await asyncio.to_thread(checks.descriptors_fault),
             },
         )
+        self._sold_out = {it.name: await it.sold_out() for it in self._features if it.sold_out}
         for name, fault in self._resources.items():
             if fault and not known.get(name):
                 log.warning("unhealthy", part=name, reason=fault)
@@ -116,7 +118,9 @@ class Monitor:
             "checkedAt": iso(self._found_at["sandbox"]),
             "checks": _findings(faults),
             "resources": _findings(self._resources),
-            "features": _findings(self._feature_faults),
+            "features": _findings(
+                {name: it or self._sold_out.get(name) for name, it in self._feature_faults.items()}
+            ),
             "backend": self._engine.backend.name,
             "network": self._exact.terms.network.name,
             "languages": self.versions,

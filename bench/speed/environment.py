@@ -74,7 +74,7 @@ class Server:
             return answer.ms
 
         await call()
-        return call, lambda: self.service.http.delete(path)
+        return call, lambda: self.service.http.delete(path, headers={"X-Confirm": "remove"})
 
     def _after_402(self, make_job, pay, on_answer):
         async def call():
