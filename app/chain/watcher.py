@@ -16,19 +16,17 @@ log = structlog.get_logger()
 
 REVERTED = Refused("invalid_transaction_state")
 
-_BLOCK_SECONDS = 2
-_POLL_SECONDS = 0.25
-# Blocks that were scanned are scanned again with the new one, in case the node was behind.
-_OVERLAP = 3
+_POLL_SECONDS, _LONGEST_PAUSE = 0.25, 2
+_TICK_SECONDS = 0.05
 # A transaction's own receipt is asked for when the logs have not shown it by then.
 _RECEIPT_SECONDS = 3
-# Flashblocks give a receipt within 0.2 s. One payment a minute finds out if the node has them.
-_FLASHBLOCK_SECONDS, _PROBE_SECONDS = 0.25, 60
 
 
 class _Watch:
     def __init__(self, authorization: Authorization, tx: str | None, first_block: int) -> None:
         self.authorization, self.tx, self.next_block = authorization, tx, first_block
+        self.scan_from = first_block
+        """Each block is scanned twice, in case the node was behind the first time."""
         self.started = time.monotonic()
         self.receipt_after: float = _RECEIPT_SECONDS
         self.outcome: asyncio.Future[Settlement] = asyncio.get_running_loop().create_future()
@@ -45,7 +43,7 @@ class Watcher:
         self._running: asyncio.Task[None] | None = None
         self._has_timed_blocks = False
         """As on Base. A local chain mines each transaction at once."""
-        self._probe_at = self._scan_at = 0.0
+        self._scan_at = 0.0
         self._height = 0
 
     async def outcome(
@@ -53,11 +51,6 @@ class Watcher:
     ) -> Settlement:
         """What becomes of it from `first_block` on, whoever sends it. `tx` is our own try."""
         watch = _Watch(authorization, tx, first_block)
-        if self._chain.has_flashblocks or time.monotonic() > self._probe_at:
-            watch.receipt_after, self._probe_at = (
-                _FLASHBLOCK_SECONDS,
-                watch.started + _PROBE_SECONDS,
-            )
         self._watches.add(watch)
         if first_block <= self._height:  # As from a facilitator, which answers after the block.
             self._scan_at = 0.0
@@ -83,7 +76,7 @@ class Watcher:
                 log.warning("watch_failed", reason=str(error))
             due = [each for each in self._watches if each.tx and each.age >= each.receipt_after]
             await asyncio.gather(*map(self._read_receipt, due))
-            await asyncio.sleep(min(self._scan_at - time.monotonic(), _FLASHBLOCK_SECONDS / 5))
+            await asyncio.sleep(min(self._scan_at - time.monotonic(), _TICK_SECONDS))
 
     async def _scan(self) -> float:
         """Reads the new blocks, if there are any. Returns how long to wait for the next."""
@@ -91,12 +84,13 @@ class Watcher:
         last = self._height = int(head["number"], 16)
         if watches := [each for each in self._watches if each.next_block <= last]:
             payers = sorted({address_topic(each.authorization.payer) for each in watches})
-            first = min(max(0, last - _OVERLAP), *(each.next_block for each in watches))
+            first = min(each.scan_from for each in watches)
             scan = self._chain.logs([[USED, CANCELED, TRANSFER], payers], first, last, urgent=True)
             logs = [each async for each in scan]
             ended = {tuple(each["topics"][1:]) for each in logs if each["topics"][0] != TRANSFER}
             for watch in watches:
-                watch.next_block, authorization = last + 1, watch.authorization
+                watch.scan_from, watch.next_block = watch.next_block, last + 1
+                authorization = watch.authorization
                 if (address_topic(authorization.payer), authorization.nonce) in ended:
                     paid = self._chain.paid_in({"logs": logs}, authorization)
                     self._end(watch, paid or Refused(NONCE_USED, final=True))
@@ -108,23 +102,21 @@ class Watcher:
         self._has_timed_blocks |= longest > _POLL_SECONDS
         if not self._has_timed_blocks:
             return 0.001 + longest / 2
-        until_next = int(head["timestamp"], 16) + _BLOCK_SECONDS - time.time()
+        interval = self._chain.block_seconds
+        until_next = int(head["timestamp"], 16) + interval - time.time()
+        # A timestamp has whole seconds, so it cannot say when a faster block is due.
+        expected = min(until_next, interval) if interval > 1 else 0
         # A block that is long overdue is asked for less and less often.
-        return min(max(until_next, _POLL_SECONDS, min(-until_next, longest) / 4), _BLOCK_SECONDS)
+        return min(max(expected, _POLL_SECONDS, min(-until_next, longest) / 4), _LONGEST_PAUSE)
 
     async def _read_receipt(self, watch: _Watch) -> None:
-        watch.receipt_after = 2 * max(watch.age, _FLASHBLOCK_SECONDS)
+        watch.receipt_after = 2 * max(watch.age, _POLL_SECONDS)
         with suppress(ChainError, LookupError, ValueError, TypeError):
             if receipt := await self._chain.receipt(str(watch.tx), urgent=True):
-                if not self._chain.has_flashblocks:
-                    height = await self._chain.height(fresh=True)
-                    self._chain.has_flashblocks = int(receipt["blockNumber"], 16) > height
                 if paid := self._chain.paid_in(receipt, watch.authorization):
                     self._end(watch, paid)
                 elif receipt.get("status") == "0x0":
                     self._end(watch, REVERTED)
-            elif watch.age > 2 * _FLASHBLOCK_SECONDS:
-                self._chain.has_flashblocks = False
 
     def _end(self, watch: _Watch, settlement: Settlement) -> None:
         self._has_timed_blocks = watch.age > _POLL_SECONDS

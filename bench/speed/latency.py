@@ -2,13 +2,16 @@
 
 import asyncio
 import statistics
+import time
 
+from app.concurrency import every
 from bench.speed import programs
 from bench.speed.load import in_turns
 from bench.speed.rows import Row
+from tests.support.faults import stop_mining
 from tests.support.npm import node_modules
 
-_BLOCK_SECONDS = 2
+_BLOCK_SECONDS, _SHORT_BLOCK_SECONDS = 2, 0.2
 
 
 async def _against_bare(environment, measure, make_job, versus, at_most, *launcher, **turns):
@@ -133,12 +136,28 @@ async def blocks(environment):
     yield Row(measure, "ms", channel, "x402 `exact`", exact, 1 / 30)
 
 
-async def _across_a_block(call, count):
+async def short_blocks(environment):
+    with environment.new_chain() as chain:
+
+        async def mine():
+            """anvil's own timer takes only whole seconds."""
+            await asyncio.sleep(-time.monotonic() % _SHORT_BLOCK_SECONDS)
+            await asyncio.to_thread(chain.ask, "evm_mine")
+
+        async with environment.new_server(chain) as server:
+            call = server.x402(programs.python)
+            stop_mining(chain)
+            async with every(0, mine):
+                exact = await _across_a_block(call, environment.size(25, 1), _SHORT_BLOCK_SECONDS)
+    yield Row(f"Python, x402, {_SHORT_BLOCK_SECONDS} s blocks", "ms", exact, at_most=500)
+
+
+async def _across_a_block(call, count, seconds=_BLOCK_SECONDS):
     """The median time. An `exact` call ends just after a block, so these start evenly across the
     interval."""
     await call()
     times = []
     for number in range(count):
-        await asyncio.sleep(_BLOCK_SECONDS * (number + 0.5) / count)
+        await asyncio.sleep(seconds * (number + 0.5) / count)
         times.append(await call())
     return statistics.median(times)

@@ -104,11 +104,11 @@ async def test_a_stuck_node_turns_health_red_and_takes_no_payment(
     assert (await service.execute(unique_program(), wallet.pay())).status_code == 200
 
 
-async def test_with_flashblocks_the_early_receipt_serves_and_the_audit_raises_no_alarm(
+async def test_a_receipt_ahead_of_the_nodes_latest_block_serves_and_the_audit_raises_no_alarm(
     start_service, own_chain, node
 ):
     service = await start_service(own_chain, rpc_url=node.url)
-    wallet = service.wallet(2 * PRICE)
+    wallet = service.wallet(PRICE)
     sealed = own_chain.ask("eth_getBlockByNumber", "latest", False)
 
     async def before_the_block(params):
@@ -118,8 +118,7 @@ async def test_with_flashblocks_the_early_receipt_serves_and_the_audit_raises_no
 
     node.before["eth_getBlockByNumber"] = node.before["eth_blockNumber"] = before_the_block
 
-    for _ in range(2):
-        assert (await service.execute(unique_program(), wallet.pay())).status_code == 200
+    assert (await service.execute(unique_program(), wallet.pay())).status_code == 200
     assert await differences(service) == []
     node.before.clear()
     assert await differences(service) == []
