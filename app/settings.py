@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Mapping
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
@@ -28,7 +29,18 @@ DatabaseUrl = Annotated[
     str, Meta(pattern=r"^postgres(ql)?(\+psycopg)?://", description="a postgresql:// URL")
 ]
 Domain = Annotated[str, Meta(pattern=r"^[a-z0-9.-]+$", description="a domain, such as box.example")]
+Token = Annotated[str, Meta(pattern="^[ -~]+$", description="one line of ASCII")]
 Networks = tuple[IPv4Network | IPv6Network, ...]
+
+# What Kubernetes gives every pod for a Service named tollbox or tollbox-anything, as NAME=value.
+_SERVICE_LINK = re.compile(
+    r"\w+_(SERVICE_(HOST|PORT\w*)=|PORT_\d+_(TCP|UDP|SCTP)\w*=|PORT=(tcp|udp|sctp)://)"
+)
+# A shell removes quotes and comments, and `docker --env-file` keeps them.
+_SHELL_SYNTAX = re.compile(r"""^["'\u2018\u201c]|^#\s|\s#""")
+# No private range is wider than these, and no provider's.
+_WIDEST_PREFIX = {4: 8, 6: 7}
+_ALL_IPV4_MAPPED = IPv6Network("::ffff:0:0/96")
 
 
 class SettingsError(Exception):
@@ -66,7 +78,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     trusted_proxies: Networks | None = None
     data_dir: Path = Path("data")
     database_url: DatabaseUrl | None = None
-    metrics_token: str | None = None
+    metrics_token: Token | None = None
     mcp_origins: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
@@ -90,7 +102,6 @@ class Settings(Struct, frozen=True, kw_only=True):
     receipt_key: Key | None = None
     result_hours: Positive = 24
     results_mib: Count = 4096
-    evict_delivered: bool = False
     refund_key: Key | None = None
     refund_dollars_a_day: Positive = 5
 
@@ -119,9 +130,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     allowed_hosts: str = ""
     private_hosts: str = ""
 
-    # What the buyer's commands pay with.
+    # Whom the buyer's commands pay, and with what.
+    server_url: Url | None = field(default=None, name="url")
     wallet_key: Key | None = None
-    api_key: str | None = None
+    api_key: Token | None = None
 
     @property
     def url(self) -> str:
@@ -133,19 +145,20 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 def read_settings(environment: Mapping[str, str] = os.environ, **overrides: Any) -> Settings:
     """An empty variable, like an override of None, counts as not given."""
-    kinds = {PREFIX + each.name.upper(): each for each in msgspec.structs.fields(Settings)}
+    kinds = {PREFIX + each.encode_name.upper(): each for each in msgspec.structs.fields(Settings)}
     values: dict[str, Any] = {}
-    for variable, text in environment.items():
-        if not variable.upper().startswith(PREFIX):
+    for pair in environment.items():
+        variable, text = (each.replace("\ufeff", "").strip() for each in pair)
+        if not variable.upper().startswith(PREFIX) or _SERVICE_LINK.match(f"{variable}={text}"):
             continue
         if variable not in kinds:
             near = difflib.get_close_matches(variable.upper(), kinds, 1, 0.75)
             fix = f"did you mean {near[0]}?" if near else "remove it, or see docs/settings.md."
             raise SettingsError(f"{variable} is not a setting: {fix}")
-        if text.strip():
+        if text:
             name = kinds[variable].name
             try:
-                values[name] = _parse(name, kinds[variable].type, text.strip())
+                values[name] = _parse(name, kinds[variable].type, text)
             except ValueError as error:
                 # The value is left out: it may be a key.
                 raise SettingsError(f"{variable} must be {error}.") from None
@@ -154,12 +167,20 @@ def read_settings(environment: Mapping[str, str] = os.environ, **overrides: Any)
 
 def _networks(text: str) -> Networks:
     try:
-        return tuple(map(ip_network, text.replace(",", " ").split()))
+        networks = tuple(map(ip_network, text.replace(",", " ").split()))
     except ValueError as error:
         raise ValueError(f"addresses or CIDRs, such as 127.0.0.1,10.0.0.0/8 ({error})") from None
+    for each in networks:
+        if each.prefixlen < _WIDEST_PREFIX[each.version] or (
+            isinstance(each, IPv6Network) and each.supernet_of(_ALL_IPV4_MAPPED)
+        ):
+            raise ValueError(f"your own proxies only: anyone in {each} could claim any address")
+    return networks
 
 
 def _parse(name: str, kind: Any, text: str) -> object:
+    if _SHELL_SYNTAX.search(text):
+        raise ValueError("written without quotes or a comment, which Docker's env files keep")
     if kind is Prices:
         try:
             return Prices(text, _DEFAULT_PRICES[name])

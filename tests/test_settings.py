@@ -11,7 +11,7 @@ from app.settings import PREFIX, Settings, SettingsError, read_settings
 from app.units import atomic, dollars
 
 ROOT = Path(__file__).parents[1]
-VARIABLES = {PREFIX + each.name.upper(): each for each in msgspec.structs.fields(Settings)}
+VARIABLES = {PREFIX + each.encode_name.upper(): each for each in msgspec.structs.fields(Settings)}
 
 
 def message(environment):
@@ -47,6 +47,7 @@ def test_an_unknown_setting_is_named_with_its_fix(variable, fix):
         ("RELAYER_KEY", "ab" * 31, "a private key"),
         ("RELAYER_KEY", "00" * 32, "a private key"),
         ("WALLET_KEY", "ff" * 32, "a private key"),
+        ("API_KEY", "tbx_one\ntbx_two", "one line"),
         ("PRICES", "free", "an amount of dollars"),
         ("PRICES", "0.0000001", "an amount of dollars"),
         ("PRICES", "1,50", "one price for each tier"),
@@ -74,6 +75,42 @@ def test_values_may_come_from_a_file_saved_on_windows():
     settings = read_settings({"TOLLBOX_PORT": "8080\r", "TOLLBOX_NETWORK": " Base\r"})
 
     assert (settings.port, settings.network) == (8080, "base")
+
+
+def test_a_byte_order_mark_is_no_part_of_a_name_or_a_value():
+    settings = read_settings({"\ufeffTOLLBOX_PORT": "8080\r", "TOLLBOX_DATA_DIR": "\ufeff/data\r"})
+
+    assert (settings.port, settings.data_dir) == (8080, Path("/data"))
+
+
+@pytest.mark.parametrize("written", ['"%s"', "'%s'\r", '"%s', "\u201c%s\u201d", "%s # ours"])
+def test_quotes_or_a_comment_that_an_env_file_kept_are_refused_for_every_setting(written):
+    for variable in VARIABLES:
+        said = message({variable: written % "hunter2"})
+
+        assert said.startswith(variable)
+        assert "quotes" in said
+        assert "hunter2" not in said
+
+
+@pytest.mark.parametrize("service", ["TOLLBOX", "TOLLBOX_DB", "TOLLBOX_API_2", "TOLLBOX_PORT"])
+def test_the_variables_that_kubernetes_sets_for_a_service_are_passed_over(service):
+    linked = {"SERVICE_HOST": "10.0.0.11", "SERVICE_PORT": "80", "SERVICE_PORT_HTTP_ALT": "80"}
+    for protocol in ("tcp", "udp", "sctp"):
+        link, port = f"{protocol}://10.0.0.11:80", f"PORT_80_{protocol.upper()}"
+        linked |= {"PORT": link, port: link, f"{port}_PROTO": protocol}
+        linked |= {f"{port}_PORT": "80", f"{port}_ADDR": "10.0.0.11"}
+        environment = {f"{service}_{name}": value for name, value in linked.items()}
+
+        assert read_settings(environment).port == 3000
+        assert read_settings(environment | {"TOLLBOX_PORT": "8080"}).port == 8080
+    assert "not a setting" in message({"TOLLBOX_DB_PORT": "5432"})
+
+
+def test_the_buyers_server_is_not_the_url_that_a_server_gives_out():
+    settings = read_settings({"TOLLBOX_URL": "https://a.example"})
+
+    assert (settings.server_url, settings.url) == ("https://a.example", "http://localhost:3000")
 
 
 def test_an_option_beats_a_variable_and_an_empty_one_is_not_given():

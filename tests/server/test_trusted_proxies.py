@@ -30,7 +30,9 @@ http {
 @pytest.fixture(autouse=True)
 def one_bad_payment_each(monkeypatch):
     real = payers.RateLimiter
-    monkeypatch.setattr(payers, "RateLimiter", lambda burst, per_second: real(1.5, 1e-4))
+    monkeypatch.setattr(
+        payers, "RateLimiter", lambda burst, per_second: real(max(1.5, burst / 60), 1e-4)
+    )
 
 
 async def is_new_caller(service, forwarded_for, url=None, local_address=None):
@@ -60,12 +62,28 @@ async def test_the_caller_is_the_last_address_that_is_not_a_proxy(start_service,
         assert await is_new_caller(service, forwarded_for) == expected, forwarded_for
 
 
-@pytest.mark.parametrize("proxies", [None, "10.0.0.0/8"])
-async def test_anyone_elses_header_is_ignored(start_service, proxies):
-    service = await start_service(trusted_proxies=proxies)
+async def test_anyone_elses_header_is_ignored(start_service):
+    service = await start_service(trusted_proxies="10.0.0.0/8")
 
     assert await is_new_caller(service, ["203.0.113.1"])
     assert not await is_new_caller(service, ["203.0.113.2"])
+
+
+async def test_an_unnamed_proxys_callers_have_a_limit_each_and_one_together(start_service):
+    service = await start_service()
+
+    assert await is_new_caller(service, ["203.0.113.1"])
+    assert not await is_new_caller(service, ["198.51.100.9, 203.0.113.1"])
+    others = [await is_new_caller(service, [f"203.0.113.{number}"]) for number in range(2, 9)]
+    assert (others[:3], others[-2:]) == ([True] * 3, [False] * 2)
+
+
+@pytest.mark.parametrize(
+    "value", ["0.0.0.0/0", "::1,::/0", "0.0.0.0/1,128.0.0.0/1", "2000::/3", "::ffff:0:0/96"]
+)
+def test_the_whole_internet_is_no_proxy(value):
+    with pytest.raises(SettingsError, match="TOLLBOX_TRUSTED_PROXIES"):
+        read_settings({"TOLLBOX_TRUSTED_PROXIES": value})
 
 
 @pytest.mark.parametrize("value", ["*", "nginx", "10.0.0.1/8", "10.0.0.0/33", "::1,127.0.0.1:80"])
