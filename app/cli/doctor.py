@@ -64,9 +64,11 @@ def _play_money_fault(settings: Settings) -> str | None:
 async def _database(settings: Settings) -> str:
     from app.health import checks
     from app.server import wiring
+    from app.server.data_folder import check_hidden
     from app.store.db import Database
     from app.store.results import Results
 
+    check_hidden(settings)
     _fail_on(_play_money_fault(settings))
     with Database(settings.database_url, settings.data_dir) as database:
         results = Results(database, 0, wiring.result_budget(settings))
@@ -197,14 +199,13 @@ def doctor(data_dir: Path | None) -> None:
 
 def _show_capacity(settings: Settings) -> None:
     from app.sandbox.capacity import slots
-    from app.sandbox.tiers import TIERS
     from app.server import wiring
 
     capacity = wiring.capacity(settings)
     click.echo("\nIf every call runs to its time limit, each tier alone:")
     row = "{:<10}{:>8}{:>9}{:>11}{:>14}{:>14}".format
     click.echo(row("tier", "price", "at once", "per payer", "calls an hour", "earns an hour"))
-    for name, tier in TIERS.items():
+    for name, tier in capacity.tiers.items():
         at_once, price = capacity.total // slots(tier), settings.prices[name]
         hourly = at_once * 3600 // tier.seconds
         earned = f"${dollars(hourly * price)}"

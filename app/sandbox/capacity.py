@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from app.sandbox.backends.cgroups import memory_ceiling
-from app.sandbox.tiers import SMALLEST, Tier
+from app.sandbox.tiers import SMALLEST, TIERS, Tier
 from app.units import MIB
 
 # Most programs wait or end at once, so a tier's CPU is a ceiling, not a reservation.
@@ -60,9 +60,13 @@ class Capacity:
     def __init__(self, total: int, queue: int, queue_per_caller: int, wait: float) -> None:
         self.total = self.free = total
         self.share = total // 2
+        self.tiers = {name: tier for name, tier in TIERS.items() if slots(tier) <= total}
+        """Those that a run can have here, smallest first. No other is offered."""
+        self.workspace_tiers = [name for name, tier in TIERS.items() if slots(tier) <= self.share]
+        self.wait = wait
         self.queued = 0
         self._was_full = False
-        self._queue, self._queue_per_caller, self._wait = queue, queue_per_caller, wait
+        self._queue, self._queue_per_caller = queue, queue_per_caller
         self._held: Counter[str] = Counter()
         self._waiting: dict[str, deque[_Call]] = {}
 
@@ -97,7 +101,7 @@ class Capacity:
         try:
             self._admit()
             if not call.admitted.done():
-                await asyncio.wait([call.admitted], timeout=self._wait if wait else 1)
+                await asyncio.wait([call.admitted], timeout=self.wait if wait else 1)
             if not call.is_admitted:
                 raise BusyError("No sandbox came free in time.")
             yield

@@ -1,5 +1,7 @@
 """The sizes that a sandbox comes in."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 
 from app.units import MIB
@@ -38,3 +40,8 @@ TIERS = {
     )
 }
 SMALLEST = min(TIERS.values(), key=lambda tier: tier.memory)
+
+
+def usual_tier(offered: Collection[str]) -> str:
+    """For a call that names none: standard, or the largest of a machine too small for that."""
+    return "standard" if "standard" in offered else list(offered)[-1]

@@ -1,7 +1,8 @@
 """The facts that every document, page and tool description is made from."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,10 @@ from app.executions.request import MAX_CODE_BYTES, MAX_FILE_BYTES, MAX_STDIN_BYT
 from app.feature import Feature
 from app.http import contract
 from app.http.operations import by_topic
+from app.http.tiers import narrowed
 from app.sandbox.packages import Packages
 from app.sandbox.program import COMPILE_SECONDS, MAX_BYTES_OUT, MAX_FILES_OUT
-from app.sandbox.tiers import SMALLEST, TIERS
+from app.sandbox.tiers import SMALLEST
 from app.settings import Settings
 from app.site import openapi
 from app.site.discovery import resources
@@ -31,32 +33,34 @@ class Catalog:
         settings: Settings,
         health: dict[str, Any],
         features: Sequence[Feature],
-        packages: Packages | None = None,
+        packages: Packages,
+        versions: Mapping[str, str],
     ) -> None:
-        """`health` is a report, which has the tiers and each language's real version."""
-        packages = packages or Packages.read(settings.packages_file)
-        languages, rates = packages.languages, health.get("metered") or {}
-        request = contract.schema("execute-request")
+        """`health` is a report. `versions` gains the added languages' as they are checked."""
+        languages, rates, tiers = packages.languages, health.get("metered") or {}, health["tiers"]
+        request = narrowed(contract.schema("execute-request"), tiers)
+        self._versions = versions
         self.facts: dict[str, Any] = {
             "url": settings.url,
             "description": run_description(languages),
             "network": NETWORKS[settings.network],
-            "tiers": health["tiers"],
+            "tiers": tiers,
             "rates": {name: f"{Decimal(str(it)):f}" for name, it in rates.items()},
-            "languages": health["languages"],
+            "versions": lambda: {name: versions.get(name) for name in languages},
+            "describe_sandbox": lambda: self._text("sandbox.txt").decode(),
             "version_of": {name: language.version_of for name, language in languages.items()},
             "compiled": [name for name, language in languages.items() if language.compile],
             "notebooks": [name for name, language in languages.items() if language.notebook],
             "compile_seconds": COMPILE_SECONDS,
             "packages": packages.with_versions(),
-            "least_price": dollars(min(settings.prices[tier] for tier in TIERS)),
-            "most_price": dollars(max(settings.prices[tier] for tier in TIERS)),
+            "least_price": dollars(min(settings.prices[tier] for tier in tiers)),
+            "most_price": dollars(max(settings.prices[tier] for tier in tiers)),
             "first_credit": dollars(max(DEFAULT_AMOUNT, settings.prices[SMALLEST.name])),
-            "one_price": len({settings.prices[tier] for tier in TIERS}) == 1,
+            "one_price": len({settings.prices[tier] for tier in tiers}) == 1,
             "example": request["examples"][0],
             "example_with": {field: each for each in request["examples"] for field in each},
             "most_cases": request["properties"]["cases"]["maxItems"],
-            "answer": contract.schema("execute-response")["examples"][0],
+            "answer": narrowed(contract.schema("execute-response")["examples"][0], tiers),
             "statuses": contract.schema("execute-response")["properties"]["status"]["enum"],
             "waits": math.ceil(settings.queue_seconds + settings.settle_seconds),
             "result_hours": f"{settings.result_hours:g}",
@@ -81,12 +85,24 @@ class Catalog:
         topics = by_topic([*(route for each in features for route in each.routes), resources([])])
         notes = {topic: note for each in features for topic, note in each.notes.items()}
 
-        def text(name: str) -> str:
-            return texts.get_template(name).render(self.facts, topics=topics, notes=notes)
+        @functools.lru_cache(8)
+        def render(name: str, _versions: object) -> bytes:
+            return texts.get_template(name).render(self.facts, topics=topics, notes=notes).encode()
 
-        self.llms, self.sandbox = text("llms.txt"), text("sandbox.txt")
-        self.facts["sandbox"] = self.sandbox
-        self.openapi = openapi.document(settings.url, topics, text("guidance.txt"), languages)
+        self._render = render
+        guidance = self._text("guidance.txt").decode()
+        self.openapi = narrowed(openapi.document(settings.url, topics, guidance, languages), tiers)
+        schemas = self.openapi["components"]["schemas"]
+        requests = {it.operation.name: it.operation.request for of in topics.values() for it in of}
+        for row in self.facts["tier_prices"]:
+            name = requests[row.operation]
+            schemas[name] = narrowed(schemas[name], row.by_tier)
         # The other paid routes need a key or an id, so a catalog's probe would get no 402 there.
         quoted = [each for some in topics.values() for each in some if not each.operation.response]
         self.resources = [settings.url + each.path for each in quoted]
+
+    def llms(self) -> bytes:
+        return self._text("llms.txt")
+
+    def _text(self, name: str) -> bytes:
+        return self._render(name, tuple(self._versions.items()))

@@ -1,5 +1,6 @@
 """/openapi.json, /.well-known/x402 and /llms.txt."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -16,9 +17,11 @@ def resources(urls: list[str]) -> BaseRouteHandler:
     return document("/.well-known/x402", listed, JSON, described)
 
 
-def routes(openapi: dict[str, Any], for_sale: list[str], llms: str) -> list[BaseRouteHandler]:
+def routes(
+    openapi: dict[str, Any], for_sale: list[str], llms: Callable[[], bytes]
+) -> list[BaseRouteHandler]:
     return [
         document("/openapi.json", msgspec.json.encode(openapi), JSON),
         resources(for_sale),
-        document("/llms.txt", llms.encode(), "text/plain; charset=utf-8"),
+        document("/llms.txt", llms, "text/plain; charset=utf-8"),
     ]

@@ -10,7 +10,7 @@ from app.http.contract import Schema
 from app.http.operations import Endpoint
 from app.http.paywall import MAX_KEY_LENGTH
 from app.http.replies import JSON
-from app.sandbox.languages import LANGUAGES, Languages
+from app.sandbox.languages import Languages
 from app.store.paging import MAX_PAGE, Page
 from app.units import dollars
 
@@ -155,7 +155,7 @@ def _describe(endpoint: Endpoint, parts: _Components) -> Schema:
 
 
 def document(
-    url: str, topics: dict[str, list[Endpoint]], guidance: str, languages: Languages = LANGUAGES
+    url: str, topics: dict[str, list[Endpoint]], guidance: str, languages: Languages
 ) -> dict[str, Any]:
     parts = _Components(languages)
     paths: dict[str, Schema] = {}

@@ -18,7 +18,7 @@ _HERE = Path(__file__).parent
 
 
 def routes(
-    catalog: Catalog, monitor: Monitor, takes_channels: Callable[[], bool] = lambda: False
+    catalog: Catalog, monitor: Monitor, takes_channels: Callable[[], bool]
 ) -> list[BaseRouteHandler]:
     """`takes_channels` is asked at each visit, since a facilitator may start or stop to."""
     pages = Pages(_HERE / "templates", catalog.facts)

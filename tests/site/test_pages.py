@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from app import site
 from app.http.pages import SHARED_TEMPLATES, templates
+from app.sandbox.packages import Packages
 from app.site.catalog import Catalog
 from tests.support.openapi import operations
 from tests.support.pages import FAUCET, check_policy_and_links, read
@@ -45,7 +46,8 @@ async def test_the_languages_are_those_that_are_installed(service):
 
 async def test_the_source_of_usdc_follows_the_network(service):
     on_sepolia, health = await read(service, "/"), (await service.http.get("/health.json")).json()
-    facts = Catalog(replace(service.settings, network="base"), health, []).facts
+    settings = replace(service.settings, network="base")
+    facts = Catalog(settings, health, [], Packages.read(None), health["languages"]).facts
     folders = templates(Path(site.__file__).with_name("templates"), SHARED_TEMPLATES)
     landing = folders.get_template("landing.html")
     on_base = landing.render(service=facts, health=health, has_faucet=False, channels=False)
