@@ -4,7 +4,6 @@ import errno
 import os
 import resource
 import secrets
-from collections.abc import Iterable
 
 from sqlalchemy import Connection, delete, insert
 from sqlalchemy.exc import DBAPIError
@@ -19,11 +18,14 @@ from app.units import MIB
 
 # What a few sandboxes need to start.
 _SPARE_DESCRIPTORS = 32
+# A toolchain's first run may have to read a hundred MiB from a slow disk.
+_USUAL_SECONDS, _TOOLCHAIN_SECONDS = 60, 300
 
 
 async def _run(pool: Pool, language: Language, code: str) -> Outcome:
     fitting = (tier for tier in TIERS.values() if tier.memory >= language.least_memory_mib * MIB)
-    program = Program(language, next(fitting, SMALLEST), code, 60)
+    seconds = _USUAL_SECONDS if language.name in LANGUAGES else _TOOLCHAIN_SECONDS
+    program = Program(language, next(fitting, SMALLEST), code, seconds, compile_seconds=seconds)
     async with pool.take(program.tier, program.boot, demand=False) as sandbox:
         return await sandbox.run(program)
 
@@ -32,14 +34,12 @@ async def canary(pool: Pool, language: Language) -> str:
     """The language's version, as a real run prints it. Raises SandboxError."""
     outcome = await _run(pool, language, language.prints_version)
     if outcome.status != "ok" or not outcome.stdout[:1].isdigit():
-        raise SandboxError(f"a {language.name} program failed: {outcome.output[-300:]}")
+        raise SandboxError(f"a program in {language.name} failed: {outcome.output[-300:]}")
     return outcome.stdout.strip()
 
 
-async def versions(pool: Pool, names: Iterable[str] | None = None) -> dict[str, str]:
-    """Of the named languages, or of all that are installed."""
-    installed = pool.backend.languages
-    return {name: await canary(pool, installed[name]) for name in names or installed}
+async def versions(pool: Pool) -> dict[str, str]:
+    return {name: await canary(pool, each) for name, each in pool.backend.languages.items()}
 
 
 async def database_fault(database: Database) -> str | None:

@@ -3,7 +3,6 @@
 import asyncio
 import statistics
 import time
-from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,12 +12,11 @@ import structlog
 from app import VERSION
 from app.feature import Core, Feature
 from app.health import checks
+from app.health.languages import LanguageChecks
 from app.payments.channel.collector import unclaimed
 from app.payments.exact.payment import ExactScheme
 from app.payments.purchases import Purchases
-from app.sandbox.languages import LANGUAGES
-from app.sandbox.program import SandboxError
-from app.sandbox.tiers import TIERS
+from app.sandbox.tiers import Tier
 from app.store.results import Results
 from app.units import MIB, dollars, iso
 
@@ -42,7 +40,7 @@ class Monitor:
         purchases: Purchases,
         exact: ExactScheme,
         features: Sequence[Feature],
-        results: Results | None = None,
+        results: Results,
     ) -> None:
         self._engine, self._database, self._prices = (
             core.engine,
@@ -51,9 +49,8 @@ class Monitor:
         )
         self._purchases, self._exact, self._features = purchases, exact, features
         self._results = results
-        self.versions = core.engine.versions
+        self.languages = LanguageChecks(core.engine)
         self._unclaimed: tuple[int, float | None] = (0, None)
-        self._added = deque(name for name in core.engine.languages if name not in LANGUAGES)
         self.faults: dict[str, str | None] = dict.fromkeys(PARTS)
         self._found_at = dict.fromkeys(PARTS, 0.0)
         self._feature_faults: dict[str, str | None] = {}
@@ -76,7 +73,7 @@ class Monitor:
         known, self._resources = (
             self._resources,
             {
-                "storage": await asyncio.to_thread(self._results.fault) if self._results else None,
+                "storage": await asyncio.to_thread(self._results.fault),
                 "descriptors": await asyncio.to_thread(checks.descriptors_fault),
             },
         )
@@ -108,7 +105,8 @@ class Monitor:
         faults = self.faults | {"settlement": self._exact.fault() or self.faults["settlement"]}
         # A resource that has run out is the cause of whatever else fails.
         causes = (*self._resources.values(), self.unready(), *faults.values())
-        reason = next(filter(None, (*causes, *self._feature_faults.values())), None)
+        partial = (*self._feature_faults.values(), self.languages.added_fault())
+        reason = next(filter(None, (*causes, *partial)), None)
         return {
             "status": "unavailable" if reason else "ok",
             **({"reason": reason} if reason else {}),
@@ -119,18 +117,18 @@ class Monitor:
             "features": _findings(self._feature_faults),
             "backend": self._engine.backend.name,
             "network": self._exact.terms.network.name,
-            "languages": self.versions,
-            "tiers": {name: self._tier(name) for name in TIERS},
+            "languages": self._engine.versions,
+            "unavailableLanguages": self._engine.readiness.faults,
+            "tiers": {name: self._tier(tier) for name, tier in capacity.tiers.items()},
             "metered": msgspec.to_builtins(self._engine.billing.rates),
             "channels": {"unclaimed": dollars(amount), "unclaimedSince": since and iso(since)},
             "capacity": {"slots": capacity.total, "free": capacity.free, "queued": capacity.queued},
             "recent": self._recent(),
         }
 
-    def _tier(self, name: str) -> dict[str, Any]:
-        tier = TIERS[name]
+    def _tier(self, tier: Tier) -> dict[str, Any]:
         return {
-            "price": dollars(self._prices[name]),
+            "price": dollars(self._prices[tier.name]),
             "memoryMiB": tier.memory // MIB,
             "cpu": tier.cpu,
             "timeoutSecs": tier.seconds,
@@ -161,7 +159,7 @@ class Monitor:
     async def _check(self, part: str) -> None:
         match part:
             case "sandbox":
-                fault = await self._sandbox_fault()
+                fault = await self.languages.usual_fault()
                 self._feature_faults = {
                     each.name: await each.check() if each.check else None for each in self._features
                 }
@@ -172,14 +170,3 @@ class Monitor:
         if fault and fault != self.faults[part]:
             log.warning("unhealthy", part=part, reason=fault)
         self.faults[part], self._found_at[part], self._reported_at = fault, time.time(), 0.0
-
-    async def _sandbox_fault(self) -> str | None:
-        """At the start it runs every language. A compiler takes seconds of CPU, so later it runs
-        the usual four and one other, which is the next in turn once it has passed."""
-        names = [*LANGUAGES, *list(self._added)[:1]] if self.versions else None
-        try:
-            self.versions |= await checks.versions(self._engine.pool, names)
-        except SandboxError as error:
-            return str(error)
-        self._added.rotate(-1)
-        return None

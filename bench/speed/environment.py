@@ -20,7 +20,7 @@ from bench.speed.bare import Bare
 from bench.speed.client import Client, check, encode, order
 from bench.speed.containers import Containers
 from tests.support.channels import DEPOSIT, Payer, units
-from tests.support.services import Service, as_process, on_chain
+from tests.support.services import Service, as_process, eventually, on_chain
 
 # Enough that the machine's queue fills before any payer's own.
 PAYERS = 16
@@ -89,6 +89,11 @@ class Server:
         return call
 
 
+async def _sells_every_language(service):
+    """Until then, the checks that follow a start would share the cores with a measure."""
+    return not (await service.http.get("/health.json")).json().get("unavailableLanguages")
+
+
 class Environment:
     server: Server
 
@@ -123,6 +128,7 @@ class Environment:
             closing(Client(service.settings.port)) as client,
         ):
             async with service.http:
+                await eventually(functools.partial(_sells_every_language, service), 300)
                 yield Server(service, process.pid, client, keys)
 
     @functools.cached_property

@@ -1,6 +1,7 @@
 """pyproject.toml, the lock files and fly.toml agree with the code."""
 
 import ast
+import itertools
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
@@ -61,3 +62,20 @@ def test_fly_waits_for_the_longest_run_and_reaches_the_server():
     assert read_settings(fly["env"]).port == service["internal_port"]
     assert fly["kill_timeout"] >= longest
     assert service["http_options"]["idle_timeout"] > longest
+
+
+def test_flyctl_lowers_no_grace_period():
+    checks = tomllib.loads((ROOT / "fly.toml").read_text())["http_service"]["checks"]
+
+    assert max(int(each["grace_period"].removesuffix("s")) for each in checks) <= 60
+
+
+def test_the_guide_runs_the_doctor_on_a_machine_of_the_servers_size():
+    """`--vm-size` alone takes that size's default memory, whatever fly.toml says."""
+    [machine] = tomllib.loads((ROOT / "fly.toml").read_text())["vm"]
+    guide = (ROOT / "docs/deployment.md").read_text().replace("\\\n", "")
+    [words] = [line.split() for line in guide.splitlines() if line.startswith("$ fly console")]
+    options = dict(itertools.pairwise(words))
+
+    assert options["--vm-size"] == machine["size"]
+    assert int(options["--vm-memory"]) == int(machine["memory"].removesuffix("gb")) * 1024

@@ -107,7 +107,12 @@ async def sells_the_example(service, name):
     async with service.http:
         example = contract.schema("execute-request")["examples"][0]
         assert (await service.execute(example, service.wallet().pay())).json()["output"] == "6\n"
-        health = (await service.http.get("/health.json")).json()
+
+        async def once_checked():
+            report = (await service.http.get("/health.json")).json()
+            return not report["unavailableLanguages"] and report
+
+        health = await eventually(once_checked, 300)
     wanted = {*LANGUAGES, *(each.name for each in select(ADDED))}
     assert (health["backend"], set(health["languages"])) == ("native", wanted)
     assert service.revenue() == PRICE
