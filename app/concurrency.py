@@ -15,12 +15,16 @@ T = TypeVar("T")
 
 
 @asynccontextmanager
-async def every(seconds: float, job: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
-    """Repeats `job`, starting after one pause, for as long as the context lasts."""
+async def every(
+    seconds: float, job: Callable[[], Awaitable[object]], first: float | None = None
+) -> AsyncIterator[None]:
+    """Repeats `job`, starting after `first` or one pause, for as long as the context lasts."""
 
     async def repeat() -> None:
+        pause = seconds if first is None else first
         while True:
-            await asyncio.sleep(seconds)
+            await asyncio.sleep(pause)
+            pause = seconds
             try:
                 await job()
             except Exception:

@@ -21,7 +21,7 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 REQUESTS = Counter("tollbox_requests", "HTTP requests", ["route", "status"])
 CALLS = Counter("tollbox_calls", "Programs run", ["language", "tier", "status"])
 STEPS = Histogram("tollbox_step_seconds", "Time in each step of a sale", ["step"], buckets=_SECONDS)
-REVENUE = Counter("tollbox_revenue_dollars", "USDC and vouchers that this process has taken")
+REVENUE = Gauge("tollbox_revenue_dollars_total", "The ledger's revenue")
 RPC_REQUESTS = Counter("tollbox_rpc_requests", "Requests to the RPC node", ["method"])
 OWED = Gauge("tollbox_owed_claims", "Payments that still need attention", ["reason"])
 UNCLAIMED = Gauge("tollbox_unclaimed_dollars", "What vouchers are worth that are not yet claimed")

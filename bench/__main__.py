@@ -19,6 +19,7 @@ MEASURES = {
     measure.__name__.replace("_", "-"): measure
     for measure in (
         *(latency.warm, latency.back_to_back, latency.x402, latency.blocks),
+        latency.short_blocks,
         *(latency.libraries, latency.session, latency.compiled, latency.cases),
         *(throughput.sustained, throughput.tail, latency.cpu, throughput.routes),
         *(throughput.overload, growth.memory, growth.idle_pool, growth.scaling),

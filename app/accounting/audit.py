@@ -86,7 +86,7 @@ async def _payment_differences(
 
 
 async def _is_after(chain: Chain, tx: str, block: int) -> bool:
-    """Whether it was mined while the chain was being read."""
+    """A node may give a receipt before it counts that block."""
     receipt = await chain.receipt(tx)
     return receipt is not None and int(receipt["blockNumber"], 16) > block
 

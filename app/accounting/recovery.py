@@ -55,8 +55,9 @@ async def reconcile(
     """Does nothing unless the ledger is marked as restored. Raises ChainError."""
     if (taken_at := await database.read(lambda db: read_mark(db, _RESTORED))) is None:
         return
-    last = await chain.height(fresh=True)
-    first = await _block_before(chain, float(taken_at) - _MARGIN_SECONDS, last)
+    head = await chain.head(fresh=True)
+    last, since = int(head["number"], 16), int(head["timestamp"], 16) - float(taken_at)
+    first = await chain.block_before(max(0, since) + _MARGIN_SECONDS)
 
     async def read(what: str, between: Sequence[object]) -> list[Transfer]:
         found, start = [], first
@@ -84,16 +85,6 @@ async def reconcile(
     await _read_channels(database, chain)
     for line in (*await database.write(write), _UNKNOWABLE.format(at=iso(float(taken_at)))):
         say(line)
-
-
-async def _block_before(chain: Chain, at: float, last: int) -> int:
-    low, high = 0, last
-    while low < high:
-        middle = (low + high + 1) // 2
-        block = await chain.ask("eth_getBlockByNumber", hex(middle), False)
-        is_before = block is None or int(block["timestamp"], 16) < at
-        low, high = (middle, high) if is_before else (low, middle - 1)
-    return low
 
 
 async def _read_channels(database: Database, chain: Chain) -> None:

@@ -23,6 +23,8 @@ from app.store.tables import checkpoints, transfers
 log = structlog.get_logger()
 
 _CHECKPOINT_SECONDS = 10
+# How far back an audit reads for a ledger that has no payment yet.
+_UNUSED_LEDGER_SECONDS = 600
 
 Progress = Callable[[str], None]
 
@@ -44,7 +46,7 @@ class Scan:
     async def transfers(self, last: int) -> list[Transfer]:
         """All since the ledger's first payment. The newest blocks are never checkpointed."""
         settled, start = min(last, await self._chain.scan_start()), await self._resume()
-        start = max(0, last - 2000) if start is None else start
+        start = await self._chain.block_before(_UNUSED_LEDGER_SECONDS) if start is None else start
         while start <= settled:
             if (start := await self._step(start, settled)) <= settled:
                 self._say(

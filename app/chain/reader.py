@@ -1,6 +1,8 @@
 """Questions to the chain, which has the last word on every payment."""
 
+import asyncio
 import itertools
+import math
 import time
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, Self
@@ -21,9 +23,9 @@ _ACCEPTED = "0x1626ba7e".ljust(66, "0")
 # How many blocks a node scans for logs at once. Alchemy's free plan takes 10, and QuickNode's 5.
 _SCAN_WIDTHS = (2000, 500, 100, 10, 5, 2, 1)
 _WIDTH_SECONDS = 600
-REORG_MARGIN = 10
+# Past any reorg seen on Base.
+REORG_SECONDS = 20
 STALE_SECONDS = 30
-_RECENT_BLOCKS = 200
 _HEAD_SECONDS = 5
 
 NONCE_USED = "invalid_exact_evm_nonce_already_used"
@@ -51,14 +53,15 @@ class Chain:
     ) -> None:
         """`per_second` is the request budget, and `patience` how long a request may wait for it."""
         self.network = network
-        self.has_flashblocks = False
-        """Whether the node has been seen to give a receipt before its block."""
         self._gas = hex(gas_limit)
         self._connection = (url, per_second, patience)
         self._is_right_chain = False
         self._head: dict[str, Any] = {}
         self._head_at = self._head_age = 0.0
         self._scan_width, self._scan_width_until = 0, 0.0
+        self._numbers: dict[int, int] = {}
+        """By timestamp, of the recent blocks that were read."""
+        self._searching = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         self._provider = Provider(*self._connection)
@@ -93,7 +96,21 @@ class Chain:
                 raise ChainError("the RPC node gave no latest block")
             self._head, self._head_at = block, time.monotonic()
             self._head_age = time.time() - int(block["timestamp"], 16)
+            self._remember(int(block["number"], 16), int(block["timestamp"], 16))
         return self._head
+
+    def _remember(self, number: int, timestamp: int) -> None:
+        earlier = {at: n for at, n in self._numbers.items() if at < timestamp and n < number}
+        oldest = max((at for at in earlier if at <= timestamp - REORG_SECONDS), default=0)
+        self._numbers = {at: n for at, n in earlier.items() if at >= oldest} | {timestamp: number}
+
+    @property
+    def block_seconds(self) -> float:
+        """The time between the latest blocks, as far as timestamps of whole seconds show it."""
+        if len(latest := sorted(self._numbers.items())[-2:]) < 2:
+            return 0
+        (began, earlier), (ended, later) = latest
+        return (ended - began) / max(later - earlier, 1)
 
     async def height(self, *, fresh: bool = False) -> int:
         return int((await self.head(fresh=fresh))["number"], 16)
@@ -109,7 +126,26 @@ class Chain:
 
     async def scan_start(self) -> int:
         """A block before any in which an authorization that is unused now can be used."""
-        return max(0, await self.height() - REORG_MARGIN)
+        return await self.block_before(REORG_SECONDS)
+
+    async def block_before(self, seconds: float) -> int:
+        """A block at least that much older than the latest, or else the first."""
+        head = await self.head()
+        last, now = int(head["number"], 16), int(head["timestamp"], 16)
+        async with self._searching:
+            if old := [n for at, n in self._numbers.items() if at <= now - seconds or n == 0]:
+                return max(old)
+            number, at = last, now
+            while number and now - at < seconds:
+                # As far back as the pace of the later blocks suggests, and at least a bit further.
+                further = max(seconds / max(now - at, 1), 1.25)
+                number = max(0, last - max(1, math.ceil((last - number) * further)))
+                block = await self.ask("eth_getBlockByNumber", hex(number), False)
+                if not isinstance(block, dict) or "timestamp" not in block:
+                    raise ChainError(f"the RPC node gave no block {number}")
+                at = int(block["timestamp"], 16)
+            self._numbers.setdefault(at, number)
+            return number
 
     async def balance(self, owner: str) -> int:
         return await self.number(
@@ -165,14 +201,22 @@ class Chain:
             return Refused(EXPIRED, final=True) if expired else Unknown()
         topics = [[USED, CANCELED], address_topic(authorization.payer), authorization.nonce]
         last = await self.height(fresh=True)
-        # A use is near one end: just after the check, or since the last time that we looked.
-        middle = max(min(from_block, last), last - _RECENT_BLOCKS)
-        for blocks in ((middle, last), (from_block, middle - 1)):
-            async for used in self.logs(topics, *blocks):
-                if (receipt := await self.receipt(used["transactionHash"])) is None:
-                    return Unknown()
-                return self.paid_in(receipt, authorization) or Refused(NONCE_USED, final=True)
-        return Unknown()
+        used = await self._log_near_an_end(topics, min(from_block, last), last)
+        if used is None or (receipt := await self.receipt(used["transactionHash"])) is None:
+            return Unknown()
+        return self.paid_in(receipt, authorization) or Refused(NONCE_USED, final=True)
+
+    async def _log_near_an_end(self, topics: Sequence[object], first: int, last: int) -> Log | None:
+        """A use comes just after the payment's check, or since the last time that we looked."""
+        while first <= last:
+            found, after = await self.some_logs(topics, first, last)
+            if not found:
+                newest = max(after, last + 1 - (after - first))
+                found = [each async for each in self.logs(topics, newest, last)]
+                first, last = after, newest - 1
+            if found:
+                return found[0]
+        return None
 
     def paid_in(self, receipt: dict[str, Any], authorization: Authorization) -> Paid | None:
         """Paid if the receipt shows this authorization moving its value to its payee."""

@@ -14,7 +14,7 @@ from litestar.handlers import HTTPRouteHandler
 
 from app.accounting.origin import LOCAL, LOCAL_FOLDER, check_origin
 from app.devnet import anvil
-from app.errors import InvalidError
+from app.errors import ForbiddenError, InvalidError
 from app.http.bodies import Incoming, read_object
 from app.sandbox.toolchain import Progress
 from app.settings import LocalSettings, Settings
@@ -23,6 +23,7 @@ from app.units import UNITS_PER_DOLLAR
 
 FAUCET_AMOUNT = 10 * UNITS_PER_DOLLAR
 _FLOAT = 1000 * UNITS_PER_DOLLAR
+_OWN_ORIGIN = r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?"
 
 
 def _throwaway_key(file: Path) -> str:
@@ -76,6 +77,9 @@ def faucet(chain: anvil.Anvil) -> HTTPRouteHandler:
 
     @post("/dev/faucet", status_code=200, name="faucet")
     async def give(request: Incoming) -> dict[str, str]:
+        # With money, any site that the developer visits could run programs on this machine.
+        if (origin := request.headers.get("origin")) and not re.fullmatch(_OWN_ORIGIN, origin):
+            raise ForbiddenError("foreign_origin", "Only this machine's pages may use the faucet.")
         address = str((await read_object(request) or {}).get("address"))
         if not re.fullmatch("0x[0-9a-fA-F]{40}", address):
             raise InvalidError("invalid_request", "address must be 0x and 40 hex digits.")

@@ -14,6 +14,7 @@ from app.sandbox.capacity import BusyError, CallerBusyError, Capacity
 from app.sandbox.cases import CaseWatcher, run_cases
 from app.sandbox.pool import Pool
 from app.sandbox.program import Outcome, Program, SandboxError
+from app.sandbox.readiness import Readiness
 from app.sandbox.transcript import Watcher
 from app.telemetry import CALLS, step
 
@@ -38,7 +39,7 @@ class Engine:
         """Of each language, as the health check's own runs have printed it."""
         self.recent: deque[float | None] = deque(maxlen=200)
         """The milliseconds of each run, or None where the failure was ours."""
-        self.failed_at = 0.0
+        self.failed_at, self.readiness = 0.0, Readiness()
         self._large_results = asyncio.Semaphore(LARGE_RESULTS_AT_ONCE)
 
     @asynccontextmanager
@@ -73,6 +74,9 @@ class Engine:
             CALLS.labels(program.language.name, program.tier.name, outcome.status).inc()
             return outcome
 
+        if fault := await self.readiness.fault(program.language.name, self.capacity.wait):
+            message = f"{program.language.name} is not sold just now. Nothing was charged: {fault}."
+            raise UnavailableError("sandbox_failed", message)
         async with AsyncExitStack() as until_stored, AsyncExitStack() as held:
             try:
                 await held.enter_async_context(self.capacity.hold(program.tier, caller))

@@ -1,5 +1,6 @@
 """A run as it is offered for sale: over HTTP, and as an MCP tool."""
 
+import math
 import textwrap
 from collections.abc import Iterable
 from typing import Any
@@ -7,12 +8,16 @@ from typing import Any
 from app.executions.engine import Engine
 from app.http.bazaar import bazaar, tool_listing
 from app.http.tiers import narrowed
+from app.sandbox.program import COMPILE_SECONDS
+from app.sandbox.tiers import TIERS
 from app.settings import Settings
 from app.x402.offer import Offer
 
 TOPIC = "Run code"
 TOOL = "execute"
 _SCHEMAS = ("execute-request", "execute-response")
+# For the checks of a payment, a sandbox's start, and sending a large result.
+_MARGIN_SECONDS = 30
 
 
 def run_description(languages: Iterable[str]) -> str:
@@ -35,4 +40,15 @@ def _by_tier(
     url, description = settings.url + path, run_description(engine.languages)
     prices, tiers = settings.prices, engine.capacity.tiers
     about = narrowed(about, tiers)
-    return {it: Offer(url, description, prices[it], about, takes_channel=True) for it in tiers}
+    return {
+        it: Offer(
+            url, description, prices[it], about, takes_channel=True, seconds=_longest(settings, it)
+        )
+        for it in tiers
+    }
+
+
+def _longest(settings: Settings, tier: str) -> int:
+    """A client that gives up sooner has paid for nothing."""
+    waiting = settings.queue_seconds + settings.settle_seconds + _MARGIN_SECONDS
+    return math.ceil(waiting + COMPILE_SECONDS + TIERS[tier].seconds)

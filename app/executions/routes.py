@@ -13,6 +13,7 @@ from app.http.bodies import LARGE_BODY, Incoming, read_object
 from app.http.operations import Operation, quoting
 from app.http.paywall import Paywall, is_unpaid
 from app.http.streams import EventStream
+from app.http.tiers import check_offered
 from app.x402.offer import Offer
 
 
@@ -38,6 +39,7 @@ def routes(paywall: Paywall, engine: Engine, offers: dict[str, Offer]) -> list[B
             return refunded
         if fields is None and is_unpaid(request):
             return paywall.quote(request, listed)
+        check_offered((fields or {}).get("tier"), offers)
         run = await validate(request, fields or {}, engine.languages)
         offer = offers[run.tier.name]
         if is_unpaid(request):

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import ipaddress
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar, cast
 
@@ -79,12 +78,12 @@ class Paywall:
         exact: ExactScheme,
         credit_of_key: Callable[[str], Awaitable[Payment]],
         *,
-        behind_fly: bool,
+        source_of: Callable[[Incoming], str],
         spool: Spool,
         channels: ChannelScheme,
     ) -> None:
         self._purchases, self._exact, self._credit_of_key = purchases, exact, credit_of_key
-        self._behind_fly, self.spool = behind_fly, spool
+        self._source, self.spool = source_of, spool
         self._channels = channels
         self._quote = functools.lru_cache(256)(lambda offer, _: self._payment_required(offer))
 
@@ -222,16 +221,6 @@ class Paywall:
         body, header = (self.challenge(offer, error or please_pay(offer), v) for v in (1, 2))
         headers = {"payment-required": wire.challenge_header(header), **(more or {})}
         return Reply(402, msgspec.json.encode(body), headers)
-
-    def _source(self, request: Incoming) -> str:
-        address = request.headers.get("fly-client-ip") if self._behind_fly else None
-        address = address or (request.client.host if request.client else "")
-        try:
-            # One IPv6 customer has a whole /64.
-            parsed = ipaddress.IPv6Address(address) if ":" in address else None
-        except ValueError:
-            return ""
-        return address if parsed is None else str(parsed.ipv4_mapped or int(parsed) >> 64)
 
 
 def _close(answer: asyncio.Task[Spooled]) -> None:

@@ -19,9 +19,10 @@ from app.executions.sandboxfusion import routes as sandboxfusion
 from app.feature import Core, Feature
 from app.health import routes as health_routes
 from app.health.metrics import Metrics
-from app.health.monitor import PARTS, RETRY_SECONDS, Monitor
+from app.health.monitor import PARTS, REFRESH_SECONDS, RETRY_SECONDS, Monitor
 from app.http.application import OPEN_TO_ALL, RequestMiddleware, ServedApp, application
 from app.http.paywall import Paywall
+from app.http.sources import source_of
 from app.http.spool import Spool
 from app.payments.channel.collector import Collector
 from app.payments.exact.reconciler import Reconciler
@@ -30,8 +31,8 @@ from app.payments.unfinished import refund_uncollected, return_abandoned
 from app.sandbox.choice import Isolation
 from app.sandbox.program import SandboxError
 from app.sandbox.tiers import SMALLEST
-from app.sandbox.warmup import read_libraries
 from app.server import wiring
+from app.server.data_folder import check_data_folder
 from app.server.features import optional_features
 from app.settings import Settings
 from app.site import discovery, pages
@@ -46,6 +47,7 @@ _STORAGE_SECONDS = _REFUND_SECONDS = 2
 async def open_service(
     settings: Settings, isolation: Isolation, more_routes: Sequence[Any] = ()
 ) -> AsyncIterator[ServedApp]:
+    await check_data_folder(settings)
     async with AsyncExitStack() as stack:
         money = await stack.enter_async_context(wiring.payments(settings))
         billing = await wiring.billing(settings, money.database)
@@ -55,7 +57,7 @@ async def open_service(
             purchases,
             money.exact,
             agents.credit_of_key,
-            behind_fly=settings.behind_fly,
+            source_of=lambda request: source_of(request, settings),
             spool=Spool(settings.data_dir),
             channels=money.channels,
         )
@@ -71,14 +73,14 @@ async def open_service(
         await monitor.check()
         if fault := monitor.faults["sandbox"]:
             raise SandboxError(fault)
-        await read_libraries(engine.pool)
+        monitor.languages.hold_back()
         engine.pool.prewarm()
         await _start_jobs(stack, settings, money, monitor)
 
         features = with_core_features(core, monitor, optional)
-        catalog = Catalog(settings, monitor.report(), features, isolation.packages)
+        catalog = Catalog(settings, monitor.report(), features, isolation.packages, engine.versions)
         facts |= catalog.facts
-        a_run = run_offers(settings, engine.languages)[SMALLEST.name]
+        a_run = run_offers(settings, engine)[SMALLEST.name]
         routes = [
             *(route for feature in features for route in feature.routes),
             *discovery.routes(catalog.openapi, catalog.resources, catalog.llms),
@@ -104,8 +106,8 @@ async def open_service(
 def with_core_features(core: Core, monitor: Monitor, optional: Sequence[Feature]) -> list[Feature]:
     """Every feature, in the order in which the documents list their routes."""
     settings, paywall, engine = core.settings, core.paywall, core.engine
-    metrics, tools = Metrics(engine, core.database), tool_offers(settings, engine.languages)
-    paid_call = run_routes.routes(paywall, engine, run_offers(settings, engine.languages))
+    metrics, tools = Metrics(engine, core.database), tool_offers(settings, engine)
+    paid_call = run_routes.routes(paywall, engine, run_offers(settings, engine))
     keys = agent_routes.routes(
         paywall, core.agents, core.refunds, settings.url, can_meter=bool(settings.metered)
     )
@@ -128,6 +130,8 @@ async def _start_jobs(
     jobs: list[tuple[float, Callable[[], Awaitable[object]]]] = [
         # Each part by itself, so that one that hangs does not hide what becomes of the others.
         *((RETRY_SECONDS, functools.partial(monitor.check_if_due, [part])) for part in PARTS),
+        (RETRY_SECONDS, monitor.languages.check_broken),
+        (REFRESH_SECONDS, monitor.languages.check_added),
         (_STORAGE_SECONDS, monitor.check_resources),
         (_STORAGE_SECONDS, monitor.read_unclaimed),
         (_RECONCILE_SECONDS, Reconciler(money.exact.settlements, money.ledger).reconcile),
@@ -142,3 +146,4 @@ async def _start_jobs(
     ]
     for seconds, job in jobs:
         await stack.enter_async_context(every(seconds, job))
+    await stack.enter_async_context(every(RETRY_SECONDS, monitor.languages.finish_start, first=0))

@@ -174,7 +174,7 @@ async def billing(settings: Settings, database: Database) -> Billing:
 
 
 def result_budget(settings: Settings) -> ResultBudget:
-    return ResultBudget(settings.results_mib * MIB, settings.evict_delivered)
+    return ResultBudget(settings.results_mib * MIB)
 
 
 class Payments(Struct, frozen=True):

@@ -2,10 +2,12 @@
 
 from contextlib import AsyncExitStack
 
+from msgspec.structs import replace
+
 from app.concurrency import every
 from app.feature import Core, Feature, TierPrice
 from app.sandbox.choice import Isolation
-from app.sandbox.tiers import TIERS
+from app.sandbox.tiers import usual_tier
 from app.settings import Settings
 from app.units import dollars
 from app.workspaces.bridges import Bridges
@@ -35,22 +37,26 @@ async def open_feature(stack: AsyncExitStack, core: Core) -> Feature | None:
     bridges, previews = Bridges(core.database), Previews(settings.url, settings.preview_domain)
     routing = Routing(workspaces, bridges, previews, core.replica, settings.url)
     routes = [*own_routes(settings, bridges, previews), *lifecycle.owner_routes(workspaces)]
-    prices = {tier: f"${dollars(settings.workspace_prices[tier])}" for tier in TIERS}
-    minutes = settings.workspace_minutes
-    by_tier = {tier: f"{price} for {minutes:g} min" for tier, price in prices.items()}
-    listed = ", ".join(f"{tier} {price}" for tier, price in prices.items())
-    return Feature(
+    owners = owned.routes(core.agents, workspaces, deliveries, settings.url)
+    feature = Feature(
         "workspaces",
-        [
-            *buying.routes(core.paywall, workspaces, core.replica, settings),
-            *owned.routes(core.agents, workspaces, deliveries, settings.url),
-        ],
-        tier_prices=[TierPrice("workspace", "createWorkspace", by_tier)],
-        notes={buying.TOPIC: f'Send `{{"tier": "standard"}}`. Prices: {listed}.'},
+        owners,
         check=workspaces.check,
         sold_out=workspaces.sold_out,
         drain=workspaces.close,
         middleware=lambda service: routing.in_front_of(service, routes, deliveries),
+    )
+    if not (tiers := engine.capacity.workspace_tiers):
+        return feature
+    prices = {tier: f"${dollars(settings.workspace_prices[tier])}" for tier in tiers}
+    minutes = settings.workspace_minutes
+    by_tier = {tier: f"{price} for {minutes:g} min" for tier, price in prices.items()}
+    listed = ", ".join(f"{tier} {price}" for tier, price in prices.items())
+    return replace(
+        feature,
+        routes=[*buying.routes(core.paywall, workspaces, core.replica, settings, tiers), *owners],
+        tier_prices=[TierPrice("workspace", "createWorkspace", by_tier)],
+        notes={buying.TOPIC: f'Send `{{"tier": "{usual_tier(tiers)}"}}`. Prices: {listed}.'},
     )
 
 

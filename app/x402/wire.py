@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, field
 from app.chain.authorization import Authorization
 from app.chain.networks import Network
 from app.errors import ApiError, InvalidError
-from app.x402.offer import VALID_SECONDS, Offer  # noqa: F401
+from app.x402.offer import Offer
 
 MAX_HEADER_BYTES = 32_768
 # Proxies keep 4,096 bytes for all of an answer's headers.

@@ -5,7 +5,8 @@ from sqlalchemy import update
 
 from app.accounting import scan
 from app.accounting.audit import audit
-from app.chain.reader import REORG_MARGIN, Chain
+from app.chain import reader
+from app.chain.reader import Chain
 from app.chain.rpc import ChainError
 from app.store.tables import claims
 from tests.support.faults import rpc_error
@@ -13,7 +14,8 @@ from tests.support.ledger import claims_of, differences, sql, unique_program
 
 
 @pytest.fixture
-async def service(start_service, own_chain, node, database_url):
+async def service(start_service, own_chain, node, database_url, monkeypatch):
+    monkeypatch.setattr(reader, "REORG_SECONDS", 0)  # These tests' blocks all have one time.
     node.limit_logs(5)
     return await start_service(own_chain, rpc_url=node.url, database_url=database_url)
 
@@ -48,7 +50,7 @@ async def test_an_audit_reads_only_what_is_new_and_still_checks_every_claim(serv
 
     assert await differences(service) == []
 
-    assert min(scanned) >= read_before - REORG_MARGIN - 1
+    assert min(scanned) >= read_before - 1
     assert len(scanned) == len(set(scanned))
     sql(service, update(claims).where(claims.c.id == old.id).values(amount=1))
     assert await differences(service) == [f"{old.id} is paid, but the chain has no such transfer"]

@@ -122,7 +122,7 @@ def test_the_commands_and_options_that_a_page_names_exist(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_settings_that_a_page_names_exist(page):
-    known = {PREFIX + name.upper() for name in Settings.__struct_fields__}
+    known = {PREFIX + name.upper() for name in Settings.__struct_encode_fields__}
     mistyped_on_purpose = {"TOLLBOX_PAYTO"}
     assert set(re.findall(rf"{PREFIX}\w+", page.read_text())) <= known | mistyped_on_purpose
 

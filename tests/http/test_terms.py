@@ -1,5 +1,7 @@
 """What a 402 promises must hold for the clients, proxies and catalogs that read it."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from app.executions.offers import run_offers
@@ -37,7 +39,11 @@ async def test_a_402_fits_a_proxys_buffer_with_every_language_and_channels(
     start_service, monkeypatch, host
 ):
     every = languages.LANGUAGES | {each.name: each for each in languages.select("all")}
-    monkeypatch.setattr(application, "run_offers", lambda given, *_: run_offers(given, every))
+
+    def with_every_language(settings, engine):
+        return run_offers(settings, SimpleNamespace(languages=every, capacity=engine.capacity))
+
+    monkeypatch.setattr(application, "run_offers", with_every_language)
     service = await start_service(metered=True, public_url=f"https://{host}", prices="1234.567891")
     origin = {"Origin": "https://example.org"}
 

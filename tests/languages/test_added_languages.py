@@ -10,6 +10,7 @@ from app.sandbox.program import Program
 from tests.programs.differential import cases
 from tests.programs.plain import run_plainly
 from tests.support.runs import PNG, returned
+from tests.support.services import eventually
 
 pytestmark = pytest.mark.timeout(1800)
 ADDED = [name for name in BUILT_IN if name not in LANGUAGES]
@@ -114,7 +115,11 @@ async def test_a_service_names_and_sells_them_all(start_service, all_languages):
     _, key = await service.agent()
     job = {"code": "print(6 * 7)", "language": "LUA", "tier": "basic"}
 
-    versions = (await service.http.get("/health.json")).json()["languages"]
+    async def once_checked():
+        report = (await service.http.get("/health.json")).json()
+        return not report["unavailableLanguages"] and report["languages"]
+
+    versions = await eventually(once_checked, 300)
     assert sorted(versions) == sorted(BUILT_IN)
     for name in ADDED:
         assert f"=={versions[name]}" in BUILT_IN[name].conda[0], name

@@ -1,6 +1,7 @@
 """One call of the tool: arguments become an order, and a sale becomes a result."""
 
 import asyncio
+import functools
 from typing import Any
 
 import msgspec
@@ -18,20 +19,22 @@ from app.http.checkout import Checkout
 from app.http.mcp.arguments import unquoted
 from app.http.paywall import Paywall, answer_body, is_unpaid, please_pay
 from app.http.spool import LARGE
+from app.http.tiers import check_offered
 from app.payments.payment import Payment
 from app.payments.purchase import Sale
+from app.sandbox.tiers import usual_tier
 from app.units import dollars
 from app.x402.offer import Offer
 
 PAYMENT, RECEIPT = "x402/payment", "x402/payment-response"
 # Most clients set their headers once for all calls, so a call can carry its own key.
 IDEMPOTENCY = "tollbox/idempotency-key"
-USUAL_TIER = "standard"
 
 
-def _adapt(arguments: Result) -> None:
+def _adapt(offers: dict[str, Offer], arguments: Result) -> None:
     unquoted(arguments, contract.schema("execute-request"))
-    arguments["tier"] = arguments.get("tier") or USUAL_TIER
+    arguments["tier"] = arguments.get("tier") or usual_tier(offers)
+    check_offered(arguments["tier"], offers)
 
 
 class Call:
@@ -76,7 +79,8 @@ class Call:
         is_buyer = payload is not None or not is_unpaid(request)
         if not self._arguments and not is_buyer:
             raise please_pay(self._offer)
-        run = await validate(request, self._arguments, engine.languages, _adapt)
+        adapt = functools.partial(_adapt, self._offers)
+        run = await validate(request, self._arguments, engine.languages, adapt)
         self._offer = offer = self._offers[run.tier.name]
         if not is_buyer:
             raise please_pay(offer)

@@ -6,19 +6,20 @@ from typing import Any
 from mcp import MCPError, types
 
 from app.errors import ApiError
-from app.executions.mcp.call import USUAL_TIER
+from app.executions.engine import Engine
 from app.executions.mcp.links import PATH, Links
 from app.executions.offers import TOOL, run_description
 from app.http import contract
 from app.http.mcp.arguments import portable
 from app.http.mcp.transport import Transport
-from app.sandbox.languages import Languages
+from app.http.tiers import narrowed
+from app.sandbox.tiers import usual_tier
 from app.units import MIB
 
 _LARGEST_RESOURCE = 2 * MIB
 
 
-def transport(url: str, about_sandbox: str, languages: Languages, links: Links) -> Transport:
+def transport(url: str, about_sandbox: str, engine: Engine, links: Links) -> Transport:
     async def list_resources(_context: Any, _params: Any) -> types.ListResourcesResult:
         return types.ListResourcesResult(resources=[])
 
@@ -41,9 +42,10 @@ def transport(url: str, about_sandbox: str, languages: Languages, links: Links) 
             {"contents": [{"uri": params.uri} | content]}
         )
 
-    schema = portable(contract.schema("execute-request", tuple(languages)))
+    languages, tiers = engine.languages, engine.capacity.tiers
+    schema = narrowed(portable(contract.schema("execute-request", tuple(languages))), tiers)
     schema["required"] = [name for name in schema["required"] if name != "tier"]
-    schema["properties"]["tier"]["default"] = USUAL_TIER
+    schema["properties"]["tier"]["default"] = usual_tier(tiers)
     # No output schema: some clients would hold the terms of payment to it, and fail.
     tool = types.Tool(
         name=TOOL,

@@ -57,7 +57,7 @@ def routes(
     def load(_: Incoming) -> "Transport":
         from app.executions.mcp.listing import transport  # noqa: PLC0415
 
-        return transport(facts["url"], facts["sandbox"], engine.languages, links)
+        return transport(facts["url"], facts["describe_sandbox"](), engine, links)
 
     @get(PATH + "/{place:path}")
     async def part(place: FromPath[str]) -> ASGIApp:

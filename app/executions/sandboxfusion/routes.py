@@ -21,7 +21,7 @@ from app.http.bodies import LARGE_BODY, Incoming, is_large, read_valid
 from app.http.operations import Operation
 from app.http.paywall import Paywall
 from app.sandbox.program import COMPILE_SECONDS, Program, path_fault
-from app.sandbox.tiers import SMALLEST, TIERS, Tier
+from app.sandbox.tiers import SMALLEST, Tier
 from app.settings import Prices
 from app.units import MIB
 
@@ -38,11 +38,15 @@ _DESCRIBED = Operation(
 )
 
 
+def _tiers(engine: Engine) -> list[Tier]:
+    return [tier for tier in engine.capacity.tiers.values() if tier != SMALLEST] or [SMALLEST]
+
+
 def _tier(fields: dict[str, Any], engine: Engine) -> Tier:
     """From standard up, the first that has the time and the memory; else the largest."""
     seconds, memory = fields.get("run_timeout", 0), fields.get("memory_limit_MB", 0) * MIB
-    offered = [tier for tier in TIERS.values() if engine.capacity.at_once(tier)]
-    fitting = (t for t in offered if t != SMALLEST and t.seconds >= seconds and t.memory >= memory)
+    offered = _tiers(engine)
+    fitting = (t for t in offered if t.seconds >= seconds and t.memory >= memory)
     return next(fitting, offered[-1])
 
 
@@ -85,7 +89,7 @@ def routes(
     paywall: Paywall, agents: Agents, engine: Engine, prices: Prices
 ) -> list[BaseRouteHandler]:
     turns_by_key: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-    charged = {name: prices[name] for name in TIERS if name != SMALLEST.name}
+    charged = {tier.name: prices[tier.name] for tier in _tiers(engine)}
 
     @post(
         "/compat/sandboxfusion/{apiKey:str}/run_code",

@@ -23,11 +23,9 @@ from app.http.bodies import LARGE_BODY, Incoming, is_large, read_page, read_vali
 from app.http.operations import PAGED, Operation
 from app.http.paywall import Paywall
 from app.http.replies import as_json
-from app.sandbox.tiers import TIERS
+from app.sandbox.tiers import usual_tier
 from app.settings import Prices
 from app.units import MIB
-
-_USUAL, _LONGER = TIERS["standard"], TIERS["premium"]
 
 _operation = functools.partial(Operation, "Recorded runs")
 _EXECUTE = _operation(
@@ -39,8 +37,8 @@ _EXECUTE = _operation(
     errors=(402, 403, 409, 410, 429),
     description="Its code, its output and the images that it returns (at most "
     f"{MOST_FIGURES}, and {MOST_FIGURE_BYTES // MIB} MiB in all) are public unless `private` is "
-    f"true. It costs the price of the {_USUAL.name} tier, or of {_LONGER.name} if `timeoutSecs` is "
-    f"above {_USUAL.seconds}. Watchers open a WebSocket at `/` and send "
+    "true. It costs the price of its tier, which `timeoutSecs` "
+    "decides. Watchers open a WebSocket at `/` and send "
     '`{"type": "subscribe", "channel": "live"}`.',
 )
 _READ = _operation("readRun", "Read a run's code and output", "run", key="optional")
@@ -55,14 +53,16 @@ def routes(
         reader = await optional_caller(agents, request)
         return reader.id if reader else None
 
-    charged = {tier.name: prices[tier.name] for tier in (_USUAL, _LONGER)}
+    tiers = engine.capacity.tiers
+    usual, longest = tiers[usual_tier(tiers)], list(tiers.values())[-1]
+    charged = {tier.name: prices[tier.name] for tier in (usual, longest)}
 
     @post("/api/sandbox/execute", operation=replace(_EXECUTE, credit_prices=charged))
     async def execute(request: Incoming) -> ASGIApp:
         agent = await caller(agents, request)
         fields = await read_valid(request, "run-request", LARGE_BODY, engine.languages)
         check_own(fields, agent)
-        tier = _LONGER if fields.get("timeoutSecs", 0) > _USUAL.seconds else _USUAL
+        tier = longest if fields.get("timeoutSecs", 0) > usual.seconds else usual
         agent = replace(agent, private=fields.get("private", agent.private))
         run = await in_thread_if(
             is_large(request), lambda: read_request(fields, tier, languages=engine.languages)

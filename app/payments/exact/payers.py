@@ -31,6 +31,8 @@ class Payers:
         self._held: dict[str, dict[str, int]] = {}
         self._customers: dict[str, None] = {}
         self._bad_payments = RateLimiter(burst=60, per_second=1)
+        # Whoever is only thought to be a proxy may be making its callers up.
+        self._bad_by_proxy = RateLimiter(burst=300, per_second=5)
         # A payment that passes every check, and that its payer then makes fail, costs us gas.
         self._failed_by_wallet = RateLimiter(burst=3, per_second=1 / 600)
         self._failed_by_anyone = RateLimiter(burst=20, per_second=1 / 30)
@@ -85,9 +87,12 @@ class Payers:
         return self._searches.take(source)
 
     def check_source(self, source: str) -> None:
-        if self._bad_payments.is_spent(source):
+        if self._bad_payments.is_spent(source) or self._bad_by_proxy.is_spent(
+            source.partition(" ")[0]
+        ):
             raise TooManyError("too_many_bad_payments", "Too many bad payments from this address.")
 
     def note_bad_payment(self, source: str) -> None:
         self.check_source(source)
         self._bad_payments.spend(source)
+        self._bad_by_proxy.spend(source.partition(" ")[0])

@@ -29,8 +29,7 @@ from app.x402.wire import PaymentPayload, Terms
 MIN_SECONDS_LEFT = 6
 MAX_SECONDS_LEFT = 24 * 3600
 _FUNDS_PATIENCE = 10
-# How far a Flashblocks receipt can be ahead of the block that shows it.
-_EARLY_RECEIPT_SECONDS = 3
+_SEARCH_SECONDS = 180
 _EXPLAINED = {
     BAD_SIGNATURE: "The signature is not the payer's, for this chain and token.",
     NONCE_USED: "This authorization has been used or cancelled. Sign a new one.",
@@ -150,12 +149,8 @@ class ExactPayment(Payment):
             await asyncio.sleep(0.2)
             self._check_accepted()
             # The node is asked again only once one of the others has settled, or has gone.
-            if await self._payers.promised(self.payer, self._shown_until()) < promised:
+            if await self._payers.promised(self.payer, time.time()) < promised:
                 await self._read_funds(attempt)
-
-    def _shown_until(self) -> float:
-        """The time up to which a balance that is read now shows the payments that we saw."""
-        return time.time() - (_EARLY_RECEIPT_SECONDS if self._chain.has_flashblocks else 0)
 
     def _check_accepted(self) -> None:
         if fault := self._fault():
@@ -164,7 +159,7 @@ class ExactPayment(Payment):
 
     async def _read_funds(self, attempt: Attempt) -> None:
         self._check_time(attempt)
-        self._read_at = self._shown_until()
+        self._read_at = time.time()
         with errors_as_503():
             self._from_block = await self._chain.scan_start()
             self._check_accepted()
@@ -183,7 +178,7 @@ class ExactPayment(Payment):
         if not self._payers.may_search(attempt.source):
             return
         with errors_as_503():
-            first = max(0, await self._chain.height() - 200)
+            first = await self._chain.block_before(_SEARCH_SECONDS)
             verdict = await self._chain.verdict(self._authorization, first)
         if isinstance(verdict, Paid):
             raise AlreadyPaidError(msgspec.msgpack.encode(self._proof), verdict.tx, first)

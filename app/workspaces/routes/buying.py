@@ -14,6 +14,7 @@ from app.http.bazaar import bazaar
 from app.http.bodies import Incoming, checked, read_no_fields, read_object
 from app.http.operations import Operation, quoting
 from app.http.paywall import Paywall, is_unpaid
+from app.http.tiers import check_offered, narrowed
 from app.sandbox.tiers import TIERS
 from app.settings import Settings
 from app.store.replicas import Replica
@@ -26,15 +27,15 @@ TOPIC = "Workspaces"
 _LONGEST_ID = 64
 
 
-def _offers(settings: Settings) -> dict[str, Offer]:
-    about = bazaar("workspace-request", "workspace")
+def _offers(settings: Settings, tiers: list[str]) -> dict[str, Offer]:
+    about = narrowed(bazaar("workspace-request", "workspace"), tiers)
     text = f"A persistent sandbox that may run for {settings.workspace_minutes:g} minutes."
     url, prices = f"{settings.url}/api/workspaces", settings.workspace_prices
-    return {tier: Offer(url, text, prices[tier], about) for tier in TIERS}
+    return {tier: Offer(url, text, prices[tier], about) for tier in tiers}
 
 
-def _operations(settings: Settings) -> tuple[Operation, Operation]:
-    prices = tuple(settings.workspace_prices[tier] for tier in TIERS)
+def _operations(settings: Settings, tiers: list[str]) -> tuple[Operation, Operation]:
+    prices = tuple(settings.workspace_prices[tier] for tier in tiers)
     minutes = f"{settings.workspace_minutes:g} minutes"
     create = Operation(
         TOPIC,
@@ -60,9 +61,9 @@ def _operations(settings: Settings) -> tuple[Operation, Operation]:
 
 
 def routes(
-    paywall: Paywall, workspaces: Workspaces, replica: Replica, settings: Settings
+    paywall: Paywall, workspaces: Workspaces, replica: Replica, settings: Settings, tiers: list[str]
 ) -> list[BaseRouteHandler]:
-    offers, (creating, extending) = _offers(settings), _operations(settings)
+    offers, (creating, extending) = _offers(settings, tiers), _operations(settings, tiers)
     listed, seconds = next(iter(offers.values())), settings.workspace_minutes * 60
 
     @post("/api/workspaces", operation=creating)
@@ -70,6 +71,7 @@ def routes(
         fields = await read_object(request)
         if fields is None and is_unpaid(request):
             return paywall.quote(request, listed)
+        check_offered((fields or {}).get("tier"), offers)
         tier = TIERS[checked(request, "workspace-request", fields or {})["tier"]]
         offer = offers[tier.name]
         order = NewWorkspace(workspaces, tier, offer.price, seconds, settings.url)
@@ -88,6 +90,7 @@ def routes(
             # Only the replica that keeps its disk can tell whether it starts.
             if record.node != workspaces.node and not is_unpaid(request):
                 return functools.partial(pass_on, replica, record.node)
+            check_offered(record.tier, offers)
             offer, kind = offers[record.tier], MoreTime
         except MissingError:  # Directories probe with a made-up id, and expect a 402.
             offer, kind = listed, MoreTimeForRemoved
