@@ -15,21 +15,29 @@ from app.sandbox.program import SandboxError
 from app.sandbox.toolchain import RECIPE, UV
 
 PYTHON_LOCK, NPM_LOCK = "python.lock", "package-lock.json"
-# Notebook mode and TypeScript need these, whatever an operator's list says.
-_ALWAYS_PYTHON, _ALWAYS_NPM = ["ipython"], ["esbuild"]
 _NPM_NAME = re.compile(r"(.[^@]*)@?(.*)")
+_PYTHON_NAME = re.compile(r"([^\s\[<>=!~@;]*)(.*)", re.DOTALL)
 
 
 class Packages(Struct, frozen=True, forbid_unknown_fields=True):
-    python: list[str]
-    npm: list[str]
-    debian: list[str]
+    python: list[str] = []
+    npm: list[str] = []
+    debian: list[str] = []
     added: tuple[Language, ...] = ()
     """The languages beside the four that every runtime has."""
 
     @classmethod
     def read(cls, file: Path | None) -> "Packages":
-        file = file or RECIPE / "packages.toml"
+        """Our lists, with what an operator's `file` adds."""
+        ours, theirs = cls._decode(RECIPE / "packages.toml"), cls._decode(file) if file else cls()
+        return cls(
+            _merged(ours.python, theirs.python, _PYTHON_NAME),
+            _merged(ours.npm, theirs.npm, _NPM_NAME),
+            list(dict.fromkeys([*ours.debian, *theirs.debian])),
+        )
+
+    @classmethod
+    def _decode(cls, file: Path) -> "Packages":
         try:
             return msgspec.toml.decode(file.read_text("utf-8-sig"), type=cls)
         except (OSError, ValueError, msgspec.MsgspecError) as error:
@@ -69,15 +77,28 @@ class Packages(Struct, frozen=True, forbid_unknown_fields=True):
         if lock != RECIPE / PYTHON_LOCK:
             shutil.copyfile(RECIPE / PYTHON_LOCK, lock)
         form = ("--universal", "--python-version=3.11", "--no-annotate", "--no-header")
-        wanted = "\n".join([*_ALWAYS_PYTHON, *self.python])
+        wanted = "\n".join(self.python)
         toolchain.run(*UV, "pip", "compile", "-", *form, *options, "-o", lock, stdin=wanted)
 
     def write_npm_project(self, folder: Path) -> None:
         """For `npm install`, which keeps a locked version wherever that fits the list."""
-        wanted = {name: v or "*" for name, v in _by_name([*_ALWAYS_NPM, *self.npm]).items()}
+        wanted = {name: v or "*" for name, v in _by_name(self.npm).items()}
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "package.json").write_text(json.dumps({"name": "box", "dependencies": wanted}))
         shutil.copyfile(RECIPE / NPM_LOCK, folder / NPM_LOCK)
+
+
+def _merged(ours: list[str], theirs: list[str], form: re.Pattern[str]) -> list[str]:
+    """An entry of `theirs` replaces ours for the same package if it says more than the name."""
+
+    def parts(spec: str) -> tuple[str, str]:
+        found = form.fullmatch(spec.strip())
+        return (re.sub(r"[-_.]+", "-", found[1].lower()), found[2]) if found else (spec, "")
+
+    names = {parts(spec)[0] for spec in ours}
+    versioned = {name: spec for spec in theirs for name, more in [parts(spec)] if more}
+    kept = [versioned.get(parts(spec)[0], spec) for spec in ours]
+    return kept + [spec for spec in theirs if parts(spec)[0] not in names]
 
 
 def _by_name(specs: list[str]) -> dict[str, str]:

@@ -4,7 +4,7 @@ site=$("$2" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 ln -sf "$1"/inside/tollbox_*.py "$site"
 
 while read -r file function; do
-  [ -e "$site/$file" ] || continue # An operator's package list may leave the library out.
+  [ -e "$site/$file" ] || continue # The version that an operator has chosen may lack it.
   line="__import__('tollbox_show').$function(globals())"
   grep -qF "$line" "$site/$file" || printf '\n%s\n' "$line" >>"$site/$file"
 done <<END

@@ -60,7 +60,7 @@ def wait() -> None:
     for module in os.environ.pop("BOX_PRELOAD").split():
         try:  # noqa: SIM105 - contextlib would be one more import for every program.
             __import__(module)
-        except ImportError:  # An operator's package list may leave it out.
+        except ImportError:  # The version that an operator has chosen may lack it.
             pass
     if (os.cpu_count() or 1) > MOST_CPUS_SHOWN:
         # A pool with a worker for each of a large host's cores would hit the process limit.
