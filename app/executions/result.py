@@ -4,7 +4,7 @@ import re
 import signal
 from typing import Any
 
-from app.sandbox.languages import LANGUAGES, Languages
+from app.sandbox.languages import Languages
 from app.sandbox.program import Outcome, Program
 from app.units import MIB
 
@@ -84,11 +84,7 @@ def _python_hint(program: Program, outcome: Outcome, languages: Languages) -> st
 
 
 def hint(
-    program: Program,
-    outcome: Outcome,
-    languages: Languages = LANGUAGES,
-    *,
-    has_network: bool = False,
+    program: Program, outcome: Outcome, languages: Languages, *, has_network: bool = False
 ) -> str | None:
     ending = outcome.output[-4000:] if outcome.status in _FAILED else outcome.stderr[-4000:]
     for signs, advice in _HINTS.items() if ending else ():
@@ -101,7 +97,7 @@ def hint(
 
 
 def describe(
-    execution_id: str, program: Program, outcome: Outcome, languages: Languages = LANGUAGES
+    execution_id: str, program: Program, outcome: Outcome, languages: Languages
 ) -> dict[str, Any]:
     advice = hint(program, outcome, languages)
     output = outcome.output

@@ -29,7 +29,11 @@ class _Cases:
         """Writes the files, and compiles the program or unpacks its earlier build."""
         program, runtime = self._program, self._backend.runtime
         await sandbox.ready()
-        self.supervisor = Supervisor(sandbox, is_protected=self._backend.protects_first_process)
+        self.supervisor = Supervisor(
+            sandbox,
+            is_protected=self._backend.protects_first_process,
+            is_node=program.language.is_node,
+        )
         script = launch.for_cases(program, runtime, is_built=bool(self._build))
         job = await in_thread_if(bool(program.files), lambda: pack(program, script) + self._build)
         words = [b"/bin/sh", f"{runtime}/inside/wait.sh".encode(), program.language.main.encode()]

@@ -82,6 +82,11 @@ class Language(Struct, frozen=True, forbid_unknown_fields=True):
     preloads: tuple[Preload, ...] = ()
 
     @property
+    def is_node(self) -> bool:
+        """Whether it runs on Node, with a heap of NODE_HEAP_SHARE."""
+        return "--max-old-space-size" in self.run
+
+    @property
     def suffixes(self) -> tuple[str, ...]:
         return (PurePosixPath(self.main).suffix, *self.extensions)
 

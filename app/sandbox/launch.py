@@ -13,6 +13,7 @@ LARGEST_BUILD = 16 * MIB
 GIVEN_PATH = "BOX_GIVEN_PATH"
 # The command is looked up first, since the program may have a PATH of its own.
 _LOOK_UP = 'found=$(command -v "$1"); shift; set -- "$found" "$@"'
+_BY_LINE = 'lines=$RUNTIME/inside/lines; . "$lines/enable.sh"\n'
 
 
 def _variables(language: Language, runtime: str, tier: Tier) -> str:
@@ -38,7 +39,7 @@ def for_saved_file(
     if has_own_path:
         use_path = f"PATH=${GIVEN_PATH}; unset {GIVEN_PATH}"
         run = f'set -- {language.run.strip()}\n{_LOOK_UP}; {use_path}; exec "$@"'
-    return [*shell, start + language.compile, "sh"], [*shell, start + run, "sh"]
+    return [*shell, start + language.compile, "sh"], [*shell, start + _BY_LINE + run, "sh"]
 
 
 def _compiling(program: Program, first: str = "") -> str:

@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import platform
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ INSIDE = Path(__file__).parent / "inside"
 FONT_CACHE = "fonts"
 LIBRARY_FILES = "library-files"
 _FOR_ISOLATION = ["bubblewrap", "libseccomp2", "util-linux", "mount", "e2fsprogs", "netbase"]
+_STDIO_HOOK = "inside/lines/stdio.c"
 _NO_CACHES = shutil.ignore_patterns("__pycache__")
 
 
@@ -101,6 +103,7 @@ def _build_folder(home: Path, packages: Packages, node: Path, say: Progress) -> 
         (home / "packages").write_text(packages.digest())
     say("Laying out the sandbox's root")
     shutil.copytree(INSIDE, home / "inside", ignore=_NO_CACHES, dirs_exist_ok=True)
+    toolchain.compile_library(home / _STDIO_HOOK, platform.machine())
     toolchain.run("sh", RECIPE / "finish.sh", home, node)
     toolchain.run("chmod", "-R", "a+rX", home / "inside")
     toolchain.run(home / "python/bin/python", "-I", RECIPE / "list_files.py", home / LIBRARY_FILES)
@@ -141,7 +144,7 @@ def build_image(home: Path, packages: Packages, base: str, say: Progress) -> Non
         node = toolchain.node(home, say, accept_older=True)  # It only runs npm.
         packages.write_npm_project(Path(folder))
         toolchain.npm_install(node, Path(folder), "--os=linux", f"--cpu={cpu}")
-        _fill_context(Path(folder), packages)
+        _fill_context(Path(folder), packages, client.info()["Architecture"])
         say(f"Building the sandbox image on {base}; the first time takes a few minutes")
         arguments = {"BASE": base, "WITH_RATTLER": " ".join(WITH_RATTLER)}
         arguments["DEBIAN_PACKAGES"] = " ".join(packages.all_debian)
@@ -164,8 +167,9 @@ def build_image(home: Path, packages: Packages, base: str, say: Progress) -> Non
             raise SandboxError(f"the image did not build: {error}") from error
 
 
-def _fill_context(context: Path, packages: Packages) -> None:
+def _fill_context(context: Path, packages: Packages, cpu: str) -> None:
     shutil.copytree(INSIDE, context / "inside", ignore=_NO_CACHES)
+    toolchain.compile_library(context / _STDIO_HOOK, cpu)
     shutil.copytree(RECIPE, context / "recipe", ignore=shutil.ignore_patterns("__*", "languages"))
     shutil.copy(RECIPE / "Dockerfile", context)
     packages.lock_python(context / "requirements.txt")

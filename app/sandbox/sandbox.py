@@ -29,6 +29,7 @@ from app.sandbox.tiers import Tier
 from app.sandbox.transcript import Trailer, Transcript, Watcher
 
 _BOOT_SECONDS = 120
+_STOP_SECONDS = 10
 _COLLECT_SECONDS = 30
 _KILLED = 128 + signal.SIGKILL
 _ABORTED = 128 + signal.SIGABRT
@@ -144,16 +145,26 @@ class Sandbox:
         trailer = transcript.trailer
         cpu_after = await self.box.cpu_seconds(trailer.usage if trailer else None)
         if not transcript.ended:
-            await self.box.kill()
-            await self.until(lambda: transcript.closed, _COLLECT_SECONDS)
-        exit_code = trailer.exit_code if trailer else await self.box.exit_code()
-        if trailer is None and not (in_time and transcript.ended and not transcript.overflowed):
+            await self._stop(transcript)
+        if trailer:
+            exit_code = trailer.exit_code
+        elif in_time and not transcript.overflowed:
+            exit_code = await self.box.exit_code()
+        else:
             exit_code = _KILLED
+        trailer = transcript.trailer
         usage = await self.box.usage(trailer.usage if trailer else None)
         files, omitted = await self._collect(transcript, trailer, make_room)
         texts = transcript.texts()
+        # What it printed on its way out does not replace the reason for stopping it.
+        overflowed = transcript.overflowed and in_time
         status = status_of(
-            program.tier, exit_code, usage, in_time=in_time, overflowed=transcript.overflowed
+            program.tier,
+            exit_code,
+            usage,
+            in_time=in_time,
+            overflowed=overflowed,
+            is_node=program.language.is_node,
         )
         cpu = None if cpu_before is None or cpu_after is None else max(0, cpu_after - cpu_before)
         return Outcome(
@@ -170,6 +181,13 @@ class Sandbox:
             compiler_characters,
         )
 
+    async def _stop(self, transcript: Transcript) -> None:
+        """Leaves the box to report the program's files, unless it cannot."""
+        await self.box.kill_program()
+        if not await self.until(lambda: transcript.ended, _STOP_SECONDS):
+            await self.box.kill()
+            await self.until(lambda: transcript.closed, _COLLECT_SECONDS)
+
     async def _collect(
         self,
         transcript: Transcript,
@@ -177,16 +195,18 @@ class Sandbox:
         make_room: Callable[[], Awaitable[object]] | None,
     ) -> tuple[list[File], list[Omitted]]:
         if trailer and trailer.has_files:
-            await self.until(lambda: transcript.closed or transcript.is_large, _COLLECT_SECONDS)
+            await self.until(
+                lambda: transcript.closed or transcript.has_large_report, _COLLECT_SECONDS
+            )
         if make_room and transcript.is_large:
             self.box.read_output(False)
             await make_room()
             self.box.read_output(True)
         if trailer is None:
-            return [], [Omitted("out/", "the program was stopped, so no files were collected")]
+            return [], [Omitted("out/", "the whole sandbox ended, and its files with it")]
         if not trailer.has_files:
             return [], []
-        if transcript.is_large:
+        if transcript.has_large_report:
             await self.until(lambda: transcript.closed, _COLLECT_SECONDS)
         return transcript.files("" if self._boot.returns_all_files else "out/")
 
@@ -234,7 +254,13 @@ def _milliseconds_since(start: float) -> float:
 
 
 def status_of(
-    tier: Tier, exit_code: int, usage: Usage, *, in_time: bool, overflowed: bool
+    tier: Tier,
+    exit_code: int,
+    usage: Usage,
+    *,
+    in_time: bool,
+    overflowed: bool,
+    is_node: bool = False,
 ) -> Status:
     if overflowed:
         return "output_limit"
@@ -243,7 +269,7 @@ def status_of(
     if exit_code == 0:
         return "ok"
     # V8 aborts by itself at its heap limit, a little before the kernel would step in.
-    heap_was_full = (usage.memory_peak or 0) >= tier.memory * NODE_HEAP_SHARE * 0.75
+    heap_was_full = is_node and (usage.memory_peak or 0) >= tier.memory * NODE_HEAP_SHARE * 0.75
     if usage.out_of_memory or (exit_code == _ABORTED and heap_was_full):
         return "memory_limit"
     return "error"

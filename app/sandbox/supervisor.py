@@ -6,6 +6,7 @@
 inside/python/case_supervisor.py is the other end. What it sends is bounded here, not trusted.
 """
 
+import functools
 import signal
 import struct
 import time
@@ -66,9 +67,10 @@ class _Reply:
 
 
 class Supervisor:
-    def __init__(self, sandbox: Sandbox, *, is_protected: bool) -> None:
+    def __init__(self, sandbox: Sandbox, *, is_protected: bool, is_node: bool) -> None:
         """`is_protected`: a program can neither read the first process nor use its descriptors."""
         self._sandbox, self._box, self._is_protected = sandbox, sandbox.box, is_protected
+        self._status_of = functools.partial(status_of, sandbox.box.spec.tier, is_node=is_node)
         self._seen_inside: Usage | None = None
         self.is_reusable = True
         """Whether it can run another command, with nothing left of the last case."""
@@ -104,7 +106,7 @@ class Supervisor:
             self.is_reusable = False
             await box.kill()
         return Step(
-            status_of(box.spec.tier, exit_code, usage, in_time=in_time, overflowed=overflowed),
+            self._status_of(exit_code, usage, in_time=in_time, overflowed=overflowed),
             exit_code,
             round(taken * 1000, 2),
             cpu_before and cpu_after and round(max(0, cpu_after - cpu_before) * 1000, 2),

@@ -15,6 +15,8 @@ from app.sandbox.program import SandboxError
 RECIPE = Path(__file__).parent / "recipe"
 UV = (sys.executable, "-m", "uv")
 WITH_RATTLER = ("run", "--no-project", "--with", "py-rattler==0.30.0")
+# A C compiler for any target, from any host, that needs no root.
+_ZIG = ("run", "--no-project", "--with", "ziglang==0.17.0", "python", "-m", "ziglang")
 Progress = Callable[[str], None]
 
 _NODE_MAJOR = 24
@@ -94,6 +96,12 @@ def npm_install(node: Path, folder: Path, *arguments: str) -> None:
     search = {"PATH": f"{node.parent}{os.pathsep}{os.environ['PATH']}"}
     options = ("--prefix", folder, "--no-save", "--ignore-scripts", "--no-audit", "--no-fund")
     run(node.with_name("npm"), "install", *options, *arguments, environment=search)
+
+
+def compile_library(source: Path, cpu: str) -> None:
+    """Makes a .so beside `source`, for Linux on `cpu` as `uname -m` names it."""
+    target = ("-target", f"{cpu}-linux-gnu.2.28")
+    run(*UV, *_ZIG, "cc", *target, "-shared", "-O2", "-s", "-o", source.with_suffix(".so"), source)
 
 
 def debian_install(packages: list[str], say: Progress) -> None:

@@ -41,6 +41,10 @@ class _Report(Struct):
     omitted: list[Omitted]
 
 
+def _decoded(kept: bytearray) -> str:
+    return kept.decode(errors="replace")
+
+
 class Transcript:
     def __init__(
         self, mark: bytes, limit: int, watcher: Watcher | None = None, *, compiles: bool = False
@@ -70,9 +74,13 @@ class Transcript:
         return self.closed or (self.trailer is not None and "stderr" in self._marked)
 
     @property
+    def has_large_report(self) -> bool:
+        return len(self._report) > _LARGE_REPORT
+
+    @property
     def is_large(self) -> bool:
         """Whether its result would take several megabytes of memory, as text and as JSON."""
-        return len(self._both) > _LARGE_OUTPUT or len(self._report) > _LARGE_REPORT
+        return len(self._both) > _LARGE_OUTPUT or self.has_large_report
 
     def feed(self, stream: Stream, data: bytes) -> None:
         if self.is_compiling and stream == "stdout" and data.startswith(b"C") and not self._marked:
@@ -96,17 +104,17 @@ class Transcript:
 
     def stderr_length(self) -> int:
         """In characters, so far."""
-        return len(self._texts["stderr"].decode())
+        return len(_decoded(self._texts["stderr"]))
 
     def texts(self) -> tuple[str, str, str]:
         """Ends the transcript, and returns the interleaved output, stdout and stderr."""
         for stream, held in self._held.items():
             self._print(stream, held, final=True)
         self._held = dict.fromkeys(self._held, b"")
-        both, self._both = self._both.decode(), bytearray()
-        stderr = self._texts.pop("stderr").decode()
+        both, self._both = _decoded(self._both), bytearray()
+        stderr = _decoded(self._texts.pop("stderr"))
         stdout = self._texts.pop("stdout")
-        return both, stdout.decode() if stderr else both, stderr
+        return both, _decoded(stdout) if stderr else both, stderr
 
     def files(self, below: str = "out/") -> tuple[list[File], list[Omitted]]:
         collected, self._report = self._report, bytearray()
@@ -128,7 +136,8 @@ class Transcript:
             data = data[: self._room]
         self._room -= len(data)
         if text := self._decoders[stream].decode(data, final and not self.overflowed):
-            encoded = text.encode()
+            # An invalid byte is kept as one, since U+FFFD would take three.
+            encoded = text.encode().replace("\ufffd".encode(), b"\xff")
             self._texts[stream] += encoded
             self._both += encoded
             if self._watcher is not None:

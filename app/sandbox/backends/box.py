@@ -61,6 +61,10 @@ class Box(ABC):
         """While it is not wanted, output stays in the box, whose writer then waits."""
 
     @abstractmethod
+    async def kill_program(self) -> None:
+        """Kills every process but the first, which can then report."""
+
+    @abstractmethod
     async def kill(self) -> None: ...
 
     @abstractmethod

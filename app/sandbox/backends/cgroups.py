@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -174,11 +175,12 @@ class Cgroup:
         name = "memory.events" if self._v2 else "memory.oom_control"
         return sum(map(int, re.findall(r"^oom_kill (\d+)", _read(f"{self._memory}/{name}"), re.M)))
 
-    def kill(self) -> None:
+    def kill(self, is_spared: Callable[[int], bool] = lambda _: False) -> None:
         with suppress(FileNotFoundError):
-            for pid in _read(f"{self._pids}/cgroup.procs").split():
-                with suppress(ProcessLookupError):
-                    os.kill(int(pid), signal.SIGKILL)
+            for pid in map(int, _read(f"{self._pids}/cgroup.procs").split()):
+                with suppress(ProcessLookupError, FileNotFoundError):
+                    if not is_spared(pid):
+                        os.kill(pid, signal.SIGKILL)
 
     def remove(self) -> None:
         """Kills what is left inside, and blocks until the cgroup is gone."""

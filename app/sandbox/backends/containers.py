@@ -17,7 +17,7 @@ from docker.types import LogConfig, Ulimit
 
 from app.sandbox.backends.box import UID, Box, BoxSpec, Listener, Usage
 from app.sandbox.backends.owner import OWNER, is_gone
-from app.sandbox.languages import LANGUAGES, Languages
+from app.sandbox.languages import Languages
 from app.sandbox.program import SandboxError
 from app.sandbox.syscalls import docker_profile
 
@@ -41,9 +41,7 @@ class Docker:
     runtime = "/opt/tollbox"
     prewarms = False
 
-    def __init__(
-        self, image: str, oci_runtime: str | None, languages: Languages = LANGUAGES
-    ) -> None:
+    def __init__(self, image: str, oci_runtime: str | None, languages: Languages) -> None:
         self.client = connect()
         self.image, self.languages = image, languages
         self.oci_runtime = oci_runtime
@@ -103,6 +101,14 @@ class DockerBox(Box):
             self._loop.add_reader(self._socket.fileno(), self._read)
         else:
             self._loop.remove_reader(self._socket.fileno())
+
+    async def kill_program(self) -> None:
+        def kill() -> None:
+            assert self._container is not None
+            with suppress(APIError):  # It has stopped, or has no room for one more process.
+                self._container.exec_run(["/bin/sh", "-c", "kill -s KILL -- -1"], detach=True)
+
+        await self._call(kill)
 
     async def kill(self) -> None:
         def kill() -> None:

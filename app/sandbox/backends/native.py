@@ -108,6 +108,10 @@ class NativeBox(Box):
             else:
                 self._loop.remove_reader(descriptor)
 
+    async def kill_program(self) -> None:
+        assert self._process is not None
+        self._cgroup.kill(self._process.is_or_started)
+
     async def kill(self) -> None:
         self._cgroup.kill()
 

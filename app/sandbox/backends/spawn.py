@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 
 # An ignored signal is inherited, as from nohup. subprocess resets only those that Python ignores.
 _RESET_BY_SUBPROCESS = {signal.SIGPIPE, signal.SIGXFSZ}
@@ -30,6 +31,11 @@ class Child:
             stderr=stderr,
             start_new_session=True,
         )
+
+    def is_or_started(self, pid: int) -> bool:
+        """Raises OSError if that process is gone."""
+        after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
+        return self._process.pid in (pid, int(after_name.split()[1]))
 
     def wait(self) -> int:
         """Its exit code, or 128 plus its signal. The process id stays ours until `end`."""

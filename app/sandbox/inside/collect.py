@@ -99,6 +99,8 @@ class Collection:
 def main() -> None:
     stamp, max_files, max_bytes, max_omitted, wide = map(int, sys.argv[1].split(","))
     os.set_blocking(1, True)
+    # All at once, since other large results wait while the host reads this one.
+    sys.stdout = open(1, "w", 3 * max_bytes, "utf-8")  # noqa: SIM115
     collection = Collection(stamp, max_files, max_bytes, sys.argv[2], bool(wide))
     omitted: list[dict[str, str]] = []
     print('{"files":[')

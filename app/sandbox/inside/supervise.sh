@@ -12,7 +12,11 @@ ulimit -Sn 1024
 trap : INT
 exec 3>&2 2>/dev/null
 
-(exec "$@" 2>&3 3>&-)
+(
+  lines=${0%/*}/lines
+  . "$lines/enable.sh"
+  exec "$@" 2>&3 3>&-
+)
 status=$?
 # A process such as the `tee` in `exec > >(tee log)` may still hold some of the output.
 for pause in 0.002 0.008 0.03 0.06 0.1; do
@@ -38,9 +42,9 @@ fi
 
 # Globs cost no process, so a program that wrote nothing is answered at once.
 more=0
-for path in /tmp/* /tmp/.[!.]* /tmp/home/* /tmp/work/* /tmp/work/.[!.]* /tmp/work/out/* /tmp/work/out/.[!.]*; do
+for path in /tmp/* /tmp/.* /tmp/home/* /tmp/work/* /tmp/work/.* /tmp/work/out/* /tmp/work/out/.*; do
   case $path in
-    /tmp/home | /tmp/work | "/tmp/work/$main") ;;
+    */. | */.. | /tmp/home | /tmp/work | "/tmp/work/$main") ;;
     /tmp/work/out) [ -d "$path" ] && [ -r "$path" ] && [ ! -L "$path" ] || more=1 ;;
     *) { [ -e "$path" ] || [ -L "$path" ]; } && more=1 && break ;;
   esac
@@ -50,5 +54,6 @@ done
 trap 'exit "$status"' PIPE
 until printf '\377%s' "$secret" >&3; do :; done
 until printf '\377%s%s %s %s %s %s\n' "$secret" "$status" "$peak" "$oom" "$more" "$cpu"; do :; done
-[ "$more" = 0 ] || python -I -S "${0%/*}/collect.py" "$collecting" "$main"
+# At a limit the host kills every process but this one, so the collector must be this one.
+[ "$more" = 0 ] || exec python -I -S "${0%/*}/collect.py" "$collecting" "$main"
 exit "$status"
