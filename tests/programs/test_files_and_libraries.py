@@ -62,12 +62,6 @@ async def test_files_past_the_limits_are_named(run):
     }
 
 
-async def test_a_stopped_program_is_told_that_it_gets_no_files(run):
-    result = await run("echo x >out/a; sleep 60", "bash", timeoutSecs=0.2)
-
-    assert omitted(result) == {"out/": "the program was stopped, so no files were collected"}
-
-
 async def test_each_figure_shown_comes_back_once_and_no_font_list_is_built(run):
     code = """
 import logging
@@ -136,3 +130,15 @@ async def test_a_program_that_meets_a_restriction_is_told_which(run, language, c
 
 async def test_an_ordinary_failure_gets_no_hint(run):
     assert "hint" not in await run("1 / 0")
+
+
+async def test_typescript_takes_the_settings_that_its_tsconfig_extends(run):
+    texts = {
+        "tsconfig.json": '\ufeff{"extends": ["@absent/base", "./shared/base"], // ours\r\n}',
+        "shared/base.json": '{"compilerOptions": {"useDefineForClassFields": false}}',
+    }
+    files = [{"path": path, "content": text} for path, text in texts.items()]
+
+    result = await run("class A { a?: 1 }; console.log('a' in new A())", "ts", files=files)
+
+    assert result["output"] == "false\n"

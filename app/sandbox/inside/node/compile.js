@@ -47,8 +47,22 @@ function compile(file, source, format) {
 
 function projectSettings() {
   if (!fs.existsSync("tsconfig.json")) return [];
-  return [`--tsconfig-raw=${fs.readFileSync("tsconfig.json", "utf8")}`];
+  const compilerOptions = optionsIn(path.resolve("tsconfig.json"));
+  return [`--tsconfig-raw=${JSON.stringify({ compilerOptions })}`];
 }
+
+// esbuild follows `extends` only when it bundles. The file may have comments, as JavaScript does.
+function optionsIn(file) {
+  const settings = vm.runInThisContext(`[${fs.readFileSync(file, "utf8")}\n][0] ?? {}`, file);
+  const bases = [settings.extends ?? []].flat().map((name) => {
+    const base = path.resolve(file, "..", /^[./]/.test(name) ? "" : "node_modules", name);
+    const found = [base, `${base}.json`, `${base}/tsconfig.json`].find(isFile);
+    return found && optionsIn(found);
+  });
+  return Object.assign({}, ...bases, settings.compilerOptions);
+}
+
+const isFile = (name) => fs.existsSync(name) && fs.statSync(name).isFile();
 
 // The files that a relative specifier may stand for, the likeliest first.
 function candidates(specifier) {
