@@ -16,6 +16,7 @@ from app.sandbox.backends.containers import Docker, connect
 from app.sandbox.backends.native import Native
 from app.sandbox.packages import Packages
 from app.sandbox.program import SandboxError
+from app.sandbox.root import SYSTEM_FOLDERS
 from app.sandbox.toolchain import Progress
 
 _APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -77,6 +78,11 @@ class Isolation(Struct, frozen=True):
                 "each sandbox has a /tmp of its own, which would hide the runtime: "
                 "set TOLLBOX_RUNTIME_DIR to a folder elsewhere"
             )
+
+    def shows(self, path: Path) -> bool:
+        """Whether programs can see this path of the host."""
+        folders = (Path(each).resolve() for each in (*SYSTEM_FOLDERS, self.home))
+        return self.backend == "native" and any(map(path.resolve().is_relative_to, folders))
 
     def build(self, say: Progress) -> None:
         if self.backend == "docker":
