@@ -144,7 +144,9 @@ def build_image(home: Path, packages: Packages, base: str, say: Progress) -> Non
         node = toolchain.node(home, say, accept_older=True)  # It only runs npm.
         packages.write_npm_project(Path(folder))
         toolchain.npm_install(node, Path(folder), "--os=linux", f"--cpu={cpu}")
-        _fill_context(Path(folder), packages, client.info()["Architecture"])
+        _fill_context(Path(folder), packages)
+        machine = {"amd64": "x86_64", "arm64": "aarch64"}.get(architecture, architecture)
+        toolchain.compile_library(Path(folder, _STDIO_HOOK), machine)
         say(f"Building the sandbox image on {base}; the first time takes a few minutes")
         arguments = {"BASE": base, "WITH_RATTLER": " ".join(WITH_RATTLER)}
         arguments["DEBIAN_PACKAGES"] = " ".join(packages.all_debian)
@@ -167,9 +169,8 @@ def build_image(home: Path, packages: Packages, base: str, say: Progress) -> Non
             raise SandboxError(f"the image did not build: {error}") from error
 
 
-def _fill_context(context: Path, packages: Packages, cpu: str) -> None:
+def _fill_context(context: Path, packages: Packages) -> None:
     shutil.copytree(INSIDE, context / "inside", ignore=_NO_CACHES)
-    toolchain.compile_library(context / _STDIO_HOOK, cpu)
     shutil.copytree(RECIPE, context / "recipe", ignore=shutil.ignore_patterns("__*", "languages"))
     shutil.copy(RECIPE / "Dockerfile", context)
     packages.lock_python(context / "requirements.txt")

@@ -260,7 +260,7 @@ def status_of(
     *,
     in_time: bool,
     overflowed: bool,
-    is_node: bool = False,
+    is_node: bool = True,
 ) -> Status:
     if overflowed:
         return "output_limit"

@@ -12,10 +12,14 @@ from tests.support.services import Service, as_process, on_chain, program
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
-@pytest.mark.parametrize("byte", [r"\0", r"\377"], ids=["NUL", "invalid"])
-async def test_eight_of_the_largest_outputs_at_once_fit_in_512_mib(chain, tmp_path, byte):
+@pytest.mark.parametrize(
+    ("byte", "more"),
+    [(r"\0", {"receipt": True, "note": "an ignored field"}), (r"\377", {})],
+    ids=["NUL", "invalid"],
+)
+async def test_eight_of_the_largest_outputs_at_once_fit_in_512_mib(chain, tmp_path, byte, more):
     given = on_chain(chain, tmp_path / "data", slots=64, pool_mib=0)
-    job = program(rf"head -c {8 * MIB} /dev/zero | tr '\0' '{byte}'", "bash", "premium")
+    job = program(rf"head -c {8 * MIB} /dev/zero | tr '\0' '{byte}'", "bash", "premium", **more)
     service = Service(chain, given)
 
     async def size_of_answer(key):
