@@ -1,65 +1,45 @@
-"""Stored results, and the budget that they share."""
+"""Stored results, and the room for the next one."""
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from msgspec import Struct
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    bindparam,
-    delete,
-    func,
-    insert,
-    select,
-    text,
-    update,
-)
+from sqlalchemy import Connection, bindparam, func, insert, select
 
 from app.errors import ApiError, TooManyError, UnavailableError
+from app.store import budget, pruning
 from app.store.compression import unpack, unpacked_size
 from app.store.db import Database
-from app.store.locks import lock_for_transaction
 from app.store.prepared import Prepared
-from app.store.tables import claims, result_bytes, results
+from app.store.tables import result_bytes, results
 from app.store.volume import Volume
 from app.units import MIB
 
 # About the most that one purchase can store.
 _LARGEST = 25 * MIB
-# A batch is one transaction, for which every purchase waits.
-_BATCH_ROWS, _BATCH_BYTES = 200, 2 * MIB
-_EVICT_FROM = 0.9
+# Choosing what to evict reads every row's size, so it is done seldom, for much.
+_EVICT_FROM, _EVICT_TO = 0.9, 0.8
 
-c = claims.c
 _ADD = Prepared(insert(results))
-_COUNT = Prepared(
-    text(
-        "INSERT INTO result_bytes VALUES (:payer, :size) "
-        "ON CONFLICT (payer) DO UPDATE SET size = result_bytes.size + excluded.size"
-    )
-)
 _SIZE, _THIS = func.length(results.c.body), results.c.id == bindparam("claim")
-_OLDEST = select(results.c.id, c.payer, _SIZE).join(claims, c.id == results.c.id)
+_HEAVY = select(result_bytes.c.payer).where(result_bytes.c.size > _LARGEST)
 
 
 class ResultBudget(Struct, frozen=True):
     size: int = 4096 * MIB
-    """For all payers together. One payer may have half."""
-    evicts_delivered: bool = False
-    """Whether delivered results go early, so that sales need not stop."""
+    """What the operator allows. A small volume allows less."""
 
 
 class Results:
-    def __init__(self, database: Database, keep_seconds: float, budget: ResultBudget) -> None:
-        self._database, self._keep_seconds, self._budget = database, keep_seconds, budget
+    def __init__(self, database: Database, keep_seconds: float, wanted: ResultBudget) -> None:
+        self._database, self._keep_seconds = database, keep_seconds
         self._volume = database.file and Volume(database.file)
-        self._by_payer: Counter[str] = Counter()
-        self._added_since_count: Counter[str] = Counter()
-        self.total = self._expected = 0
+        self.budget = budget.size_on(database, wanted.size)
+        self._heavy: set[str] = set()
+        self._evicting = asyncio.Lock()
+        self.total = self._lasting = self._expected = 0
 
     @contextmanager
     def expected(self) -> Iterator[None]:
@@ -72,18 +52,15 @@ class Results:
 
     def fault(self) -> str | None:
         """Why no further result can be taken on. It may wait for the disk."""
-        if self.total >= self._budget.size:
-            return f"stored results fill their {self._budget.size // MIB} MiB (TOLLBOX_RESULTS_MIB)"
         return self._volume.fault(self._expected * _LARGEST) if self._volume else None
 
     def error_for(self, payer: str) -> ApiError | None:
         """What a new purchase is refused with, if there is no room for its result."""
+        if payer in self._heavy and self._used() > self.budget + 4 * _LARGEST:
+            message = "Your results come faster than we can make room. Nothing was charged."
+            return TooManyError("storage_share_used", message)
         if fault := self.fault():
             return UnavailableError("storage_full", f"Nothing was charged: {fault}.")
-        if self._by_payer[payer] >= self._budget.size / 2:
-            hours = self._keep_seconds / 3600
-            message = f"Your results fill your share of our storage. Each is kept for {hours:g} h."
-            return TooManyError("storage_share_used", f"{message} Nothing was charged.")
         return None
 
     def add(
@@ -91,9 +68,8 @@ class Results:
     ) -> None:
         expires_at = None if lasting else time.time() + self._keep_seconds
         _ADD.run(connection, id=claim_id, body=packed, expires_at=expires_at)
-        if not lasting:
-            self._added_since_count[payer] += len(packed)
-            self._count(connection, payer, len(packed))
+        budget.count(connection, budget.LASTING if lasting else budget.RESULTS, payer, len(packed))
+        self.total += len(packed)
 
     async def size(self, claim_id: str) -> int:
         """The length of what `get` would return, without reading it."""
@@ -107,64 +83,36 @@ class Results:
         return await asyncio.to_thread(unpack, found[0].body) if found else None
 
     async def prune(self) -> None:
-        while await self._remove_oldest(results.c.expires_at < time.time()):
-            pass
+        await pruning.remove_expired(self._database, results)
 
     async def count(self) -> None:
-        """Reads the sizes afresh, with what other replicas have stored and pruned."""
-        added, self._added_since_count = self._added_since_count, Counter()
-        stored: Counter[str] = Counter(dict(await self._database.rows(select(result_bytes))))
-        # The read misses a result whose transaction was still open.
-        at_most = stored + added.copy() + self._added_since_count.copy()
-        self._by_payer = stored | (self._by_payer.copy() & at_most)
-        self.total = self._by_payer.total()
+        """Reads the sizes afresh, with what the feed and other replicas have stored and pruned."""
+        usage = await self._database.read(budget.usage)
+        self.total, self._lasting = usage.total, usage.lasting
+        self._heavy = {row.payer for row in await self._database.rows(_HEAVY)}
+
+    async def keep_to_budget(self) -> None:
+        """Costs nothing while there is room, so it may be called often."""
+        async with self._evicting:
+            if self._used() > _EVICT_FROM * self.budget:
+                await self.count()
+                await pruning.evict(self._database, self._used() - int(_EVICT_TO * self.budget))
+                await self.count()
 
     async def maintain(self) -> None:
-        """Makes what room it may."""
-        if self._volume:
-            await asyncio.to_thread(self._volume.maintain)
+        """Counts, and makes room on a volume that something else has left too little of."""
         await self.count()
-        if self._budget.evicts_delivered:
-            await self._evict()
+        if not self._volume:
+            return
+        async with self._evicting:
+            promised = self._expected * _LARGEST
+            await asyncio.to_thread(self._volume.maintain, promised)
+            lacking = await asyncio.to_thread(self._volume.lacks, promised)
+            # If more than half would have to go, buyers are not the cause.
+            if 0 < lacking <= (self.total - self._lasting) // 2:
+                await pruning.evict(self._database, lacking)
+                await asyncio.to_thread(self._volume.maintain, promised)
 
-    async def _evict(self) -> None:
-        delivered = c.delivered_at.is_not(None) & results.c.expires_at.is_not(None)
-        most = _EVICT_FROM * self._budget.size
-        for payer, _ in self._by_payer.copy().most_common(2):
-            theirs = delivered & (c.payer == payer)
-            while self._by_payer[payer] > most / 2 and await self._remove_oldest(theirs):
-                pass
-        if await asyncio.to_thread(self.fault):
-            most = min(most, _EVICT_FROM * self.total)
-        while self.total > most and await self._remove_oldest(delivered):
-            pass
-
-    async def _remove_oldest(self, which: ColumnElement[bool]) -> bool:
-        """Removes one small batch. False if there was nothing to remove."""
-
-        def remove(connection: Connection) -> bool:
-            lock_for_transaction(connection, "results")
-            oldest = _OLDEST.where(which).order_by(results.c.expires_at).limit(_BATCH_ROWS)
-            freed: Counter[str] = Counter()
-            ids = []
-            for claim_id, payer, size in connection.execute(oldest).all():
-                if freed.total() < _BATCH_BYTES:
-                    ids.append(claim_id)
-                    freed[payer] += size
-            if ids:
-                connection.execute(delete(results).where(results.c.id.in_(ids)))
-                connection.execute(
-                    update(claims).where(c.id.in_(ids)).values(pruned_at=time.time())
-                )
-            for payer, size in freed.items():
-                self._count(connection, payer, -size)
-            emptied = result_bytes.c.payer.in_(freed) & (result_bytes.c.size <= 0)
-            connection.execute(delete(result_bytes).where(emptied))
-            return bool(ids)
-
-        return await self._database.write(remove)
-
-    def _count(self, connection: Connection, payer: str, size: int) -> None:
-        _COUNT.run(connection, payer=payer, size=size)
-        self._by_payer[payer] += size
-        self.total += size
+    def _used(self) -> int:
+        """Posts from before the budget, or from under a larger one, never push out all results."""
+        return self.total - max(self._lasting - self.budget // 2, 0)

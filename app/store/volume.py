@@ -47,16 +47,20 @@ class Volume:
         needed = (self._floor + promised) // MIB
         return f"the data disk is nearly full: {free // MIB} MiB are free, and sales need {needed}"
 
+    def lacks(self, promised: int) -> int:
+        """How much the database would have to give up to end a fault."""
+        return self._floor + promised - shutil.disk_usage(self._file).free - self._reusable
+
     def give_up_reserve(self) -> None:
         with suppress(FileNotFoundError):
             self._reserve.unlink()
             log.warning("disk_full", reason="the ledger now writes into its reserve")
 
-    def maintain(self) -> None:
+    def maintain(self, promised: int = 0) -> None:
         """Keeps the reserve while there is room for it, and shrinks the file while there is not."""
-        if self._reusable or self.fault():
+        if self._reusable or self.fault(promised):
             self._shrink()
-        elif not self._reserve.exists() and not self.fault(self._reserve_bytes):
+        elif not self._reserve.exists() and not self.fault(promised + self._reserve_bytes):
             with suppress(OSError, AttributeError), self._reserve.open("wb") as file:
                 os.posix_fallocate(file.fileno(), 0, self._reserve_bytes)  # macOS lacks it.
 

@@ -6,7 +6,7 @@ import shutil
 import time
 
 import pytest
-from sqlalchemy import func, select, text, update
+from sqlalchemy import func, insert, select, text, update
 from structlog.testing import capture_logs
 
 from app.server import application
@@ -77,36 +77,70 @@ async def test_a_result_takes_about_its_own_size_and_replays_whole(service, code
     assert stored(service) - before <= 1.2 * own_bytes
 
 
-async def test_one_payer_has_half_and_at_the_budget_sales_stop_free(start_service, database_url):
+async def fits(service):
+    await eventually(lambda: stored(service) <= service.settings.results_mib * MIB)
+
+
+async def hang_up_on(service, runs, size):
+    """A new payer, once the result that it will never collect is stored."""
+    payer, key = await service.agent()
+    await abandon(service, runs, payer, returning(size), key)
+    runs.may_go.set()
+    await first_claim(service, payer, lambda claim: claim.stored_at)
+    return payer
+
+
+def pruned(service, payer):
+    return [bool(claim.pruned_at) for claim in claims_of(service, payer)]
+
+
+@pytest.mark.parametrize("payers", [1, 8])
+async def test_those_who_fill_the_budget_yield_and_no_call_is_refused(
+    start_service, database_url, runs, payers
+):
     service = await start_service(database_url=database_url, results_mib=2)
-    greedy, other, late = (service.wallet() for _ in range(3))
-    payment, body = greedy.pay(), returning(1_100_000)
-    first = await service.execute(body, payment)
+    (_, small), body = await service.agent(), returning(20_000)
+    first = await service.execute(body, keyed(small))
+    absent = await hang_up_on(service, runs, 600_000)
+    heavy = [await service.agent() for _ in range(payers)]
 
-    assert status_and_code(await service.execute(body, greedy.pay())) == (429, "storage_share_used")
-    assert (await service.execute(body, other.pay())).status_code == 200
-    assert status_and_code(await service.execute(body, late.pay())) == (503, "storage_full")
-    assert "TOLLBOX_RESULTS_MIB" in (await service.health(503))["reason"]
-    assert (await service.execute(body, payment)).content == first.content
-    assert (service.revenue(), claims_of(service, late.address)) == (2 * PRICE, [])
+    for _, key in heavy * (8 // payers):
+        assert (await service.execute(returning(400_000), key)).status_code == 200
+    await fits(service)
 
+    assert (await service.execute(body, keyed(small))).content == first.content
+    assert pruned(service, absent) == [False]
+    assert pruned(service, heavy[0][0])[0] or payers > 1
+    assert (await service.execute(body, service.wallet().pay())).status_code == 200
     expire(service)
-    await service.health(200)
     await eventually(lambda: sql(service, select(result_bytes)) == [])
-    assert (await persist(lambda: service.execute(unique_program(), late.pay()))).status_code == 200
 
 
-async def test_a_count_keeps_a_result_that_is_not_yet_committed(tmp_path):
+async def test_results_that_nobody_collects_go_before_a_small_buyers(start_service, runs):
+    service = await start_service(results_mib=2)
+    (_, small), body = await service.agent(), returning(20_000)
+    first = await service.execute(body, keyed(small))
+
+    for _ in range(5):
+        await hang_up_on(service, runs, 600_000)
+    await fits(service)
+
+    assert (await service.execute(body, keyed(small))).content == first.content
+    assert (await service.execute(unique_program(), small)).status_code == 200
+
+
+async def test_a_heavy_payer_waits_while_deleting_is_far_behind(tmp_path):
     with Database(None, tmp_path) as database:
-        stored = Results(database, 60, ResultBudget())
-        with database.engine.connect() as connection, connection.begin():
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            stored.add(connection, "claim", "payer", b"12345", lasting=False)
-            await stored.count()
-            assert stored.total == 5
-            connection.rollback()
+        stored = Results(database, 60, ResultBudget(MIB))
+        for payer, size in (("heavy", 200 * MIB), ("small", MIB)):
+            await database.change(insert(result_bytes), payer=payer, size=size)
+
         await stored.count()
-        assert stored.total == 0
+
+    assert (stored.error_for("heavy").code, stored.error_for("small")) == (
+        "storage_share_used",
+        None,
+    )
 
 
 async def test_retries_that_wait_for_one_run_take_no_room_from_others(
@@ -125,22 +159,6 @@ async def test_retries_that_wait_for_one_run_take_no_room_from_others(
     runs.may_go.set()
 
     assert {reply.status_code for reply in [await other, *await calls]} == {200}
-
-
-async def test_an_operator_may_evict_delivered_results_but_never_owed_ones(start_service, runs):
-    service = await start_service(results_mib=2, evict_delivered=True)
-    wallet, absent = service.wallet(), service.wallet()
-    await abandon(service, runs, absent.address, returning(100_000), absent.pay())
-    runs.may_go.set()
-    await first_claim(service, absent.address, lambda claim: claim.stored_at)
-
-    for _ in range(3):
-        assert (await service.execute(returning(1_100_000), wallet.pay())).status_code == 200
-        await eventually(
-            lambda: all(claim.pruned_at for claim in claims_of(service, wallet.address))
-        )
-
-    assert claims_of(service, absent.address)[0].pruned_at is None
 
 
 @pytest.mark.slow
@@ -174,28 +192,29 @@ def fill(file):
 
 
 @pytest.mark.slow
-async def test_results_stop_sales_before_they_fill_the_disk_and_it_recovers(volume, start_service):
+async def test_results_take_a_quarter_of_a_small_volume_and_stop_no_sale(volume, start_service):
     service = await start_service(data_dir=volume)
-    wallet, sold = service.wallet(), 0
+    _, key = await service.agent()
 
-    for _ in range(2):  # Emptying the file's log, as the server soon would, makes room once more.
-        sql(service, text("PRAGMA wal_checkpoint(TRUNCATE)"))
-        while (reply := await service.execute(returning(15 * MIB), wallet.pay())).is_success:
-            sold += 1
+    for _ in range(14):
+        assert (await service.execute(returning(6 * MIB), key)).status_code == 200
+        await eventually(lambda: stored(service) <= 40 * MIB, 10)
 
-    assert (status_and_code(reply), service.revenue()) == ((503, "storage_full"), sold * PRICE)
-    assert "disk is nearly full" in (await service.health(503))["reason"]
-    assert (
-        "FAIL  database: the data disk is nearly full" in (await service.command("doctor")).stdout
-    )
-    expire(service)
-    await service.health(200)
 
-    async def sells_again():  # The file's log grows for a moment, while the space is given back.
-        return (await service.execute(returning(15 * MIB), wallet.pay())).status_code == 200
+@pytest.mark.slow
+async def test_results_make_way_when_something_else_needs_the_disk(volume, start_service):
+    service = await start_service(data_dir=volume)
+    (_, heavy), (_, small), body = await service.agent(), await service.agent(), unique_program()
+    first = await service.execute(body, keyed(small))
+    for _ in range(5):
+        assert (await service.execute(returning(5 * MIB), heavy)).status_code == 200
+    sql(service, text("PRAGMA wal_checkpoint(TRUNCATE)"))
 
-    await eventually(sells_again, 30)
-    assert service.revenue() == (sold + 1) * PRICE
+    (volume / "filler").write_bytes(bytes(shutil.disk_usage(volume).free - 56 * MIB))
+
+    await eventually(lambda: shutil.disk_usage(volume).free >= 64 * MIB, 10)
+    assert (await service.execute(body, keyed(small))).content == first.content
+    assert (await persist(lambda: service.execute(unique_program(), small))).status_code == 200
 
 
 @pytest.mark.slow
@@ -215,6 +234,8 @@ async def test_a_disk_that_something_else_fills_loses_no_purchase(volume, start_
 
     assert ((await call).json()["success"], "disk_full" in str(logs)) == (True, True)
     fill(volume / "filler")
+    doctor = await service.command("doctor")
+    assert "FAIL  database: " in doctor.stdout
     backup = await service.command("backup", volume / "copy.db")
     assert (backup.returncode, "Traceback" in backup.stderr, "full" in backup.stderr) == (
         1,
