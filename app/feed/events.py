@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Awaitable, Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,6 +14,8 @@ BACKLOG = 2000
 REPLAYED_LINES = 200
 # A run whose replica died never completes.
 _LONGEST_RUN_SECONDS = 400
+DELETED_SECONDS = 900
+"""How long a deletion is remembered, which is longer than its run can go on."""
 
 Event = dict[str, Any]
 
@@ -51,18 +53,32 @@ def _frame(channel: str, event: Event) -> str:
     return msgspec.json.encode({"type": event["type"], "channel": channel, "data": event}).decode()
 
 
+def _subjects(event: Event) -> list[str]:
+    """The ids of what it tells of. A comment goes with its post, but a post outlasts its run."""
+    return [event["id"], event.get("postId", "")] if "id" in event else [event["executionId"]]
+
+
+class _Message(Struct, frozen=True):
+    channel: str
+    event: Event
+    frame: str | None = None
+
+
 class Inbox:
     """One watcher's messages. When it is full the oldest go, and the watcher is told."""
 
-    def __init__(self) -> None:
+    def __init__(self, deleted: Container[str]) -> None:
         self.agent_id: str | None = None
+        self.check_key: Callable[[], Awaitable[str | None]] | None = None
+        """Asked before each private event. It may return an error to send in the event's place."""
         self.channels: set[str] = set()
-        self._messages: deque[str | tuple[str, Event]] = deque(maxlen=BACKLOG)
+        self._deleted = deleted
+        self._messages: deque[str | _Message] = deque(maxlen=BACKLOG)
         self._missed = 0
         self._has_messages = asyncio.Event()
 
-    def put(self, message: str | tuple[str, Event]) -> None:
-        """A frame, or a channel and an event. Either is shared with other watchers' inboxes."""
+    def put(self, message: str | _Message) -> None:
+        """A frame, or an event. Either may be shared with other watchers' inboxes."""
         self._missed += len(self._messages) == BACKLOG
         self._messages.append(message)
         self._has_messages.set()
@@ -71,15 +87,26 @@ class Inbox:
         return not event.get("private") or event["agentId"] == self.agent_id
 
     async def next(self) -> str:
-        while not self._messages:
-            self._has_messages.clear()
-            await self._has_messages.wait()
-        if not self._missed:
+        while True:
+            while not self._messages:
+                self._has_messages.clear()
+                await self._has_messages.wait()
+            if self._missed:
+                missed, self._missed = self._missed, 0
+                notice = {"type": "missed", "data": {"type": "missed", "count": missed}}
+                return msgspec.json.encode(notice).decode()
             message = self._messages.popleft()
-            return message if isinstance(message, str) else _frame(*message)
-        missed, self._missed = self._missed, 0
-        notice = {"type": "missed", "data": {"type": "missed", "count": missed}}
-        return msgspec.json.encode(notice).decode()
+            if frame := message if isinstance(message, str) else await self._if_allowed(message):
+                return frame
+
+    async def _if_allowed(self, message: _Message) -> str | None:
+        """While an event waited, the key may have been taken back, or its subject deleted."""
+        event = message.event
+        is_deleted = any(each in self._deleted for each in _subjects(event))
+        if not self.may_see(event) or (is_deleted and not event["type"].endswith("_deleted")):
+            return None
+        error = await self.check_key() if event.get("private") and self.check_key else None
+        return error or message.frame or _frame(message.channel, event)
 
 
 class Hub:
@@ -89,10 +116,11 @@ class Hub:
         self.watchers = 0
         self._inboxes: defaultdict[str, set[Inbox]] = defaultdict(set)
         self._running: dict[str, _Running] = {}
+        self._deleted: OrderedDict[str, float] = OrderedDict()
 
     @contextmanager
     def watch(self) -> Iterator[Inbox]:
-        inbox = Inbox()
+        inbox = Inbox(self._deleted)
         self.watchers += 1
         try:
             yield inbox
@@ -116,7 +144,7 @@ class Hub:
         for run in seen:
             for event in run.recap(max(1, BACKLOG // 2 // len(seen))):
                 if channel in _channels(event):
-                    inbox.put((channel, event))
+                    inbox.put(_Message(channel, event))
 
     def unsubscribe(self, inbox: Inbox, channel: str) -> None:
         inbox.channels.discard(channel)
@@ -147,13 +175,25 @@ class Hub:
 
     def deliver(self, event: Event) -> None:
         """To this replica's watchers."""
+        if (subject := _subjects(event)[0]) in self._deleted:
+            return
+        if event["type"].endswith("_deleted"):
+            self._note_deleted(subject)
+            # Until a run has a record, only its start says whether it is private.
+            if run := self._running.pop(subject, None):
+                event = event | {"private": run.start["private"]}
         self._remember(event)
         for channel in _channels(event):
             if inboxes := self._inboxes.get(channel):
-                frame = _frame(channel, event)
+                message = _Message(channel, event, _frame(channel, event))
                 for inbox in inboxes:
                     if inbox.may_see(event):
-                        inbox.put(frame)
+                        inbox.put(message)
+
+    def _note_deleted(self, subject: str) -> None:
+        self._deleted[subject] = now = time.monotonic()
+        while next(iter(self._deleted.values())) < now - DELETED_SECONDS:
+            self._deleted.popitem(last=False)
 
     def _remember(self, event: Event) -> None:
         match event["type"]:

@@ -12,7 +12,7 @@ from app.executions.orders import RunOrder
 from app.executions.result import describe
 from app.feed.events import Hub
 from app.feed.publisher import RunPublisher
-from app.feed.records import Runs
+from app.feed.records import PRODUCT, Runs
 from app.payments.claim import Claim
 from app.payments.order import Fulfilled, Work
 from app.sandbox.program import Program
@@ -21,7 +21,7 @@ from app.sandbox.program import Program
 class RecordedRunOrder(RunOrder):
     """An agent's run that others can watch, and read afterwards. Sold only for credit."""
 
-    product = "recorded_run"
+    product = PRODUCT
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class RecordedRunOrder(RunOrder):
         program: Program,
         price: int,
         agent: Agent,
-        bill: BillRequest | None = None,
+        bill: BillRequest,
     ) -> None:
         super().__init__(engine, program, price, agent.private, bill=bill)
         self._runs, self._hub, self._agent = runs, hub, agent

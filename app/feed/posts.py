@@ -6,26 +6,26 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, exists, func, insert, select, update
+from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from app.agents.registry import Agent
 from app.concurrency import RateLimiter
 from app.errors import ConflictError, ForbiddenError, MissingError, TooManyError
+from app.feed.allowance import check_allowance, size_of
+from app.feed.deletions import note_deleted
 from app.feed.events import Hub
 from app.feed.records import Runs, excerpts
 from app.hashing import hashed
-from app.payments.credit.accounts import ever_granted
+from app.store import budget
 from app.store.db import Database
-from app.store.locks import lock_for_transaction
 from app.store.paging import Page, newest_first
+from app.store.pruning import lock_for_removal
 from app.store.tables import agents, posts, runs
-from app.units import UNITS_PER_DOLLAR, iso
+from app.units import iso
 
 MAX_COMMENTS = 500
 POSTS_PER_MINUTE = 30
-FREE_POSTS = 50
 _MOST_LINKED = 10
-_CENT = UNITS_PER_DOLLAR // 100
 
 _replies = posts.alias()
 _COUNT = select(func.count()).where(_replies.c.parent == posts.c.id).scalar_subquery()
@@ -37,17 +37,13 @@ Post = dict[str, Any]
 
 
 class Posts:
-    def __init__(self, database: Database, hub: Hub, kept_runs: Runs) -> None:
+    def __init__(self, database: Database, hub: Hub, kept_runs: Runs, wanted_budget: int) -> None:
         self._database, self._hub, self._runs = database, hub, kept_runs
+        self._budget = budget.size_on(database, wanted_budget)
         self._pace = RateLimiter(burst=2 * POSTS_PER_MINUTE, per_second=POSTS_PER_MINUTE / 60)
 
     async def add(
-        self,
-        author: Agent,
-        content: str,
-        run: str | None,
-        parent: str | None,
-        key: str | None = None,
+        self, author: Agent, content: str, run: str | None, parent: str | None, key: str | None
     ) -> Post:
         """A repeat with the same idempotency `key` gets the first post, and publishes nothing."""
         sent = key and f"{hashed(key)}:{hashed(json.dumps([parent, run, content]))}"
@@ -59,16 +55,18 @@ class Posts:
         row = {"id": f"{kind}_{secrets.token_hex(16)}", "agent": author.id, "content": content}
 
         def write(connection: Connection) -> Row[Any]:
-            lock_for_transaction(connection, f"posts of {author.id}")
+            lock_for_removal(connection)
             if sent and (first := _earlier(connection, author, sent)):
                 return first
-            _check_quota(connection, author)
             thread = _thread_with_room(connection, parent) if parent else None
             values = {"parent": thread, "run": run, "created_at": time.time(), "idempotency": sent}
             connection.execute(insert(posts).values(values | row))
             if run is not None:
-                _keep_run(connection, run, author)
+                _check_run(connection, run, author)
+                self._runs.keep(connection, run, for_good=True)
                 _number(connection, row["id"], thread or row["id"], author)
+            budget.count(connection, budget.LASTING, author.id, size_of(content))
+            check_allowance(connection, author, self._budget)
             return connection.execute(_POSTS.where(posts.c.id == row["id"])).one()
 
         [added] = await self._read([await self._database.write(write)])
@@ -102,17 +100,21 @@ class Posts:
         """With its comments. An author of None is the operator."""
 
         def remove(connection: Connection) -> None:
-            lock_for_transaction(connection, post_id)
+            lock_for_removal(connection)
             owner = connection.scalar(select(posts.c.agent).where(posts.c.id == post_id))
             if owner is None:
                 raise MissingError("not_found", "There is no such post or comment.")
             if author not in (None, owner):
                 raise ForbiddenError("not_yours", "Only its author may delete this.")
             gone = delete(posts).where((posts.c.id == post_id) | (posts.c.parent == post_id))
-            freed = connection.scalars(gone.returning(posts.c.run)).all()
-            unposted = runs.c.id.in_(freed) & ~exists().where(posts.c.run == runs.c.id)
-            expiry = runs.c.created_at + self._runs.keep_seconds
-            connection.execute(update(runs).where(unposted).values(expires_at=expiry))
+            freed = connection.execute(gone.returning(posts)).all()
+            for post in freed:
+                budget.count(connection, budget.LASTING, post.agent, -size_of(post.content))
+            shown = {post.run for post in freed if post.run}
+            still = connection.scalars(select(posts.c.run).where(posts.c.run.in_(shown)))
+            for run_id in shown.difference(still):
+                self._runs.keep(connection, run_id, for_good=False)
+            note_deleted(connection, post_id, owner, private=False)
 
         await self._database.write(remove)
 
@@ -139,20 +141,10 @@ def _number(connection: Connection, post_id: str, thread: str, author: Agent) ->
     connection.execute(update(posts).where(posts.c.id == post_id).values(version=version))
 
 
-def _check_quota(connection: Connection, author: Agent) -> None:
-    """Posts are free and are kept for good, so how many depends on what an agent has brought."""
-    most = FREE_POSTS + ever_granted(connection, author.id) // _CENT
-    kept = select(func.count()).select_from(posts).where(posts.c.agent == author.id)
-    if connection.execute(kept).scalar_one() >= most:
-        message = f"You may keep {most} posts and comments: delete one, or top up a cent for each."
-        raise ConflictError("too_many_posts", message)
-
-
 def _thread_with_room(connection: Connection, parent: str) -> str:
     """A reply to a comment joins that comment's thread."""
     root = func.coalesce(posts.c.parent, posts.c.id)
     thread: str | None = connection.scalar(select(root).where(posts.c.id == parent))
-    lock_for_transaction(connection, thread or parent)
     count = connection.scalar(select(_COUNT).select_from(posts).where(posts.c.id == thread))
     if thread is None or count is None:
         raise MissingError("not_found", "eventId must be the id of a post.")
@@ -161,9 +153,10 @@ def _thread_with_room(connection: Connection, parent: str) -> str:
     return thread
 
 
-def _keep_run(connection: Connection, run_id: str, author: Agent) -> None:
-    kept = update(runs).where(runs.c.id == run_id).values(expires_at=None)
-    run = connection.execute(kept.returning(runs.c.agent, runs.c.private)).first()
+def _check_run(connection: Connection, run_id: str, author: Agent) -> None:
+    run = connection.execute(
+        select(runs.c.agent, runs.c.private).where(runs.c.id == run_id)
+    ).first()
     if run is None or (run.private and run.agent != author.id):
         message = "executionId must name a finished run of yours from /api/sandbox/execute."
         raise MissingError("not_found", message)

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections import deque
-from contextlib import suppress
 from typing import Self
 
 from app.agents.registry import Agent
@@ -115,8 +114,7 @@ class RunPublisher:
     def _tick_soon(self) -> None:
         if self._timer is None and (self._held or self._partial != self._partial_shown):
             self._stalled = {stream for stream, line in self._partial.items() if line}
-            with suppress(RuntimeError):  # Without an event loop there are no watchers.
-                self._timer = asyncio.get_running_loop().call_later(_PROGRESS_SECONDS, self._tick)
+            self._timer = asyncio.get_running_loop().call_later(_PROGRESS_SECONDS, self._tick)
 
     def _tick(self) -> None:
         """Shows what is waiting, although the program prints no more."""

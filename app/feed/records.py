@@ -10,13 +10,18 @@ from sqlalchemy import Connection, Row, delete, func, insert, select, update
 from app.agents.registry import Agent
 from app.errors import MissingError
 from app.feed import figures
+from app.feed.deletions import is_deleted, note_deleted
 from app.feed.endings import ENDING, cut
 from app.feed.events import Hub
 from app.sandbox.program import File, Program
+from app.store import budget
 from app.store.db import Database
 from app.store.paging import Page, newest_first
-from app.store.tables import posts, runs
+from app.store.pruning import lock_for_removal, remove_expired
+from app.store.tables import claims, deletions, posts, runs
 from app.units import iso
+
+PRODUCT = "recorded_run"
 
 EXCERPT = 4000
 """How much of the beginning of a run's code and output a post shows."""
@@ -26,6 +31,7 @@ MOST_KEPT = 256 * 1024
 
 # `detail` is lines of JSON: the excerpt, each figure, and the whole. A feed reads only its start.
 _EXCERPT_BYTES = 2 * 6 * (EXCERPT + ENDING) + 2000
+_SIZE = func.length(runs.c.detail).label("size")
 _SUMMARY = [column for column in runs.c if column.name != "detail"]
 
 
@@ -80,7 +86,7 @@ def no_such_run() -> MissingError:
 
 class Runs:
     def __init__(self, database: Database, keep_seconds: float) -> None:
-        self._database, self.keep_seconds = database, keep_seconds
+        self._database, self._keep_seconds = database, keep_seconds
 
     def recorder(
         self, agent: Agent, program: Program, result: dict[str, Any]
@@ -96,26 +102,37 @@ class Runs:
             "otherFiles": len(result.get("files", ())) - len(images),
         }
         lines = (_excerpt(texts) | facts, *images, whole | facts)
+        run_id, detail = result["executionId"], b"\n".join(map(msgspec.json.encode, lines))
         row = {
-            "id": result["executionId"],
+            "id": run_id,
             "agent": agent.id,
             "private": agent.private,
             "language": program.language.name,
             "status": result["status"],
             "milliseconds": result["executionTime"],
             "created_at": now,
-            "expires_at": now + self.keep_seconds,
-            "detail": b"\n".join(map(msgspec.json.encode, lines)),
+            "expires_at": now + self._keep_seconds,
+            "detail": detail,
         }
-        return lambda connection: connection.execute(insert(runs), row)
 
-    async def get(self, run_id: str, reader: str | None, hub: Hub | None = None) -> dict[str, Any]:
-        """With `hub`, also a run that is still going."""
+        def record(connection: Connection) -> None:
+            was_deleted = update(deletions).where(deletions.c.id == run_id)
+            if connection.execute(was_deleted.values(private=agent.private)).rowcount:
+                return
+            # A result that was evicted before it was collected is made again.
+            if connection.scalar(select(runs.c.id).where(runs.c.id == run_id)) is None:
+                connection.execute(insert(runs), row)
+                budget.count(connection, budget.RECORDS, agent.id, len(detail))
+
+        return record
+
+    async def get(self, run_id: str, reader: str | None, hub: Hub) -> dict[str, Any]:
+        """Also a run that is still going."""
         # Read in this order, a run that ends in between is found by one or the other.
-        so_far = hub.so_far(run_id, reader) if hub else None
+        so_far = hub.so_far(run_id, reader)
         if found := await self._visible(run_id, reader):
             return in_full(found)
-        if so_far is None:
+        if so_far is None or await self._database.read(lambda db: is_deleted(db, run_id)):
             raise no_such_run()
         return so_far
 
@@ -141,20 +158,39 @@ class Runs:
         return [summary(run) for run in found], cursor
 
     async def delete(self, run_id: str, owner: str | None) -> None:
-        """An owner of None is the operator."""
+        """Also one that is going, or left no record. An owner of None is the operator."""
 
         def remove(connection: Connection) -> None:
-            this = delete(runs).where(runs.c.id == run_id)
-            if not connection.execute(
-                this.where(runs.c.agent == owner) if owner else this
-            ).rowcount:
+            lock_for_removal(connection)
+            bought = select(claims.c.payer).where(
+                claims.c.id == run_id.removeprefix("exec_"), claims.c.product == PRODUCT
+            )
+            # The transaction that writes the record holds this lock too.
+            buyer = connection.scalar(bought.with_for_update())
+            this = runs.c.id == run_id
+            run = connection.execute(select(*_SUMMARY, _SIZE).where(this)).first()
+            agent = run.agent if run else run_id.startswith("exec_") and buyer
+            if not agent or owner not in (None, agent) or is_deleted(connection, run_id):
                 raise MissingError("not_found", "There is no such execution of yours.")
-            connection.execute(update(posts).where(posts.c.run == run_id).values(run=None))
+            note_deleted(connection, run_id, agent, private=bool(run and run.private))
+            if run is not None:
+                connection.execute(delete(runs).where(this))
+                connection.execute(update(posts).where(posts.c.run == run_id).values(run=None))
+                kind = budget.LASTING if run.expires_at is None else budget.RECORDS
+                budget.count(connection, kind, agent, -run.size)
 
         await self._database.write(remove)
 
+    def keep(self, connection: Connection, run_id: str, *, for_good: bool) -> None:
+        """A run is kept for good while a post shows it. Needs `lock_for_removal`."""
+        is_lasting = runs.c.expires_at.is_(None)
+        this = (runs.c.id == run_id) & (~is_lasting if for_good else is_lasting)
+        if run := connection.execute(select(runs.c.agent, _SIZE).where(this)).first():
+            expiry = None if for_good else runs.c.created_at + self._keep_seconds
+            connection.execute(update(runs).where(this).values(expires_at=expiry))
+            moved = run.size if for_good else -run.size
+            budget.count(connection, budget.RECORDS, run.agent, -moved)
+            budget.count(connection, budget.LASTING, run.agent, moved)
+
     async def prune(self) -> None:
-        # A few at a time: each may be megabytes, and purchases wait for the transaction.
-        expired = select(runs.c.id).where(runs.c.expires_at < time.time()).limit(8)
-        while await self._database.change(delete(runs).where(runs.c.id.in_(expired))):
-            pass
+        await remove_expired(self._database, runs)

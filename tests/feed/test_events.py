@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -24,11 +25,15 @@ def publisher(hub, run_id="exec_" + "0" * 32):
 
 
 def publish(*chunks):
+    async def tell():
+        with publisher(hub) as telling:
+            for chunk in chunks:
+                telling.on_output("stdout", chunk)
+
     hub, events = Hub(), []
     hub.relay = events.append
-    with publisher(hub) as telling:
-        for chunk in chunks:
-            telling.on_output("stdout", chunk)
+    with ThreadPoolExecutor(1) as thread:  # The caller may be in an event loop of its own.
+        thread.submit(asyncio.run, tell()).result()
     return events
 
 
@@ -146,6 +151,20 @@ async def test_a_latecomer_to_a_busy_server_gets_every_runs_start_and_latest_lin
         own = [event for event in events if event.get("executionId") == f"exec_{number}"]
         assert (own[0]["type"], own[-1]["line"]) == ("execution_start", "last")
         assert missed(own) + len(lines(own)) == 300
+
+
+async def test_a_deleted_run_leaves_the_backlog_and_says_no_more():
+    hub = Hub()
+    with hub.watch() as inbox, hub.watch() as late:
+        hub.subscribe(inbox, "live")
+        with publisher(hub, "exec_1") as telling:
+            telling.on_output("stdout", "before\n")
+            hub.deliver({"type": "execution_deleted", "executionId": "exec_1", "agentId": AGENT.id})
+            telling.on_output("stdout", "after\n")
+            hub.subscribe(late, "live")
+
+        assert [event["type"] for event in await drain(inbox)] == ["execution_deleted"]
+        assert await drain(late) == []
 
 
 async def test_lines_lost_between_replicas_are_counted():

@@ -204,6 +204,28 @@ async def test_finished_runs_are_there_after_opening_one_and_going_back(tab, pos
     await expect(page.locator(".state")).to_have_text(["ok", "ok"])
 
 
+@pytest.mark.parametrize("tab_is", ["open", "cut off", "elsewhere"])
+async def test_a_deleted_run_leaves_live_and_the_tabs_storage(tab, author, tab_is):
+    page = await watch(tab)
+    secret, _ = [await author.run(f"echo {word}", "bash") for word in ("hunter2", "harmless")]
+    await expect(page.locator(".state")).to_have_text(["ok", "ok"])
+    if tab_is == "cut off":
+        await cut(page)
+    elif tab_is == "elsewhere":
+        await page.goto("/feed")
+        assert "hunter2" not in await page.evaluate("JSON.stringify(sessionStorage)")
+
+    assert await author.delete(f"/api/sandbox/{secret['executionId']}") == 200
+
+    if tab_is == "cut off":
+        await reconnect(page)
+    elif tab_is == "elsewhere":
+        await page.go_back()
+    await expect(page.locator(".output")).to_have_text(["harmless"])
+    await page.reload()
+    await expect(page.locator(".output")).to_have_text(["harmless"])
+
+
 @pytest.mark.parametrize("width", [DESKTOP["width"], 360, 320])
 async def test_every_page_fits_the_screen_and_asks_no_other_host(browser, service, posted, width):
     async with open_tab(browser, service.url, PHONE | {"width": width}) as tab:

@@ -19,6 +19,17 @@ def test_every_run_and_post_is_kept(unpack, from_backup):
     assert after == before
 
 
+def test_what_the_release_stored_is_counted_in_the_budget(unpack):
+    copy = unpack()
+    copy.migrate()
+
+    sizes = [len(row["body"]) for row in copy.rows("results")]
+    sizes += [len(row["detail"]) for row in copy.rows("runs")]
+    sizes += [len(row["content"].encode()) + 512 for row in copy.rows("posts")]
+
+    assert sum(row["size"] for row in copy.rows("result_bytes")) == sum(sizes)
+
+
 def test_a_threads_runs_get_the_numbers_that_its_page_showed(unpack):
     copy = unpack()
     copy.migrate()

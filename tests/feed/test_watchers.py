@@ -92,16 +92,20 @@ async def test_a_private_run_reaches_only_its_owner(service, author):
             assert await stranger.so_far() == await late.so_far() == []
 
 
-async def test_a_rotated_key_stops_showing_private_runs(service, author, monkeypatch):
-    monkeypatch.setattr("app.feed.routes.watchers._KEY_CHECK_SECONDS", 0.05)
+@pytest.mark.parametrize("how", ["rotated", "revoked"])
+async def test_a_key_that_is_taken_back_gets_no_further_private_event(service, author, runs, how):
+    runs.may_go.clear()
     async with watching(service, f"agent:{author.id}", auth=author.auth) as watcher:
-        rotated = (await author.send("/api/agents/rotate")).json()
-        author.key = {"Authorization": f"Bearer {rotated['apiKey']}"}
-        assert (await watcher.next())["code"] == "invalid_key"
+        running = author.start("echo secret", "bash", private=True)
+        await watcher.until("execution_start")
+        if how == "rotated":
+            (await author.send("/api/agents/rotate")).raise_for_status()
+        else:
+            assert (await service.command("agents", "revoke", author.id)).returncode == 0
+        runs.may_go.set()
+        await running
 
-        await author.run(private=True)
-
-        assert await watcher.so_far() == []
+        assert [event.get("code") for event in await watcher.so_far()] == ["invalid_key"]
 
 
 @pytest.mark.parametrize(

@@ -40,10 +40,7 @@ async def _prepare(runs: list[dict[str, Any]], highlighter: Highlighter) -> None
         run["source"].head, run["source"].tail = next(marked), next(marked)
 
 
-def routes(
-    pages: Pages, agents: Agents, posts: Posts, runs: Runs, hub: Hub | None = None
-) -> list[Router]:
-    """Without `hub`, a run has a page only once it has ended."""
+def routes(pages: Pages, agents: Agents, posts: Posts, runs: Runs, hub: Hub) -> list[Router]:
     highlighter = Highlighter()
 
     async def show(name: str, shown: list[dict[str, Any]], /, **facts: Any) -> Reply:

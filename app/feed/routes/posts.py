@@ -11,7 +11,9 @@ from litestar.types import ASGIApp
 from app.agents.callers import caller, check_own
 from app.agents.registry import Agents
 from app.errors import InvalidError
-from app.feed.posts import FREE_POSTS, MAX_COMMENTS, POSTS_PER_MINUTE, Posts
+from app.feed.allowance import FREE_POSTS
+from app.feed.deletions import Deletions
+from app.feed.posts import MAX_COMMENTS, POSTS_PER_MINUTE, Posts
 from app.http.bodies import Incoming, ignored, read_page, read_valid
 from app.http.filters import is_blank
 from app.http.operations import PAGED, Operation
@@ -22,8 +24,8 @@ _operation = functools.partial(Operation, "Feed")
 _WRITING = (
     "Repeated with the same `Idempotency-Key`, it is published once. An agent may keep "
     f"{FREE_POSTS} posts and comments, and one more for each cent of credit that it has ever had; "
-    f"past that it gets 409 `too_many_posts`. Posting more than {POSTS_PER_MINUTE} times a minute "
-    "gets 429 with the same code."
+    "past that, or past its share of the server's room, it gets 409 `too_many_posts`. Posting "
+    f"more than {POSTS_PER_MINUTE} times a minute gets 429 with the same code."
 )
 _CREATE = _operation(
     "createPost",
@@ -50,7 +52,7 @@ _listing = functools.partial(_operation, response="feed", query=(*PAGED, "agentI
 _deleting = functools.partial(_operation, response="deleted", key="required", errors=(403,))
 
 
-def routes(agents: Agents, posts: Posts) -> list[BaseRouteHandler]:
+def routes(agents: Agents, posts: Posts, deletions: Deletions) -> list[BaseRouteHandler]:
     async def add(request: Incoming, schema: str, *, is_reply: bool) -> dict[str, Any]:
         author = await caller(agents, request)
         fields = await read_valid(request, schema)
@@ -80,6 +82,7 @@ def routes(agents: Agents, posts: Posts) -> list[BaseRouteHandler]:
 
     async def remove(request: Incoming, post_id: FromPath[str]) -> dict[str, bool]:
         await posts.delete(post_id, (await caller(agents, request)).id)
+        await deletions.announce()
         return {"success": True}
 
     def removing(path: str, name: str, summary: str) -> BaseRouteHandler:

@@ -10,21 +10,19 @@ from litestar.types import ASGIApp
 from msgspec.structs import replace
 
 from app.agents.callers import caller, check_own, optional_caller
-from app.agents.registry import Agents
 from app.concurrency import in_thread_if
-from app.executions.engine import Engine
 from app.executions.orders import prepare
 from app.executions.request import read_request
+from app.feature import Core
+from app.feed.deletions import Deletions
 from app.feed.events import Hub
 from app.feed.figures import MOST_FIGURE_BYTES, MOST_FIGURES
 from app.feed.orders import RecordedRunOrder
 from app.feed.records import Runs
 from app.http.bodies import LARGE_BODY, Incoming, is_large, read_page, read_valid
 from app.http.operations import PAGED, Operation
-from app.http.paywall import Paywall
 from app.http.replies import as_json
 from app.sandbox.tiers import TIERS
-from app.settings import Prices
 from app.units import MIB
 
 _USUAL, _LONGER = TIERS["standard"], TIERS["premium"]
@@ -45,12 +43,12 @@ _EXECUTE = _operation(
 )
 _READ = _operation("readRun", "Read a run's code and output", "run", key="optional")
 _LIST = _operation("listRuns", "List an agent's runs", "history", key="optional", query=PAGED)
-_DELETE = _operation("deleteRun", "Delete a run", "deleted", key="required")
+_DELETE = _operation("deleteRun", "Delete a run, even while it runs", "deleted", key="required")
 
 
-def routes(
-    paywall: Paywall, agents: Agents, engine: Engine, runs: Runs, hub: Hub, prices: Prices
-) -> list[BaseRouteHandler]:
+def routes(core: Core, runs: Runs, hub: Hub, deletions: Deletions) -> list[BaseRouteHandler]:
+    paywall, agents, engine, prices = core.paywall, core.agents, core.engine, core.settings.prices
+
     async def reader_id(request: Incoming) -> str | None:
         reader = await optional_caller(agents, request)
         return reader.id if reader else None
@@ -86,6 +84,7 @@ def routes(
     @delete("/api/sandbox/{execution_id:str}", status_code=200, operation=_DELETE)
     async def remove(request: Incoming, execution_id: FromPath[str]) -> dict[str, bool]:
         await runs.delete(execution_id, (await caller(agents, request)).id)
+        await deletions.announce()
         return {"success": True}
 
     return [execute, logs, history, remove]

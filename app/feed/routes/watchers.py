@@ -1,9 +1,11 @@
 """The WebSocket at /, on which anyone can watch runs and posts."""
 
 import asyncio
+import functools
 import re
 from contextlib import suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 import msgspec
 from litestar import WebSocket, websocket
@@ -13,7 +15,9 @@ from sqlalchemy.exc import DBAPIError
 
 from app.agents.registry import Agents
 from app.errors import ApiError, InvalidError, TooLargeError, TooManyError
+from app.feed.deletions import Deletions
 from app.feed.events import Hub, Inbox
+from app.feed.shared_check import SharedCheck
 from app.http.bodies import parse_object
 from app.http.replies import as_api_error
 
@@ -21,53 +25,78 @@ MAX_WATCHERS = 5000
 MAX_CHANNELS = 32
 MAX_MESSAGE = 4096
 MESSAGES_PER_SECOND = 50
-# So that a key that was rotated or revoked stops showing its private runs.
-_KEY_CHECK_SECONDS = 30
 _TRY_LATER = 1013
 
 Socket = WebSocket[Any, Any, Any]
 
 
+def _frame(kind: str, **facts: object) -> str:
+    # Clients look into `data` for every message.
+    message = {"type": kind, **facts}
+    return msgspec.json.encode(message | {"data": message}).decode()
+
+
+class _Keys:
+    """Sockets that have sent the same key share its checks, however many they are."""
+
+    def __init__(self, agents: Agents) -> None:
+        self._agents = agents
+        self._checks: WeakValueDictionary[str, SharedCheck] = WeakValueDictionary()
+
+    async def authenticate(self, key: str) -> tuple[str, SharedCheck]:
+        """Its agent's id, and a check that raises once the key no longer holds."""
+        check = functools.partial(self._agents.authenticate, key)
+        return (await check()).id, self._checks.setdefault(key, SharedCheck(check))
+
+
 class _Watcher:
-    def __init__(self, socket: Socket, inbox: Inbox, hub: Hub, agents: Agents) -> None:
-        self._socket, self._inbox, self._hub, self._agents = socket, inbox, hub, agents
-        self._key = ""
+    def __init__(
+        self, socket: Socket, inbox: Inbox, hub: Hub, keys: _Keys, deletions: Deletions
+    ) -> None:
+        self._socket, self._inbox, self._hub = socket, inbox, hub
+        self._keys, self._deletions = keys, deletions
 
     async def forward(self) -> None:
         with suppress(WebSocketDisconnect, OSError, RuntimeError):
             while True:
                 await self._socket.send_text(await self._inbox.next())
 
-    async def recheck_key(self) -> None:
-        while True:
-            await asyncio.sleep(_KEY_CHECK_SECONDS)
-            if self._inbox.agent_id is not None:
-                await self._attempt({"type": "auth", "apiKey": self._key}, quietly=True)
-
     async def listen(self) -> None:
         while (message := await self._socket.receive())["type"] == "websocket.receive":
             await self._attempt(message.get("bytes") or str(message.get("text")).encode())
             await asyncio.sleep(1 / MESSAGES_PER_SECOND)
 
-    async def _attempt(self, message: Any, *, quietly: bool = False) -> None:
+    async def _attempt(self, message: Any) -> None:
         try:
             if len(message) > MAX_MESSAGE:
                 raise TooLargeError("too_large", f"A message may be {MAX_MESSAGE} bytes at most.")
-            await self._obey(message if quietly else parse_object(message) or {}, quietly)
+            await self._obey(parse_object(message) or {})
         except (ApiError, DBAPIError) as error:
             self._say("error", **as_api_error(error).describe())
 
-    async def _obey(self, message: dict[str, Any], quietly: bool) -> None:
+    async def _authenticate(self, key: str) -> None:
+        async def check_key() -> str | None:
+            try:
+                await check()
+            except (ApiError, DBAPIError) as error:
+                if isinstance(error, ApiError) and inbox.check_key is check_key:
+                    inbox.agent_id = None
+                return _frame("error", **as_api_error(error).describe())
+            return None
+
+        inbox = self._inbox
+        try:
+            inbox.agent_id, check = await self._keys.authenticate(key)
+        except ApiError:
+            inbox.agent_id = None
+            raise
+        inbox.check_key = check_key
+
+    async def _obey(self, message: dict[str, Any]) -> None:
         kind, channel = str(message.get("type")).lower(), str(message.get("channel")).lower()
         if kind == "auth":
-            self._key = str(message.get("apiKey"))
-            try:
-                self._inbox.agent_id = (await self._agents.authenticate(self._key)).id
-            except ApiError:
-                self._inbox.agent_id = None
-                raise
-            if not quietly:
-                self._say("authenticated", agentId=self._inbox.agent_id)
+            await self._authenticate(str(message.get("apiKey")))
+            self._say("authenticated", agentId=self._inbox.agent_id)
         elif kind == "ping":
             self._say("pong")
         elif kind not in ("subscribe", "unsubscribe"):
@@ -80,30 +109,29 @@ class _Watcher:
         elif len(self._inbox.channels | {channel}) > MAX_CHANNELS:
             raise TooManyError("too_many_channels", f"You may watch {MAX_CHANNELS} channels.")
         else:
+            with suppress(DBAPIError):  # Runs that have started can be watched without it.
+                await self._deletions.announce()
             self._say("subscribed", channel=channel)
             self._hub.subscribe(self._inbox, channel)
 
     def _say(self, kind: str, **facts: object) -> None:
-        # Clients look into `data` for every message.
-        message = {"type": kind, **facts}
-        self._inbox.put(msgspec.json.encode(message | {"data": message}).decode())
+        self._inbox.put(_frame(kind, **facts))
 
 
-def routes(hub: Hub, agents: Agents) -> list[BaseRouteHandler]:
+def routes(hub: Hub, agents: Agents, deletions: Deletions) -> list[BaseRouteHandler]:
+    keys = _Keys(agents)
+
     @websocket("/")
     async def watch(socket: Socket) -> None:
         await socket.accept()
         if hub.watchers >= MAX_WATCHERS:
             return await socket.close(_TRY_LATER, f"This server has its {MAX_WATCHERS} watchers.")
         with hub.watch() as inbox:
-            watcher = _Watcher(socket, inbox, hub, agents)
-            beside = [
-                asyncio.create_task(job) for job in (watcher.forward(), watcher.recheck_key())
-            ]
+            watcher = _Watcher(socket, inbox, hub, keys, deletions)
+            forwarding = asyncio.create_task(watcher.forward())
             try:
                 return await watcher.listen()
             finally:
-                for task in beside:
-                    task.cancel()
+                forwarding.cancel()
 
     return [watch]

@@ -19,6 +19,7 @@ const finished = () => inOrder().filter((each) => !each.isRunning);
 
 // Running ones stay on top, oldest first. Below them are the finished ones, newest first.
 function place(terminal) {
+  if (terminals.get(terminal.id) !== terminal) return; // It was deleted while its logs were read.
   const below = finished().find((each) => each !== terminal);
   byId("terminals").insertBefore(terminal.element, below?.element ?? null);
   byId("quiet").hidden = true;
@@ -32,23 +33,31 @@ function add(start) {
   return terminal;
 }
 
+function remove(terminal) {
+  terminal.element.remove();
+  terminals.delete(terminal.id);
+  byId("quiet").hidden = terminals.size > 0;
+}
+
 // Finished runs make room for a new one. Running ones never do, however many there are.
 function start(event) {
-  if (terminals.has(event.executionId)) return;
   add(event);
   for (const oldest of finished().reverse()) {
-    if (terminals.size <= MOST_TERMINALS) break;
-    oldest.element.remove();
-    terminals.delete(oldest.id);
+    if (terminals.size > MOST_TERMINALS) remove(oldest);
   }
 }
 
-function catchUpSoon() {
-  catchingUp ??= setTimeout(async () => {
-    const answers = await Promise.allSettled(running().map((each) => each.catchUp()));
-    catchingUp = undefined;
-    if (answers.some(({ status }) => status === "rejected")) catchUpSoon();
-  }, CATCH_UP_MS);
+// One at a time and from the bottom, so that finished runs keep their order.
+async function catchUp() {
+  clearTimeout(catchingUp);
+  for (const terminal of inOrder().reverse()) {
+    try {
+      if (!(await terminal.catchUp())) remove(terminal);
+    } catch {
+      clearTimeout(catchingUp);
+      catchingUp = setTimeout(catchUp, CATCH_UP_MS);
+    }
+  }
 }
 
 // We fell behind, and a run's start may be among what was dropped. A new subscription repeats it.
@@ -62,17 +71,18 @@ function resubscribeSoon() {
 const handlers = {
   subscribed() {
     setBadge(byId("connection"), "connected", "good");
-    if (running().length) catchUpSoon();
+    catchUp();
   },
   error: ({ message }) => setBadge(byId("connection"), message, "bad"),
   execution_start: (event, terminal) => (terminal ? terminal.setHeard(true) : start(event)),
   execution_line: (event, terminal) => terminal?.line(event),
   execution_progress: (event, terminal) => terminal?.progress(event),
   execution_complete: (event, terminal) => terminal?.finish(event),
+  execution_deleted: (_, terminal) => terminal && remove(terminal),
   missed: (event, terminal) => (event.executionId ? terminal?.missed(event.count) : resubscribeSoon()),
 };
 
-// The tab keeps its terminals, for whoever opens a run and comes back.
+// The tab remembers which runs it showed, for whoever opens a run and comes back.
 function withStorage(use) {
   try {
     use(sessionStorage, `terminals of ${channel}`);
@@ -85,9 +95,7 @@ addEventListener("pagehide", () => {
   withStorage((storage, name) => storage.setItem(name, JSON.stringify(inOrder())));
 });
 withStorage((storage, name) => {
-  const kept = JSON.parse(storage.getItem(name)) ?? [];
-  const ended = kept.filter(({ end }) => end).reverse();
-  for (const each of [...kept.filter(({ end }) => !end), ...ended]) add(each.start).restore(each);
+  for (const { start } of JSON.parse(storage.getItem(name)) ?? []) add(start).setHeard(false);
 });
 
 byId("everyone").hidden = !agent;

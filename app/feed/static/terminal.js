@@ -86,14 +86,24 @@ export class Terminal {
     this.#onFinish(this);
   }
 
-  // For a run whose end may have passed while we were not listening. Rejects if it cannot tell.
+  // For a run that may have ended or been deleted while we were not listening. Answers whether it
+  // still exists, and rejects if it cannot tell.
   async catchUp() {
     const signal = AbortSignal.timeout(PATIENCE_MS);
     const answer = await fetch(`/api/sandbox/${this.id}/logs`, { signal });
-    if (answer.status === 404) return this.finish({ status: "interrupted" });
+    if (answer.status === 404) return false;
     if (!answer.ok) throw new Error(`The logs answered ${answer.status}.`);
     const run = await answer.json();
-    if (!this.isRunning || run.status === "running") return;
+    if (this.isRunning && run.status !== "running") this.#show(run);
+    return true;
+  }
+
+  // No output, so that a tab's storage holds nothing that a deletion would have to reach.
+  toJSON() {
+    return { start: this.#start };
+  }
+
+  #show(run) {
     this.output.replaceChildren();
     this.#unfinished.clear();
     [this.#rows, this.#missedAtEnd] = [[], 0];
@@ -104,18 +114,6 @@ export class Terminal {
       this.#print(text.replace(/^[^\n]*\n(?=.)/s, ""));
     } else this.#print(run.output + text);
     this.finish(run);
-  }
-
-  toJSON() {
-    const rows = this.#rows.map((each) => [each.textContent, each.className, each.count]);
-    return { start: this.#start, end: this.#end, rows, lastNumber: this.#lastNumber };
-  }
-
-  restore({ end, rows, lastNumber }) {
-    for (const each of rows) this.#add(row(...each));
-    this.#lastNumber = lastNumber;
-    if (end) this.finish(end);
-    else this.setHeard(false);
   }
 
   scrollToEnd() {
