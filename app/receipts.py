@@ -31,7 +31,18 @@ class ReceiptError(ValueError):
 
 def json_hash(value: Mapping[str, Any]) -> str:
     """SHA-256 of its RFC 8785 form. Raises ValueError for a number that JSON readers change."""
-    return to_hex(hashlib.sha256(rfc8785.dumps(msgspec.to_builtins(value))).digest())
+    canonical = msgspec.json.encode(_in_canonical_order(msgspec.to_builtins(value)))
+    return to_hex(hashlib.sha256(canonical).digest())
+
+
+def _in_canonical_order(value: Any) -> object:
+    """Leaves text to msgspec, which escapes it as rfc8785 does, in a fraction of the memory."""
+    if isinstance(value, dict):
+        names = sorted(value, key=lambda name: name.encode("utf-16-be"))
+        return {name: _in_canonical_order(value[name]) for name in names}
+    if isinstance(value, list | tuple):
+        return [_in_canonical_order(each) for each in value]
+    return value if isinstance(value, str) else msgspec.Raw(rfc8785.dumps(value))
 
 
 def _result_hash(result: Mapping[str, Any]) -> str:

@@ -20,15 +20,30 @@ from app.telemetry import CALLS, step
 
 log = structlog.get_logger()
 
-# Each may take over 100 MiB of memory on its way to the ledger.
-LARGE_RESULTS_AT_ONCE = 2
-
 Run = Callable[[Watcher | None], Awaitable[Outcome]]
 
 
 def busy_error(busy: BusyError) -> TooManyError | UnavailableError:
     kind = TooManyError if isinstance(busy, CallerBusyError) else UnavailableError
     return kind("busy", f"{busy} Nothing was charged.")
+
+
+class Turn:
+    """One order's turn at making a large result. Until its answer is spooled, that may take
+    200 MiB, so the server has room for one at a time."""
+
+    def __init__(self, engine: "Engine") -> None:
+        self._lock, self._is_held = engine.large_result, False
+        self.can_store = asyncio.Event()
+
+    async def take(self) -> None:
+        await self.can_store.wait()
+        self._is_held = self._is_held or await self._lock.acquire()
+
+    def end(self) -> None:
+        if self._is_held:
+            self._is_held = False
+            self._lock.release()
 
 
 class Engine:
@@ -40,22 +55,13 @@ class Engine:
         self.recent: deque[float | None] = deque(maxlen=200)
         """The milliseconds of each run, or None where the failure was ours."""
         self.failed_at, self.readiness = 0.0, Readiness()
-        self._large_results = asyncio.Semaphore(LARGE_RESULTS_AT_ONCE)
+        self.large_result = asyncio.Lock()
 
     @asynccontextmanager
     async def reserve(
-        self,
-        program: Program,
-        caller: str,
-        can_store: asyncio.Event | None = None,
-        on_case: CaseWatcher | None = None,
+        self, program: Program, caller: str, turn: Turn, on_case: CaseWatcher | None
     ) -> AsyncIterator[Run]:
-        """A large result stays in its sandbox until `can_store`, and until it is its turn."""
-
-        async def make_room() -> None:
-            if can_store:
-                await can_store.wait()
-            await until_stored.enter_async_context(self._large_results)
+        """A large result stays in its sandbox until its `turn`, which the caller must end."""
 
         async def run(watcher: Watcher | None) -> Outcome:
             # The room is given back when the program ends, though its payment may take longer.
@@ -63,9 +69,9 @@ class Engine:
                 try:
                     with step("run"):
                         outcome = await (
-                            run_cases(self.pool, sandbox, program, on_case, make_room)
+                            run_cases(self.pool, sandbox, program, on_case, turn.take)
                             if on_case
-                            else sandbox.run(program, watcher, make_room)
+                            else sandbox.run(program, watcher, turn.take)
                         )
                 except SandboxError as error:
                     self._failed(error)
@@ -77,7 +83,7 @@ class Engine:
         if fault := await self.readiness.fault(program.language.name, self.capacity.wait):
             message = f"{program.language.name} is not sold just now. Nothing was charged: {fault}."
             raise UnavailableError("sandbox_failed", message)
-        async with AsyncExitStack() as until_stored, AsyncExitStack() as held:
+        async with AsyncExitStack() as held:
             try:
                 await held.enter_async_context(self.capacity.hold(program.tier, caller))
                 sandbox = await held.enter_async_context(self.pool.take(program.tier, program.boot))

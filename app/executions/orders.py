@@ -1,6 +1,5 @@
 """The order for a run."""
 
-import asyncio
 import functools
 import hashlib
 from collections.abc import AsyncIterator, Callable
@@ -14,7 +13,7 @@ from app.concurrency import in_thread_if
 from app.errors import UnavailableError
 from app.executions.billing import BillRequest
 from app.executions.cases.grader import Grader, Grading
-from app.executions.engine import Engine, Run
+from app.executions.engine import Engine, Run, Turn
 from app.executions.request import RunRequest
 from app.executions.result import describe
 from app.http.bodies import Incoming, is_large
@@ -61,20 +60,23 @@ class RunOrder(Order):
         super().__init__(price, *request, program.stdin, files, *more)
         self._engine, self.program, self._grading = engine, program, grading
         self.seconds = program.most_seconds
-        self._watcher, self._can_store = watcher, asyncio.Event()
+        self._watcher, self._turn = watcher, Turn(engine)
 
     def check_for_sale(self) -> None:
         if self._bill.metered and not self.metered:
             raise not_metered()
 
     def on_settlement_ended(self) -> None:
-        self._can_store.set()
+        self._turn.can_store.set()
+
+    def on_spooled(self) -> None:
+        self._turn.end()
 
     @asynccontextmanager
     async def reserve(self, payer: str) -> AsyncIterator[Work]:
         self._grader = self._grading and Grader(self._grading, self.program)
         on_case = self._grader.on_case if self._grader else None
-        async with self._engine.reserve(self.program, payer, self._can_store, on_case) as run:
+        async with self._engine.reserve(self.program, payer, self._turn, on_case) as run:
             yield functools.partial(self._work, run)
 
     def describe(self, execution_id: str, outcome: Outcome) -> dict[str, Any]:

@@ -32,6 +32,7 @@ class Checkout(Generic[T]):
             self._answer(purchases.start(order, payment, attempt), present)
         )
         """It goes on if its client leaves, so it is waited for and never cancelled."""
+        self.answer.add_done_callback(lambda _: order.on_spooled())
 
     async def _answer(
         self, selling: Awaitable[Sale], present: Callable[[Sale, Payment], Awaitable[T]]

@@ -64,6 +64,9 @@ class Order(ABC):
     def on_settlement_ended(self) -> None:  # noqa: B027
         """From now on, nothing keeps the work's result from being stored at once."""
 
+    def on_spooled(self) -> None:  # noqa: B027
+        """The attempt has failed, or its answer now counts against the spool's budget."""
+
     async def reveal(self, body: bytes) -> bytes:
         """The answer, from the stored body. A `secret` order makes a new secret each time."""
         return body

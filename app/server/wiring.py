@@ -72,13 +72,19 @@ def isolation(settings: Settings, *, for_strangers: bool) -> Isolation:
     if settings.docker_runtime and settings.backend == "native":
         raise SettingsError("TOLLBOX_DOCKER_RUNTIME needs TOLLBOX_BACKEND=docker.")
     wanted = "docker" if settings.docker_runtime else settings.backend
-    return Isolation(
+    chosen = Isolation(
         *choose(wanted, for_strangers=for_strangers),
         settings.runtime_dir,
         packages(settings),
         settings.docker_base_image,
         settings.docker_runtime,
     )
+    if chosen.shows(settings.data_dir):
+        raise SettingsError(
+            f"Every program could see {settings.data_dir.resolve()}. Set TOLLBOX_DATA_DIR to a "
+            "folder outside /usr and TOLLBOX_RUNTIME_DIR."
+        )
+    return chosen
 
 
 def capacity(settings: Settings) -> Capacity:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from msgspec import Struct
-from sqlalchemy import Connection, bindparam, func, insert, select
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from app.errors import ApiError, TooManyError, UnavailableError
 from app.store import budget, pruning
@@ -71,10 +71,12 @@ class Results:
         budget.count(connection, budget.LASTING if lasting else budget.RESULTS, payer, len(packed))
         self.total += len(packed)
 
-    def remove(self, connection: Connection, claim_id: str) -> None:
-        for _, payer, size in connection.execute(_OLDEST.where(_THIS), {"claim": claim_id}).all():
-            connection.execute(delete(results).where(results.c.id == claim_id))
-            self._count(connection, payer, -size)
+    def remove(self, connection: Connection, claim_id: str, payer: str) -> None:
+        """Of a run, to make way for the one that is done again."""
+        removed = delete(results).where(results.c.id == claim_id).returning(_SIZE)
+        for size in connection.scalars(removed).all():
+            budget.count(connection, budget.RESULTS, payer, -size)
+            self.total -= size
 
     async def size(self, claim_id: str) -> int:
         """The length of what `get` would return, without reading it."""

@@ -37,7 +37,7 @@ async def test_a_sound_machine_passes_and_sees_what_it_can_earn(
 
 
 async def test_every_fault_is_named_with_its_fix(tollbox, tmp_path):
-    (tmp_path / "packages.toml").write_text("python = []\nnpm = []\ndebian = []")
+    (tmp_path / "packages.toml").write_text('python = ["flask"]')
     database = f"postgresql://me:hunter2@127.0.0.1:{free_port()}/x"
 
     done = await tollbox(

@@ -28,6 +28,7 @@ async def running_on(isolation, pool_mib=96):
             async with order.reserve("tester") as work:
                 order.on_settlement_ended()
                 fulfilled = await work(SimpleNamespace(id="test", amount=0, metered=False))
+            order.on_spooled()
             result = msgspec.json.decode(fulfilled.body)
             result["files"] = msgspec.convert(result["files"], list[File])
             return result | {"omittedFiles": msgspec.convert(result["omittedFiles"], list[Omitted])}

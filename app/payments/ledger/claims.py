@@ -196,7 +196,7 @@ class Ledger:
             changes = {"holder": None, "stored_at": at, "pruned_at": None, **fulfilled.usage}
             if now.stored_at:
                 changes["reruns_left"] = now.reruns_left - 1
-                self.results.remove(connection, now.id)
+                self.results.remove(connection, now.id, now.payer)
             else:
                 cost = min(fulfilled.cost, now.amount)
                 changes["amount"] = self.funds[now.network].capture(connection, now, cost)
