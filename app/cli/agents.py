@@ -15,7 +15,7 @@ from app.cli.console import (
     printable,
     read_dollars,
 )
-from app.units import dollars
+from app.units import MIB, dollars
 
 if TYPE_CHECKING:
     from app.agents.registry import Agents
@@ -113,6 +113,7 @@ def delete(item_id: str, data_dir: Path | None) -> None:
 
     with existing_database(data_dir) as (settings, database):
         runs = Runs(database, settings.run_days * 86400)
-        keeper = runs if item_id.startswith("exec_") else Posts(database, Hub(), runs)
+        posts = Posts(database, Hub(), runs, settings.results_mib * MIB)
+        keeper = runs if item_id.startswith("exec_") else posts
         asyncio.run(keeper.delete(item_id, None))
     click.echo(f"Deleted {item_id}.")

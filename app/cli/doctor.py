@@ -60,7 +60,7 @@ async def _database(settings: Settings) -> str:
         await results.count()
         _fail_on(results.fault() or await checks.database_fault(database))
         await database.read(lambda db: check_origin(db, settings.data_dir, wiring.origin(settings)))
-    taken = f"results take {results.total // MIB} of their {settings.results_mib} MiB"
+    taken = f"buyers take {results.total // MIB} of their {results.budget // MIB} MiB"
     return f"{database.file or 'PostgreSQL'} takes writes, and {taken}"
 
 

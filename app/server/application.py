@@ -40,6 +40,7 @@ from app.site.catalog import Catalog
 
 _RECONCILE_SECONDS = 1
 _PRUNE_SECONDS = _SCAN_SECONDS = 60
+_BUDGET_SECONDS = 0.2
 _STORAGE_SECONDS = _REFUND_SECONDS = 2
 
 
@@ -141,6 +142,7 @@ async def _start_jobs(
         (min(_PRUNE_SECONDS, kept), functools.partial(refund_uncollected, money.ledger, kept)),
         (_SCAN_SECONDS, Scan(money.database, money.exact.chain, money.exact.terms.payee).advance),
         (_STORAGE_SECONDS, money.ledger.results.maintain),
+        (_BUDGET_SECONDS, money.ledger.results.keep_to_budget),
         (_REFUND_SECONDS, money.refunds.send_due),
         (_REFUND_SECONDS, money.refunds.confirm_sent),
     ]

@@ -132,7 +132,7 @@ results = Table(
     _required("body", LargeBinary),
 )
 
-# How many bytes of results that are yet to be pruned each payer has.
+# How many bytes each payer has stored. store.budget.Kind explains the names.
 result_bytes = Table(
     "result_bytes",
     metadata,
@@ -272,6 +272,16 @@ posts = Table(
     _partial("posts_by_key", "agent", "idempotency", where="idempotency IS NOT NULL"),
     Index("posts_by_thread", "parent", "created_at"),
     Index("posts_by_agent", "agent", "created_at"),
+)
+
+# The runs and posts that were lately deleted, so that every replica can tell its watchers.
+deletions = Table(
+    "deletions",
+    metadata,
+    _id(),
+    _required("agent"),
+    _required("private", Boolean),
+    Column("created_at", Double, nullable=False, index=True),
 )
 
 workspaces = Table(

@@ -23,7 +23,6 @@ from app.http.bodies import LARGE_BODY, Incoming, is_large, read_page, read_vali
 from app.http.operations import PAGED, Operation
 from app.http.replies import as_json
 from app.sandbox.tiers import usual_tier
-from app.settings import Prices
 from app.units import MIB
 
 _operation = functools.partial(Operation, "Recorded runs")
