@@ -15,9 +15,11 @@ from typing import Any, Self, TypeVar
 
 import alembic.command
 import alembic.config
-import alembic.util
+import alembic.script
 import structlog
+from alembic.migration import MigrationContext
 from sqlalchemy import (
+    URL,
     Connection,
     Engine,
     Executable,
@@ -30,6 +32,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import DBAPIError
 
 from app.concurrency import in_executor
+from app.store.folder import SQLITE_FILE, check_folder, check_ledger
 from app.store.locks import StoreError, lock_for_transaction
 from app.store.prepared import Prepared
 from app.telemetry import quoted
@@ -38,9 +41,9 @@ from app.units import MIB
 log = structlog.get_logger()
 
 T = TypeVar("T")
-SQLITE_FILE = "tollbox.db"
 WAL_BYTES = 8 * MIB
 """What SQLite's log is cut back to after a large write."""
+MIGRATIONS_LOCK = "migrations"
 _POSTGRES_THREADS = 6
 _BEGIN_IMMEDIATE = Prepared(text("BEGIN IMMEDIATE"))
 _SYNCED = Prepared(text("PRAGMA synchronous=FULL"))
@@ -55,16 +58,21 @@ _POSTGRES_SETUP = "SET idle_in_transaction_session_timeout = '10s'; SET lock_tim
 _RECONNECT_SECONDS = (0, 0.2, 0.8)
 
 
-def _sqlite(file: Path) -> Engine:
+def create_sqlite(file: Path) -> None:
+    file.touch(0o600)
+    with closing(sqlite3.connect(file)) as new:  # So that it can shrink later.
+        new.executescript("PRAGMA auto_vacuum=INCREMENTAL; VACUUM")
+
+
+def sqlite_engine(file: Path) -> Engine:
     options = {"timeout": 15, "check_same_thread": False, "isolation_level": None}
-    engine = create_engine(
-        f"sqlite:///{file}", poolclass=NullPool, connect_args=options, hide_parameters=True
-    )
+    address = URL.create("sqlite", database=str(file))
+    engine = create_engine(address, poolclass=NullPool, connect_args=options, hide_parameters=True)
     event.listen(engine, "connect", lambda connection, _: connection.executescript(_SQLITE_SETUP))
     return engine
 
 
-def _postgres(url: str) -> Engine:
+def postgres_engine(url: str) -> Engine:
     options = {"connect_timeout": 5, "tcp_user_timeout": 15_000}
     address = make_url(url).set(drivername="postgresql+psycopg")
     engine = create_engine(address, poolclass=NullPool, connect_args=options, hide_parameters=True)
@@ -86,25 +94,28 @@ class Database:
     """Opening it brings the schema up to date."""
 
     def __init__(self, url: str | None, data_dir: Path) -> None:
+        check_folder(url, data_dir)
+        self._url, self._data_dir = url, data_dir
         data_dir.mkdir(mode=0o711, parents=True, exist_ok=True)
         self.file = None if url else data_dir / SQLITE_FILE
         if self.file is not None and not self.file.exists():
-            self.file.touch(0o600)
-            with closing(sqlite3.connect(self.file)) as new:  # So that it can shrink later.
-                new.executescript("PRAGMA auto_vacuum=INCREMENTAL; VACUUM")
-        self.engine = _postgres(url) if url else _sqlite(data_dir / SQLITE_FILE)
+            create_sqlite(self.file)
+        self.engine = postgres_engine(url) if url else sqlite_engine(data_dir / SQLITE_FILE)
         self._writers = ThreadPoolExecutor(_POSTGRES_THREADS if url else 1, "database")
         self._readers = self._writers if url else ThreadPoolExecutor(2, "database")
         self._connections: dict[int, Connection] = {}
 
     def __enter__(self) -> Self:
         try:
-            self.transact(_migrate)
+            self.transact(self._open)
         except DBAPIError as error:
             raise StoreError(f"cannot open the database: {reason(error)}") from None
-        except alembic.util.CommandError as error:
-            raise StoreError(f"a later release wrote this database: {error}") from None
         return self
+
+    def _open(self, connection: Connection) -> None:
+        lock_for_transaction(connection, MIGRATIONS_LOCK)
+        check_ledger(connection, self._url, self._data_dir)
+        migrate(connection)
 
     def __exit__(self, *_: object) -> None:
         self._writers.shutdown()
@@ -160,8 +171,19 @@ class Database:
         return self._connections[thread]
 
 
-def _migrate(connection: Connection) -> None:
-    lock_for_transaction(connection, "migrations")
+def schema_version(connection: Connection) -> str | None:
+    """None if the database has no ledger."""
+    return MigrationContext.configure(connection).get_current_revision()
+
+
+def migrate(connection: Connection, version: str = "head") -> None:
+    """Raises StoreError if the database's version, or the one asked for, is a later release's."""
     config = alembic.config.Config(attributes={"connection": connection})
     config.set_main_option("script_location", "app.store:migrations")
-    alembic.command.upgrade(config, "head")
+    scripts = alembic.script.ScriptDirectory.from_config(config).walk_revisions()
+    known = {None, "head", *(script.revision for script in scripts)}
+    if later := {schema_version(connection), version} - known:
+        raise StoreError(
+            f"a later release wrote this database: its schema is version {later.pop()}"
+        )
+    alembic.command.upgrade(config, version)

@@ -12,7 +12,8 @@ from sqlalchemy.exc import DBAPIError
 
 from app.concurrency import every
 from app.store.db import Database
-from app.store.locks import StoreError, lock_file_or_fail, lock_number
+from app.store.folder import NODE_FILE, server_lock
+from app.store.locks import StoreError, lock_number
 from app.store.tables import replicas
 
 HEARTBEAT_SECONDS = 2
@@ -24,6 +25,16 @@ _IS_ALIVE = text(
     f"WHERE locktype = 'advisory' AND classid = {_LOCK_CLASS} AND objsubid = 2 "
     "AND replicas.id = :id AND seen_at > :since"
 )
+_ANY_JOINED = text(
+    "SELECT 1 FROM pg_locks JOIN pg_database ON database = pg_database.oid "
+    f"WHERE locktype = 'advisory' AND classid = {_LOCK_CLASS} AND objsubid = 2 "
+    "AND datname = current_database()"
+)
+
+
+def has_replicas(connection: Connection) -> bool:
+    """Whether a server, on any machine, is using this PostgreSQL database."""
+    return connection.execute(_ANY_JOINED).first() is not None
 
 
 class Replica:
@@ -32,7 +43,7 @@ class Replica:
         self._database, self._data_dir, self._url = database, data_dir, url
         self._session: Connection | None = None
         self._exclusive: dict[str, str] = {}
-        name = data_dir / "node"
+        name = data_dir / NODE_FILE
         if not name.exists():
             name.write_text(secrets.token_hex(8))
         # Names the data folder, and so the workspaces' disks in it, across restarts.
@@ -49,9 +60,8 @@ class Replica:
             f"another server is using {self._data_dir}: stop it, or give each replica its own "
             "TOLLBOX_DATA_DIR and one PostgreSQL in TOLLBOX_DATABASE_URL"
         )
-        real_folder = (self._database.file or self._data_dir / "node").resolve().parent
         with ExitStack() as stack:
-            stack.enter_context(lock_file_or_fail(real_folder / "server.lock", message))
+            stack.enter_context(server_lock(self._data_dir, message))
             if self._database.file is not None:
                 yield
                 return

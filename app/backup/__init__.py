@@ -1,0 +1,1 @@
+"""One file that holds a ledger and a data folder: making it, and restoring from it."""
