@@ -1,4 +1,4 @@
-"""What the first release stored, and today's service on a copy of it."""
+"""What each release stored, and today's service on a copy of it."""
 
 import base64
 import json
@@ -22,7 +22,7 @@ from eth_account import Account
 from app.cli import main as tollbox
 from tests.support.services import as_process, free_port, variables
 
-STORED = Path(__file__).parent / "release_1"
+RELEASES = sorted(Path(__file__).parent.glob("release_*"))
 USDC = "0x036CbD53842c5426634e7929541eC2318f3dCF7e"
 DOMAIN = {"name": "USDC", "version": "2", "chainId": 84532, "verifyingContract": USDC}
 AUTHORIZATION = {
@@ -53,8 +53,9 @@ def holds(found, released):
 class Copy:
     """An unpacked data folder and its database. `postgres` is None for SQLite."""
 
-    def __init__(self, folder, postgres, *, from_backup=False):
-        stored = STORED / ("postgres" if postgres else "sqlite")
+    def __init__(self, release, folder, postgres, *, from_backup=False):
+        self.number = int(release.name.removeprefix("release_"))
+        stored = release / ("postgres" if postgres else "sqlite")
         self.manifest = json.loads((stored / "manifest.json").read_bytes())
         self.purchases = self.manifest["purchases"]
         self.folder, self.data = folder, folder / "data"
@@ -71,7 +72,7 @@ class Copy:
         self.settings = {"data_dir": self.data, "database_url": self.database_url}
 
     def _restore(self):
-        """As docs/operations.md says."""
+        """By hand, as the release's manual said."""
         backup = self.folder / "backup"
         if self.database_url:
             command = ["pg_restore", "--no-owner", "--dbname", self.database_url, backup]
@@ -183,12 +184,18 @@ def serving(copy):
 
 
 @pytest.fixture(
-    scope="session", params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)]
+    scope="session",
+    params=[
+        pytest.param((release, kind), id=f"{release.name}-{kind}", marks=marks)
+        for release in RELEASES
+        for kind, marks in (("sqlite", ()), ("postgres", pytest.mark.postgres))
+    ],
 )
 def unpack(request, tmp_path_factory):
     """`unpack()` makes a copy of what the release stored, which nothing has opened yet."""
-    postgres = request.getfixturevalue("postgres") if request.param == "postgres" else None
-    return lambda **options: Copy(tmp_path_factory.mktemp("release"), postgres, **options)
+    release, kind = request.param
+    postgres = request.getfixturevalue("postgres") if kind == "postgres" else None
+    return lambda **options: Copy(release, tmp_path_factory.mktemp("release"), postgres, **options)
 
 
 @pytest.fixture(scope="session")

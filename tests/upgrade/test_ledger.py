@@ -1,10 +1,11 @@
-"""The release's database and its backup, opened by today's commands."""
+"""Each release's database and its backup, opened by today's commands."""
 
 import csv
 
 import pytest
 
 TABLES = ("claims", "results", "transactions", "accounts", "grants", "agents")
+LATER_TABLES = ("channels", "refunds", "result_bytes", "service_keys")
 # The two claims whose state a migration may change from `paid` to the purchase's name.
 MAY_CHANGE_STATE = ("refund_due", "refunded")
 
@@ -17,7 +18,8 @@ def copy(request, unpack):
 
 
 def with_released_states(claims, copy):
-    allowed = {(copy.purchases[name]["claim"], name) for name in MAY_CHANGE_STATE}
+    names = MAY_CHANGE_STATE if copy.number == 1 else ()
+    allowed = {(copy.purchases[name]["claim"], name) for name in names}
     return [
         claim | {"state": "paid"} if (claim["id"], claim["state"]) in allowed else claim
         for claim in claims
@@ -29,16 +31,18 @@ def words(lines):
 
 
 def test_the_stored_claims_are_in_every_state(unpack):
-    claims = unpack().rows("claims")
+    copy = unpack()
+    claims = copy.rows("claims")
+    later = set(MAY_CHANGE_STATE) if copy.number > 1 else set()
     by_wallet = {claim["state"] for claim in claims if claim["network"] != "credit"}
     by_credit = {(c["state"], bool(c["holder"])) for c in claims if c["network"] == "credit"}
 
-    assert by_wallet == {"pending", "paid", "refused", "void", "alias", "lost"}
+    assert by_wallet == {"pending", "paid", "refused", "void", "alias", "lost"} | later
     assert by_credit == {("paid", False), ("paid", True), ("void", False), ("alias", False)}
 
 
 def test_every_row_is_kept(copy):
-    before, after = copy.migrate(*TABLES)
+    before, after = copy.migrate(*TABLES, *(LATER_TABLES if copy.number > 1 else ()))
 
     assert all(before.values())
     assert after | {"claims": with_released_states(after["claims"], copy)} == before
@@ -69,4 +73,4 @@ def test_a_refund_that_was_due_can_be_noted(unpack):
 
     totals = words(copy.command("ledger")[1])
     assert ["refund", "due", "$0.00", "0", "payments"] in totals
-    assert ["refunded", "$0.04", "2", "payments"] in totals
+    assert [row["refund_tx"] for row in copy.rows("claims") if row["id"] == due] == [tx]

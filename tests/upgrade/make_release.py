@@ -1,15 +1,16 @@
-"""Makes release_1/: what the first release stored, on SQLite and on PostgreSQL.
+"""Makes release_N/: what a release stored, on SQLite and on PostgreSQL.
 
 The files are a record, so do not make them again to let a test pass. This script works only with
-the release's code. As root, with PostgreSQL installed, from the root of this repository:
+the code of a commit in RELEASES. As root, with PostgreSQL installed, from the root of this
+repository:
 
-    git worktree add ../release-1 2000c8c
-    make -C ../release-1 .venv/.has-dev
-    PYTHONPATH=../release-1 ../release-1/.venv/bin/python tests/upgrade/make_release_1.py
+    git worktree add ../release c9ea4bb
+    make -C ../release .venv/.has-dev
+    PYTHONPATH=../release ../release/.venv/bin/python tests/upgrade/make_release.py
 
 For each database, it buys from a real server over HTTP, kills that server, and writes:
 
-    data.tar.xz    the data folder with its chain, the backup and, for PostgreSQL, a plain dump
+    data.tar.xz    the data folder with its chain, the backups and, for PostgreSQL, a plain dump
     manifest.json  throwaway keys, each purchase's request, and what the release answered
 """
 
@@ -31,11 +32,8 @@ from pathlib import Path
 import aiohttp
 import httpx
 from aiohttp import web
+from eth_account import Account
 from sqlalchemy import select
-from tests.rig import postgres, services, tokens
-from tests.rig.mishaps import Node
-from tests.rig.services import Shop, eventually, program, variables
-from tests.rig.tills import hanging_up, sql
 
 import app
 from app.cli import main as tollbox
@@ -46,9 +44,26 @@ from app.sandbox.sandbox import Sandbox
 from app.settings import read_settings
 from app.store.tables import claims, results
 
-RELEASE = "2000c8c"
+RELEASES = {"2000c8c": 1, "c9ea4bb": 2}
+CHECKOUT = Path(app.__file__).resolve().parents[1]
+RELEASE = subprocess.check_output(["git", "-C", CHECKOUT, "rev-parse", "HEAD"], text=True)[:7]
+NUMBER = RELEASES.get(RELEASE) or sys.exit(f"put a checkout of one of {[*RELEASES]} on PYTHONPATH")
+
+if NUMBER == 1:
+    from tests.rig import postgres, services, tokens
+    from tests.rig.mishaps import Node
+    from tests.rig.services import Shop, eventually, program, variables
+    from tests.rig.tills import hanging_up, sql
+else:
+    from tests.support import postgres, services, tokens
+    from tests.support.channels import DEPOSIT, Payer
+    from tests.support.faults import Node
+    from tests.support.ledger import hanging_up, sql
+    from tests.support.services import Service as Shop
+    from tests.support.services import eventually, program, variables
+
 SCRIPT = Path(__file__).resolve()
-OUTPUT = SCRIPT.parent / "release_1"
+OUTPUT = SCRIPT.parent / f"release_{NUMBER}"
 SEND = "eth_sendRawTransaction"
 RUN, RECORDED_RUN = "/api/execute", "/api/sandbox/execute"
 FUNDS, RUN_PRICE, KEY_PRICE, WORKSPACE_PRICE = 1_000_000, 20_000, 100_000, 50_000
@@ -90,6 +105,14 @@ def serve_with_faults():
 def random_output(fault="works"):
     """Its output shows whether a result was stored or made again."""
     return program(f"echo naïve $SRANDOM$SRANDOM; echo warning >&2 # {fault}", "bash")
+
+
+def decompressed(body):
+    if body.startswith(b"{"):
+        return body
+    import zstandard  # noqa: PLC0415 - The first release lacks it.
+
+    return zstandard.ZstdDecompressor().decompressobj().decompress(body)
 
 
 def bearer(api_key):
@@ -179,6 +202,12 @@ class Scenario:
         async with self.serving(result_hours=1 / 3600):
             await self.send(self.by_wallet("pruned", random_output()))
             await self.until("pruned", lambda claim: claim.pruned_at)
+        if NUMBER >= 2:
+            refunder = Account.create()
+            self.chain.mint(refunder.address, FUNDS)
+            async with self.serving(metered=True, refund_key=refunder.key.hex()):
+                await self.use_channels()
+                await self.meter_and_withdraw()
         async with self.serving() as process:
             await self.lose_a_payment()
             await self.buy_runs()
@@ -187,10 +216,42 @@ class Scenario:
             await self.buy_each_kind_of_run()
             await self.fill_the_feed()
             await self.fill_a_workspace()
-            await self.command("backup", self.folder / "backup")
+            disks = ["--disks", self.folder / "disks"] if NUMBER >= 2 else []
+            await self.command("backup", self.folder / "backup", *disks)
             await self.crash(process)
         await self.move_the_chain_on()
         self.note_claims()
+
+    async def use_channels(self):
+        self.manifest["channels"] = {}
+        for name in ("open", "refunded"):
+            payer = await Payer.of(self.shop, FUNDS)
+            await payer.run(random_output(), deposit=DEPOSIT)
+            await payer.run(random_output())
+            if name == "refunded":
+                (await payer.refund()).raise_for_status()
+            known = {"id": payer.id, "walletKey": payer.account.key.hex(), "deposit": DEPOSIT}
+            self.manifest["channels"][name] = known | {"charged": payer.charged}
+
+    async def meter_and_withdraw(self):
+        body = {"name": "metered", "amount": 0.5, "metered": True, "dailyLimit": 0.25}
+        name = self.by_wallet("agent_metered", body, "/api/agents", 500_000)
+        agent = await self.send(name)
+        paying = {"payer": agent["agentId"], "apiKey": agent["apiKey"], "idempotencyKey": "order-7"}
+        large = program("import os; print(os.urandom(8).hex() * 1000)")
+        self.purchases["metered_large"] = {"path": RUN, "body": large} | paying
+        await self.send("metered_large")
+
+        async def withdraw():
+            self.chain.ask("evm_mine")  # Credit is withdrawn only once its payment is confirmed.
+            await asyncio.sleep(1)
+            asked = {"json": {"amount": 0.2}, "headers": bearer(agent["apiKey"])}
+            return (await self.shop.http.post("/api/agents/me/withdraw", **asked)).is_success
+
+        await eventually(withdraw, 120)
+        await eventually(lambda: sql(self.shop, select(claims).filter_by(state="refunded")), 120)
+        answer = await self.ask("GET", "/api/agents/me", headers=bearer(agent["apiKey"]))
+        self.manifest["metered"] = {"apiKey": agent["apiKey"], "answer": answer}
 
     async def lose_a_payment(self):
         await self.send(name := self.by_wallet("lost", random_output()))
@@ -291,6 +352,8 @@ class Scenario:
             await self.ask("PUT", f"{url}/fs/{path}", content=content)
         command = "echo 'echo ran' >run.sh; chmod +x run.sh; ln -s notes.txt link"
         assert (await self.ask("POST", f"{url}/exec", json={"command": command}))["exitCode"] == 0
+        if NUMBER >= 2:
+            await self.ask("POST", f"{url}/exec", json={"session": "main", "command": "x = 6"})
         bridge = {"path": "/app", "target": "http://127.0.0.1:8000/site"}
         [listed] = (await self.ask("POST", f"{url}/bridges", json=bridge))["bridges"]
         await self.ask("POST", f"{url}/restart")
@@ -317,7 +380,8 @@ class Scenario:
                 address = self.wallets[name].address
                 self.node.once_before(SEND, lambda a=address: tokens.drain(self.chain, a))
                 await self.send(name, 402)
-            self.node.fail("eth_getTransactionReceipt")
+            for method in ("eth_getTransactionReceipt", "eth_getLogs"):
+                self.node.fail(method)
             await self.send(self.by_wallet("pending_landed", random_output()), 503)
             self.node.fail(SEND)
             await self.send(self.by_wallet("pending_expired", random_output(), seconds=15), 503)
@@ -344,7 +408,7 @@ class Scenario:
             purchase |= {"claim": claim.id, "state": claim.state, "product": claim.product}
             purchase |= {"price": claim.amount, "fingerprint": claim.fingerprint}
             for [body] in sql(self.shop, select(results.c.body).where(results.c.id == claim.id)):
-                purchase.setdefault("answer", json.loads(body))
+                purchase.setdefault("answer", json.loads(decompressed(body)))
             if name.startswith(("pending", "refused")):
                 assert name.startswith(claim.state), (name, claim.state)
 
@@ -384,7 +448,7 @@ def make(name, server):
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         manifest = asyncio.run(play(folder, database_url))
-        members = ["data", "backup"]
+        members = ["data", "backup", *(["disks"] if NUMBER >= 2 else [])]
         if server:
             command = ["pg_dump", "--no-owner", "--inserts", database_url]
             dump = subprocess.check_output(command, text=True)
@@ -392,6 +456,8 @@ def make(name, server):
             (folder / "dump.sql").write_text(re.sub(r"(?m)^\\(un)?restrict .*\n", "", dump))
             members.append("dump.sql")
         (folder / "data/chain/port").write_text("")
+        for file in (*folder.glob("*/workspaces/*"), *folder.glob("data/ledger.reserve")):
+            subprocess.run(["fallocate", "--dig-holes", file], check=True)
         (OUTPUT / name).mkdir(parents=True, exist_ok=True)
         command = ["tar", "--create", "--sparse", "--numeric-owner", "--exclude=data/chain/log"]
         archive = subprocess.check_output([*command, *members], cwd=folder)
@@ -412,12 +478,11 @@ def make(name, server):
 
 
 def main():
-    checkout = Path(app.__file__).resolve().parents[1]
-    difference = ["git", "-C", checkout, "diff", "--quiet", RELEASE, "--", "app", "schemas"]
+    difference = ["git", "-C", CHECKOUT, "diff", "--quiet", RELEASE, "--", "app", "schemas"]
     if subprocess.run(difference, check=False).returncode:
-        sys.exit(f"{checkout} is not the release: put a checkout of {RELEASE} on PYTHONPATH")
-    os.chdir(checkout)  # `python -m app.cli` looks here first.
-    os.environ["PYTHONPATH"] = str(checkout)
+        sys.exit(f"{CHECKOUT} has changes that the release lacks")
+    os.chdir(CHECKOUT)  # `python -m app.cli` looks here first.
+    os.environ["PYTHONPATH"] = str(CHECKOUT)
     with postgres.running() as server, ThreadPoolExecutor() as threads:
         list(threads.map(make, ("sqlite", "postgres"), (None, server)))
 
