@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 from sqlalchemy import Connection, delete, select
 
+from app.accounting.recovery import mark_restored
 from app.backup import contents, postgres, sources, sqlite
 from app.backup.archive import Manifest
 from app.backup.progress import Progress
@@ -94,6 +95,7 @@ def _bring_up_to_date(ledger: Connection, manifest: Manifest) -> None:
     """What this writes reaches either database together with the rest of the ledger."""
     migrate(ledger)
     ledger.execute(delete(replicas))
+    mark_restored(ledger, manifest.taken_at)
 
 
 def _summary(ledger: Connection, manifest: Manifest, folder: Path) -> Restored:

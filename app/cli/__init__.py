@@ -3,7 +3,7 @@
 import click
 
 from app import VERSION
-from app.cli import accounting, agents, client, demo, doctor, keys, mcp, serving, verify
+from app.cli import accounting, agents, backup, client, demo, doctor, keys, mcp, serving, verify
 from app.cli.console import Commands
 
 
@@ -19,6 +19,6 @@ def main() -> None:
 for _command in (
     *(serving.setup, serving.serve, serving.dev, serving.workspace, demo.demo, doctor.doctor),
     *(client.run, keys.key, mcp.mcp, verify.verify),
-    *(accounting.ledger, accounting.backup, agents.agents, agents.delete),
+    *(accounting.ledger, backup.backup, backup.restore, agents.agents, agents.delete),
 ):
     main.add_command(_command)

@@ -1,4 +1,4 @@
-"""`tollbox ledger` and `tollbox backup`."""
+"""`tollbox ledger`."""
 
 import asyncio
 import functools
@@ -174,23 +174,3 @@ def refunded(context: click.Context, claim: str, transaction: str, data_dir: Pat
         context, data_dir, lambda db, chain, _: note_refunded(db, chain, claim, transaction)
     )
     click.echo(f"{claim} is refunded.")
-
-
-@click.command()
-@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-@click.option(
-    "--disks",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Also copy workspaces' disks, to this new folder.",
-)
-@data_option
-def backup(file: Path, data_dir: Path | None, disks: Path | None = None) -> None:
-    """Write a consistent copy of the database to FILE, while the service runs."""
-    from app.store.backup import back_up, back_up_disks
-
-    with existing_database(data_dir) as (settings, database):
-        back_up(database, file)
-    click.echo(f"Wrote {file}.")
-    if disks:
-        count = back_up_disks(settings.data_dir, disks)
-        click.echo(f"Wrote {disks}. Disks in it: {count}.")

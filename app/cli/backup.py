@@ -1,5 +1,6 @@
 """`tollbox backup` and `tollbox restore`."""
 
+import asyncio
 import signal
 import sys
 import time
@@ -11,7 +12,7 @@ import click
 
 from app.backup.progress import Progress
 from app.cli.console import data_option, say
-from app.settings import read_settings
+from app.settings import Settings, SettingsError, read_settings
 from app.units import MIB, iso
 
 _TERMINAL_SECONDS, _LOG_SECONDS = 0.1, 5
@@ -103,5 +104,25 @@ def restore(file: Path, data_dir: Path | None, disks: Path | None, disks_only: b
             f"Workspaces whose disks are not in this backup: {restored.without_disk}. A replica's "
             "are in its own backup (--disks-only), and an earlier release's in a folder (--disks)."
         )
-    if disks_only:
-        return
+    if not disks_only:
+        _reconcile(settings)
+
+
+def _reconcile(given: Settings) -> None:
+    from app.chain.rpc import ChainError
+    from app.devnet.service import if_local
+    from app.server import wiring
+    from app.store.db import Database
+
+    async def compare() -> None:
+        async with wiring.chain(settings, beside_server=True) as chain:
+            await wiring.match_chain(settings, database, chain, say)
+
+    try:
+        with if_local(given) as settings, Database(given.database_url, given.data_dir) as database:
+            asyncio.run(compare())
+    except (SettingsError, ChainError) as error:
+        say(f"It is not yet reconciled with the chain: {error}")
+        say("The server does that when it starts, before it sells or sends anything.")
+    else:
+        click.echo("Reconciled with the chain.")

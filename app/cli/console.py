@@ -47,7 +47,8 @@ def printable(text: str) -> str:
 
 @contextmanager
 def existing_database(data_dir: Path | None) -> Iterator[tuple[Settings, "Database"]]:
-    from app.store.db import SQLITE_FILE, Database
+    from app.store.db import Database
+    from app.store.folder import SQLITE_FILE
 
     settings = read_settings(data_dir=data_dir)
     if not settings.database_url and not (settings.data_dir / SQLITE_FILE).exists():

@@ -11,9 +11,10 @@ from eth_utils.address import is_checksum_address, to_checksum_address
 from msgspec import Struct
 from msgspec.structs import replace
 
-from app.accounting.origin import LOCAL, bind_origin, check_payments_are_on
+from app.accounting.origin import LOCAL, bind_origin, check_origin, check_payments_are_on
 from app.accounting.recovery import reconcile
 from app.accounting.refunds import Refunds
+from app.accounting.scan import Progress
 from app.chain.networks import NETWORKS
 from app.chain.reader import Chain
 from app.chain.rpc import ChainError
@@ -161,6 +162,16 @@ def origin(settings: Settings) -> str:
     return LOCAL if isinstance(settings, LocalSettings) else settings.network
 
 
+async def match_chain(settings: Settings, database: Database, node: Chain, say: Progress) -> None:
+    """Refuses a ledger of another chain, and brings a restored one up to date with this one."""
+    payee, where = terms(settings).payee, (settings.data_dir, origin(settings))
+    await database.read(lambda db: check_origin(db, *where))
+    with suppress(ChainError):  # Health reports that, and the ledger's own mark has been checked.
+        await check_payments_are_on(database, node)
+    await reconcile(database, node, payee, refund_address(settings), say)
+    await database.write(lambda db: bind_origin(db, *where))
+
+
 def refund_address(settings: Settings) -> str | None:
     address: str | None = settings.refund_key and Account.from_key(settings.refund_key).address
     if address == terms(settings).payee:
@@ -196,7 +207,8 @@ class Payments(Struct, frozen=True):
 
 @asynccontextmanager
 async def payments(settings: Settings) -> AsyncIterator[Payments]:
-    payee, node, refund_wallet = terms(settings), chain(settings), refund_address(settings)
+    payee, node = terms(settings), chain(settings)
+    refund_address(settings)
     async with AsyncExitStack() as stack:
         database = stack.enter_context(Database(settings.database_url, settings.data_dir))
         replica = Replica(database, settings.data_dir, settings.private_url)
@@ -205,10 +217,7 @@ async def payments(settings: Settings) -> AsyncIterator[Payments]:
             replica.require_exclusive(settles.name, settles.in_use)
         for part in (replica.joined(), node):
             await stack.enter_async_context(part)
-        await database.write(lambda db: bind_origin(db, settings.data_dir, origin(settings)))
-        with suppress(ChainError):  # Health reports it, and the ledger's mark has been checked.
-            await check_payments_are_on(database, node)
-        await reconcile(database, node, payee.payee, refund_wallet, _log_recovery)
+        await match_chain(settings, database, node, _log_recovery)
         await stack.enter_async_context(settles)
         payers = Payers(database)
         settlements = Settlements(node, settles, payers, settings.settle_seconds)

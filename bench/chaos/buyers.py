@@ -55,6 +55,7 @@ class Buyer:
     def __init__(self, url, random, *, keyed):
         self.account, self.purchases = Account.create(), []
         self._random, self._keyed = random, keyed
+        self.stranger = None
         payer = register_exact_evm_client(x402Client(), self.account)
         payer.on_after_payment_creation(self._note_signature)
         # A stock client keeps httpx's default of 5 seconds.
@@ -70,8 +71,10 @@ class Buyer:
     async def review(self):
         """The last look, once everything has come to rest."""
 
-    def _note_signature(self, made):
-        self.purchases[-1].nonces.append(made.payment_payload.payload["authorization"]["nonce"])
+    async def _note_signature(self, made):
+        payment = made.payment_payload.model_dump(by_alias=True)
+        self.purchases[-1].nonces.append(payment["payload"]["authorization"]["nonce"])
+        await self.stranger.may_submit_first(self.purchases[-1], payment)
 
     async def _run(self, http, purchase, headers):
         if answer := await self._post(http, "/api/execute", purchase, headers):
@@ -98,7 +101,8 @@ class Buyer:
                     return reply.json()
                 code = reply.json().get("code")
                 attempts[f"{reply.status_code} {code}"] += 1
-                if reply.status_code not in _WORTH_RETRYING or code == "insufficient_credit":
+                is_final = reply.status_code not in _WORTH_RETRYING and code != "key_required"
+                if is_final or code == "insufficient_credit":
                     break
             # Sooner than Retry-After asks, so that a retry often meets its own earlier attempt.
             await asyncio.sleep(self._random.uniform(0, min(0.1 * attempts.total(), 2)))

@@ -19,7 +19,9 @@ from bench.chaos.channel_buyer import ChannelBuyer
 from bench.chaos.database import CUTS, DatabaseProxy
 from bench.chaos.disk import Disk
 from bench.chaos.faults import FaultPicker, Progress
+from bench.chaos.restores import back_up_and_restore
 from bench.chaos.servers import Server
+from bench.chaos.stranger import Stranger
 from bench.chaos.upstream import SETTLE_ODDS, SETTLE_SECONDS, Facilitator, Node
 from tests.support import postgres
 from tests.support.services import TOLLBOX, on_chain, variables
@@ -32,6 +34,7 @@ CALLS_PER_KILL = 200
 CALLS_PER_FULL_DISK = 500
 CALLS_PER_DATABASE_CUT = 25
 CALLS_PER_RATE_LIMIT = 1250
+CALLS_PER_RESTORE = 750
 REQUESTS_PER_SECOND = 25
 # How a disk is full: whether what the server frees is taken too, and whether it is restarted.
 FULL_DISKS = {
@@ -57,6 +60,7 @@ class Run:
         self._servers, self._disks = [], []
         self._kills, self._full_disks, self._cuts = 0, Counter(), self._faults("database")
         self._restarting = asyncio.Lock()
+        self._restores, self._postgres, self._database = 0, None, None
 
     async def report(self):
         async with AsyncExitStack() as stack:
@@ -74,10 +78,15 @@ class Run:
             await self._start_servers(stack, chain, node, facilitator)
             servers = self._servers
             balancer = Balancer([server.given["port"] for server in servers], self._faults("front"))
-            buyers = self._buyers(
-                stack, chain, await stack.enter_async_context(balancer.listening())
+            url = await stack.enter_async_context(balancer.listening())
+            buyers, stranger = (
+                self._buyers(stack, chain, url),
+                Stranger(url, chain, self._payee, self._random("stranger")),
             )
-            await self._trade(buyers, node)
+            stack.push_async_callback(stranger.close)
+            for buyer in buyers:
+                buyer.stranger = stranger
+            await self._trade(buyers, node, stranger)
 
             balancer.faults.calm = node.faults.calm = facilitator.faults.calm = True
             facilitator.escrow_faults.calm = True
@@ -91,10 +100,14 @@ class Run:
 
             purchases = [purchase for buyer in buyers for purchase in buyer.purchases]
             paid = verdict.transfers(chain, self._payee)
+            ours = {nonce: paid[nonce] for nonce in paid.keys() - stranger.submitted_first}
             return _findings(purchases, paid, balancer.written) | {
                 "audit": {"agrees": audit.returncode == 0, "says": audit.stdout + audit.stderr},
                 "paid by channel": by_channel,
-                "transfers": _by_settler(chain, paid, facilitator.address),
+                "transfers": _by_settler(chain, ours, facilitator.address),
+                "answers to copied payments": dict(stranger.answers),
+                "submitted first by a stranger": len(stranger.submitted_first),
+                "restores": self._restores,
                 "kills": self._kills,
                 "failed starts": dict(sum((each.failed_starts for each in servers), Counter())),
                 "full disks": dict(self._full_disks),
@@ -128,7 +141,8 @@ class Run:
         settlers = [{}, {"facilitator_url": url, "relayer_key": None}]
         database = None
         if self._options.database == "postgres":
-            database = stack.enter_context(postgres.running()).new_database()
+            self._postgres = stack.enter_context(postgres.running())
+            database = self._database = self._postgres.new_database()
         command = [sys.executable, "-m", "bench.chaos.broken"] if self._options.broken else TOLLBOX
         for number in range(2 if database else 1):
             folder = self._folder / f"server{number}"
@@ -157,7 +171,7 @@ class Run:
             chain.mint(buyers[-1].account.address, 100 * PRICE * self._options.calls)
         return buyers
 
-    async def _trade(self, buyers, node):
+    async def _trade(self, buyers, node, stranger):
         progress, programs = self._progress, self._random("programs")
         wanted = (run_of(number, programs) for number in range(progress.calls))
 
@@ -169,6 +183,7 @@ class Run:
                     say(f"{progress.finished} of {progress.calls} calls, {self._kills} kills")
 
         faults = [self._kill_servers(), self._fill_disks(), self._limit_rate(node)]
+        faults += [self._restore(), self._copy_payments(stranger, buyers)]
         faults += [self._cut_database()] if self._options.database == "postgres" else []
         async with asyncio.TaskGroup() as group:
             for work in (*faults, *map(service, buyers)):
@@ -182,6 +197,23 @@ class Run:
                 await server.crash()
                 self._kills += 1
                 await server.start()
+
+    async def _restore(self):
+        async for _ in self._progress.moments(
+            self._random("restores"), CALLS_PER_RESTORE, fewest=1
+        ):
+            async with self._restarting:
+                old, self._database = (
+                    self._database,
+                    self._postgres and self._postgres.new_database(),
+                )
+                await back_up_and_restore(self._servers, old, self._database)
+                self._restores += 1
+
+    async def _copy_payments(self, stranger, buyers):
+        while self._progress.finished < self._progress.calls:
+            await asyncio.sleep(1)
+            await stranger.copy_payments([each for buyer in buyers for each in buyer.purchases])
 
     async def _fill_disks(self):
         random, kinds = self._random("disks"), itertools.cycle(FULL_DISKS.items())
@@ -250,4 +282,5 @@ def holds(report, clients):
     excused = report["double charges after a written answer"] if clients == "stock" else 0
     by_channel = report["paid by channel"]
     adds_up = report["audit"]["agrees"] and by_channel["charged"] == by_channel["received"]
-    return adds_up and sum(report["breaches"].values()) == excused
+    has_leaked = any(each.startswith("200") for each in report["answers to copied payments"])
+    return adds_up and not has_leaked and sum(report["breaches"].values()) == excused

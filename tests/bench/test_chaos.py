@@ -39,7 +39,9 @@ def test_no_cent_is_lost_amid_crashes_and_faults(database):
     assert sum(report["purchases"][f"{way} call"] for way in ("x402", "credit", "channel")) == 300
     assert report["paid by channel"]["charged"] == report["paid by channel"]["received"] > 0
     assert set(report["transfers"]) == {"relayer", "facilitator"}
-    assert all(report[kind] for kind in ("kills", "dropped connections"))
+    assert all(report[kind] for kind in ("kills", "dropped connections", "restores"))
+    assert report["submitted first by a stranger"]
+    assert "409 key_required" in report["answers to copied payments"]
     assert {"rate limit", "log limit"} <= set(report["RPC faults"])
     assert set(report["facilitator faults"]) == set(SETTLE_ODDS)
     assert "503 cannot_settle" in report["failed attempts"]
@@ -92,7 +94,9 @@ def test_only_a_keyless_retry_of_a_written_answer_may_be_charged_again(clients, 
         "breaches": verdict.judge(purchases, paid),
         "double charges after a written answer": excused,
         "audit": {"agrees": True},
+        "answers to copied payments": {"409 key_required": 1},
         "paid by channel": {"charged": 0, "received": 0},
     }
 
     assert holds(report, clients) is passes
+    assert not holds(report | {"answers to copied payments": {"200 None": 1}}, clients)

@@ -130,8 +130,7 @@ async def test_an_old_signer_stays_published_and_a_key_with_money_is_refused(
     shared = await start_service(data_dir=tmp_path / "one")
     old = (await signers(shared))["current"]
     await shared.command("backup", str(tmp_path / "copy"))
-    (tmp_path / "two").mkdir()
-    (tmp_path / "copy").rename(tmp_path / "two/tollbox.db")
+    await shared.command("restore", tmp_path / "copy", "--data-dir", tmp_path / "two")
 
     listed = await signers(await start_service(data_dir=tmp_path / "two", receipt_key=key))
 

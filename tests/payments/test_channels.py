@@ -83,7 +83,8 @@ async def test_the_rest_comes_back_after_metering_is_switched_off(start_service,
     metered = await start_service(metered=True)
     payer = await Payer.of(metered)
     await payer.run(unique_program(), deposit=DEPOSIT)
-    await metered.command("backup", str(tmp_path / "tollbox.db"))
+    await metered.command("backup", tmp_path / "copy")
+    await metered.command("restore", tmp_path / "copy", "--data-dir", tmp_path)
     plain = await start_service(data_dir=tmp_path, pay_to=metered.terms.payee)
 
     refused = await plain.execute(unique_program(), payer.pay())
