@@ -8,7 +8,7 @@ from pathlib import Path
 
 from app.sandbox.root import SYSTEM_FOLDERS
 from app.settings import Settings, SettingsError
-from app.store.db import SQLITE_FILE
+from app.store.folder import SQLITE_FILE
 
 
 async def check_data_folder(settings: Settings) -> None:

@@ -84,6 +84,7 @@ claims = Table(
     _partial("claims_settled", "payer", "paid_at", where="tx IS NOT NULL"),
     _partial("claims_from_credit", "payer", "created_at", where="asset = 'credit'"),
     _partial("claims_by_tx", "tx", where="tx IS NOT NULL"),
+    _partial("claims_aliases", "covered_by", where="covered_by IS NOT NULL"),
     _partial("claims_due", "created_at", where="state = 'refund_due'"),
     _partial("claims_refunded", "refund_tx", where="refund_tx IS NOT NULL"),
 )

@@ -126,3 +126,11 @@ async def test_a_pruned_result_that_was_never_collected_stays_owed(start_service
     result = run_of(await service.execute(body, keyed(wallet.pay())))
 
     assert (result["executionId"], service.revenue()) == (f"exec_{claim.id}", PRICE)
+
+
+async def test_free_retries_leave_only_a_few_rows(service):
+    (agent_id, key), body = await service.agent(), unique_program()
+
+    results = [run_of(await service.execute(body, keyed(key))) for _ in range(30)]
+
+    assert (results[-1], len(claims_of(service, agent_id))) == (results[0], 9)

@@ -30,6 +30,7 @@ WATCH_SECONDS = 2
 # For this long, a new claim's settlement is left to the attempt that holds it.
 _FIRST_TRY_SECONDS = 30
 
+_ALIASES_KEPT = 8
 _LARGE_RESULT = 64 * 1024
 _PRECEDENCE = ("payment", "key", "request")
 _IF_ATTENDED = UPDATE.where(c.attended_by == bindparam("attempt"))
@@ -120,6 +121,7 @@ class Ledger:
                     found,
                 )
                 payment.waive(connection)
+                _forget_old_aliases(connection, claim.id)
             return decision, True
 
         claim = existing.claim
@@ -327,6 +329,13 @@ def _insert(connection: Connection, claim: Claim, found: list[ExistingClaim]) ->
         connection.execute(delete(claims).where(c.id == found[0].row.id, c.state == "alias"))
     rows.add(connection, claim)
     return claim
+
+
+def _forget_old_aliases(connection: Connection, claim_id: str) -> None:
+    """Retries are free, so they must not fill the disk. A forgotten payment is simply unused."""
+    aliases = select(c.id).where(c.covered_by == claim_id, c.state == "alias")
+    old = aliases.order_by(c.created_at.desc()).offset(_ALIASES_KEPT)
+    connection.execute(delete(claims).where(c.id.in_(old)))
 
 
 def _give_up_if_failed(connection: Connection, claim: Claim) -> Claim:

@@ -18,6 +18,7 @@ def upgrade() -> None:
     )
     for name, column, where in (
         ("claims_by_tx", "tx", "tx IS NOT NULL"),
+        ("claims_aliases", "covered_by", "covered_by IS NOT NULL"),
         ("claims_due", "created_at", "state = 'refund_due'"),
         ("claims_refunded", "refund_tx", "refund_tx IS NOT NULL"),
     ):
