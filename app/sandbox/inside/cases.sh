@@ -5,4 +5,8 @@ unset OLDPWD
 ulimit -c 0
 ulimit -n 4096
 ulimit -Sn 1024
+# A case has the variables of a run by itself, but keeps its buffers: this subshell will be gone.
+lines=${0%/*}/lines
+. "$lines/enable.sh"
+SANDBOX_STDOUT=$(. "$lines/enable.sh" && echo "$SANDBOX_STDOUT")
 exec "$@"
