@@ -50,11 +50,9 @@ async def _database(settings: Settings) -> str:
     from app.accounting.origin import check_origin
     from app.health import checks
     from app.server import wiring
-    from app.server.data_folder import check_hidden
     from app.store.db import Database
     from app.store.results import Results
 
-    check_hidden(settings)
     with Database(settings.database_url, settings.data_dir) as database:
         results = Results(database, 0, wiring.result_budget(settings))
         await results.count()

@@ -13,6 +13,8 @@ from app.units import MIB
 # Most programs wait or end at once, so a tier's CPU is a ceiling, not a reservation.
 _CPU_OVERCOMMIT = 4
 _FOR_THE_SERVER = 512 * MIB
+# The server holds each running program's output, up to twice.
+_OUTPUT_PER_SLOT = 4 * MIB
 # All workspaces queue as this one caller, so together they get one caller's share.
 WORKSPACES = "workspaces"
 
@@ -33,7 +35,7 @@ def machine_slots(idle_budget: int) -> int:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     memory = min(memory, memory_ceiling() or memory) - _FOR_THE_SERVER - idle_budget
     by_cpu = (os.cpu_count() or 1) * _CPU_OVERCOMMIT / SMALLEST.cpu
-    return max(1, int(min(memory / SMALLEST.memory, by_cpu)))
+    return max(1, int(min(memory / (SMALLEST.memory + _OUTPUT_PER_SLOT), by_cpu)))
 
 
 class _Call:

@@ -1,5 +1,6 @@
 """The service: its parts, its features and its background jobs."""
 
+import asyncio
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -32,7 +33,7 @@ from app.sandbox.choice import Isolation
 from app.sandbox.program import SandboxError
 from app.sandbox.tiers import SMALLEST
 from app.server import wiring
-from app.server.data_folder import check_data_folder
+from app.server.data_folder import check_only_ledger
 from app.server.features import optional_features
 from app.settings import Settings
 from app.site import discovery, pages
@@ -48,7 +49,7 @@ _STORAGE_SECONDS = _REFUND_SECONDS = 2
 async def open_service(
     settings: Settings, isolation: Isolation, more_routes: Sequence[Any] = ()
 ) -> AsyncIterator[ServedApp]:
-    await check_data_folder(settings)
+    await asyncio.to_thread(check_only_ledger, settings)
     async with AsyncExitStack() as stack:
         money = await stack.enter_async_context(wiring.payments(settings))
         billing = await wiring.billing(settings, money.database)

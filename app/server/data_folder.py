@@ -1,32 +1,14 @@
-"""Refuses a data folder that programs could read, or that would start a second ledger."""
+"""Refuses a data folder that would start a second ledger."""
 
-import asyncio
 import os
 import socket
 from ipaddress import ip_address
-from pathlib import Path
 
-from app.sandbox.root import SYSTEM_FOLDERS
 from app.settings import Settings, SettingsError
 from app.store.folder import SQLITE_FILE
 
 
-async def check_data_folder(settings: Settings) -> None:
-    """Raises SettingsError, before anything is written there."""
-    await asyncio.to_thread(check_hidden, settings)
-    await asyncio.to_thread(_check_only_ledger, settings)
-
-
-def check_hidden(settings: Settings) -> None:
-    for seen in (settings.runtime_dir, *map(Path, SYSTEM_FOLDERS)):
-        if settings.data_dir.resolve().is_relative_to(seen.resolve()):
-            raise SettingsError(
-                f"the data folder is inside {seen}, which every program can read: "
-                "move it, and set TOLLBOX_DATA_DIR"
-            )
-
-
-def _check_only_ledger(settings: Settings) -> None:
+def check_only_ledger(settings: Settings) -> None:
     """Fly gives each further Machine of an app an empty volume, and a share of the calls."""
     app, own = os.environ.get("FLY_APP_NAME"), os.environ.get("FLY_PRIVATE_IP")
     if not app or not own or settings.database_url or (settings.data_dir / SQLITE_FILE).exists():

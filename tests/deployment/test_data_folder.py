@@ -1,4 +1,4 @@
-"""A server refuses a data folder that would leak its ledger, or split it in two."""
+"""A server refuses a data folder that would split its ledger in two."""
 
 import socket
 
@@ -39,12 +39,3 @@ async def test_the_machine_that_has_the_ledger_starts_beside_another(
         machines.append("fdaa::2")
 
     assert (await (await start_service(data_dir=tmp_path)).http.get("/ready")).is_success
-
-
-async def test_a_data_folder_that_programs_can_read_is_refused(start_service, tmp_path):
-    (tmp_path / "runtime").mkdir()
-    (tmp_path / "link").symlink_to(tmp_path / "runtime")
-
-    with pytest.raises(SettingsError, match="TOLLBOX_DATA_DIR"):
-        await start_service(runtime_dir=tmp_path / "runtime", data_dir=tmp_path / "link/data")
-    assert list((tmp_path / "runtime").iterdir()) == []
