@@ -17,13 +17,13 @@ RUN python3 -m venv /srv/tollbox && pip install --quiet --no-cache-dir -r /tmp/a
 ARG LANGUAGES=all
 COPY app/concurrency.py app/units.py /tmp/source/app/
 COPY app/sandbox /tmp/source/app/sandbox
+COPY client/tollbox/contract /tmp/source/tollbox/contract
 RUN cd /tmp/source && UV_NO_CACHE=1 python -um app.sandbox /opt/tollbox "$LANGUAGES" \
  && rm -rf /tmp/* /root/.npm /root/.cache /var/lib/apt/lists/* /var/cache/apt/*
 
 COPY pyproject.toml README.md /tmp/source/
-COPY schemas /tmp/source/schemas
 COPY app /tmp/source/app
-COPY tollbox /tmp/source/tollbox
+COPY client /tmp/source/client
 RUN pip install --quiet --no-cache-dir --no-deps /tmp/source \
  && tollbox setup --no-chain --for-image --languages "$LANGUAGES" \
  && rm -rf /tmp/*

@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Options for the command that a target runs, as in: make test ARGS="-m '' -x"
 ARGS :=
 
-.PHONY: demo test bench lint lock
+.PHONY: demo test bench lint lock schemas
 
 demo: .venv/.has-app
 	$(BIN)/tollbox demo
@@ -22,6 +22,9 @@ lint: .venv/.has-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+schemas: .venv/.has-app
+	$(BIN)/python scripts/write_schemas.py
 
 # Keeps the versions that still fit; ARGS=--upgrade takes the newest.
 COMPILE := UV_SYSTEM_CERTS=1 $(BIN)/uv pip compile pyproject.toml --quiet --universal \

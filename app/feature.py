@@ -9,10 +9,10 @@ from msgspec import Struct
 from app.accounting.refunds import Refunds
 from app.agents.registry import Agents
 from app.executions.engine import Engine
-from app.http.paywall import Paywall
 from app.settings import Settings
 from app.store.db import Database
 from app.store.replicas import Replica
+from app.web.paywall import Paywall
 
 
 class Core(Struct, frozen=True):

@@ -7,8 +7,8 @@ from pathlib import Path
 from app.devnet import anvil
 from app.server import wiring
 from app.settings import read_settings
-from app.units import dollars
 from tests.support.services import in_process, on_chain
+from tollbox.contract.money import dollars
 
 
 @asynccontextmanager

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.settings import PREFIX, Settings, SettingsError, read_settings
-from app.units import atomic, dollars
+from tollbox.contract.money import atomic, dollars
 
 ROOT = Path(__file__).parents[1]
 VARIABLES = {PREFIX + each.encode_name.upper(): each for each in msgspec.structs.fields(Settings)}

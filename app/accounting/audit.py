@@ -12,7 +12,6 @@ from app.accounting.refunds import signed_refund
 from app.accounting.scan import Progress, Scan, note_unclaimed
 from app.accounting.totals import TOTALS
 from app.accounting.transfers import received
-from app.chain.escrow import ESCROW
 from app.chain.reader import Chain
 from app.hashing import hashed
 from app.payments.claim import RECEIVED
@@ -21,7 +20,8 @@ from app.payments.ledger.rows import c
 from app.store.db import Database
 from app.store.marks import read_mark, write_mark
 from app.store.tables import accounts, claims, grants, refunds
-from app.units import dollars
+from tollbox.contract.money import dollars
+from tollbox.contract.x402.escrow import ESCROW
 
 # A payment this young may be ahead of the blocks that were read, or the ledger behind them.
 _RECENT_SECONDS = 60

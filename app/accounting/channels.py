@@ -4,16 +4,17 @@ from collections.abc import AsyncIterator
 
 from sqlalchemy import func, select
 
-from app.chain.escrow import read_states, voucher_digest
+from app.chain.channel_states import read_states
 from app.chain.reader import Chain
-from app.chain.typed_data import signer_of
 from app.payments.channel import rows
 from app.payments.channel.rows import CHANNEL, Channel, ch
 from app.payments.claim import RECEIVED
 from app.payments.ledger.rows import c
 from app.store.db import Database
 from app.store.tables import channels
-from app.units import dollars
+from tollbox.contract.money import dollars
+from tollbox.contract.x402.escrow import voucher_digest
+from tollbox.contract.x402.typed_data import signer_of
 
 _AT_ONCE = 100
 

@@ -7,7 +7,6 @@ from sqlalchemy import Connection, func, select
 from app.accounting.audit import refunded_in
 from app.accounting.totals import is_being_refunded
 from app.chain.reader import Chain
-from app.errors import ConflictError, MissingError
 from app.payments.claim import MAX_FAILURES, Claim
 from app.payments.credit.accounts import CREDIT, take_back
 from app.payments.credit.payment import CreditFunds
@@ -16,7 +15,8 @@ from app.payments.ledger.rows import c
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
 from app.store.tables import claims
-from app.units import dollars
+from tollbox.contract.errors import ConflictError, MissingError
+from tollbox.contract.money import dollars
 
 
 def find(connection: Connection, name: str) -> Claim:

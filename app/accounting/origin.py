@@ -5,8 +5,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select
 
-from app.chain.escrow import read_states
-from app.chain.networks import NETWORKS
+from app.chain.channel_states import read_states
 from app.chain.reader import Chain
 from app.payments.channel import rows as channel_rows
 from app.payments.ledger import rows
@@ -17,6 +16,7 @@ from app.store.db import Database
 from app.store.locks import lock_for_transaction
 from app.store.marks import read_mark, write_mark
 from app.store.tables import channels, claims
+from tollbox.contract.x402.networks import NETWORKS
 
 LOCAL = "the local chain of `tollbox dev`"
 LOCAL_FOLDER = "chain"

@@ -12,9 +12,8 @@ from app.accounting.refunds import refund_nonce, signed_refund
 from app.accounting.scan import Progress, note_unclaimed
 from app.accounting.totals import ATTENTION, total
 from app.accounting.transfers import Transfer, read_transfers
-from app.chain.escrow import read_states
+from app.chain.channel_states import read_states
 from app.chain.reader import Chain
-from app.chain.usdc import address_topic
 from app.payments.channel import rows as channel_rows
 from app.payments.claim import Claim
 from app.payments.credit import withdrawals
@@ -25,7 +24,9 @@ from app.store.db import Database
 from app.store.locks import lock_for_transaction
 from app.store.marks import read_mark, write_mark
 from app.store.tables import agents, channels, claims, grants, refunds, service_keys
-from app.units import dollars, iso
+from app.units import iso
+from tollbox.contract.money import dollars
+from tollbox.contract.x402.usdc import address_topic
 
 _RESTORED = "restored from"
 # Our clock and the chain's may differ.

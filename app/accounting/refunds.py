@@ -16,11 +16,9 @@ from eth_utils.crypto import keccak
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
-from app.chain.authorization import Authorization
 from app.chain.reader import NONCE_USED
 from app.chain.rpc import ChainError, errors_as_503
 from app.chain.settlement import Paid, Refused
-from app.errors import ConflictError
 from app.payments.claim import Claim
 from app.payments.credit import withdrawals
 from app.payments.exact.payment import ExactScheme
@@ -31,7 +29,9 @@ from app.payments.settlers.settler import Proof
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
 from app.store.tables import claims, refunds
-from app.x402.offer import VALID_SECONDS, Offer
+from tollbox.contract.errors import ConflictError
+from tollbox.contract.x402.authorization import Authorization
+from tollbox.contract.x402.offer import VALID_SECONDS, Offer
 
 log = structlog.get_logger()
 

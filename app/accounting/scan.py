@@ -8,17 +8,17 @@ import structlog
 from sqlalchemy import Connection, delete, func, insert, select
 
 from app.accounting.transfers import Transfer, read_transfers
-from app.chain.escrow import ESCROW
-from app.chain.networks import Network
 from app.chain.reader import Chain
 from app.chain.rpc import ChainError
-from app.chain.usdc import address_topic
 from app.payments.claim import Claim
 from app.payments.ledger import rows
 from app.payments.ledger.rows import c
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
 from app.store.tables import checkpoints, transfers
+from tollbox.contract.x402.escrow import ESCROW
+from tollbox.contract.x402.networks import Network
+from tollbox.contract.x402.usdc import address_topic
 
 log = structlog.get_logger()
 

@@ -12,7 +12,7 @@ from app.payments.credit.accounts import CREDIT
 from app.payments.credit.withdrawals import WITHDRAWAL
 from app.payments.ledger.rows import IS_DUE, c
 from app.store.tables import refunds
-from app.units import dollars
+from tollbox.contract.money import dollars
 
 _CAN_BE_HAD = c.pruned_at.is_(None) | (c.reruns_left > 0)
 ATTENTION: dict[str, ColumnElement[bool]] = {

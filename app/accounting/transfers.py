@@ -10,9 +10,9 @@ from sqlalchemy import select
 
 from app.chain.reader import Chain, Log
 from app.chain.rpc import ChainError
-from app.chain.usdc import TRANSFER, USED
 from app.payments.ledger.rows import c
 from app.store.db import Database
+from tollbox.contract.x402.usdc import TRANSFER, USED
 
 _LOOKED_UP_AT_ONCE = 1000
 

@@ -1,10 +1,8 @@
 """Which agent a request comes from."""
 
-from typing import Any
-
 from app.agents.registry import Agent, Agents
-from app.errors import ForbiddenError
-from app.http.bodies import Incoming, bearer_key, key_required
+from app.web.bodies import Incoming, bearer_key, key_required
+from tollbox.contract.errors import ForbiddenError
 
 
 async def optional_caller(agents: Agents, request: Incoming) -> Agent | None:
@@ -19,6 +17,6 @@ async def caller(agents: Agents, request: Incoming) -> Agent:
     return agent
 
 
-def check_own(fields: dict[str, Any], agent: Agent) -> None:
-    if fields.get("agentId", agent.id) != agent.id:
+def check_own(agent_id: str | None, agent: Agent) -> None:
+    if agent_id not in (None, agent.id):
         raise ForbiddenError("wrong_agent", f"agentId must be this key's own, {agent.id}.")

@@ -11,12 +11,13 @@ from app.accounting.refunds import Refunds
 from app.agents.callers import caller
 from app.agents.registry import Agents
 from app.agents.statement import as_csv, statement
-from app.errors import InvalidError
-from app.http.bodies import Incoming, ignored, read_dollars, read_page, read_valid
-from app.http.operations import PAGED, Operation
-from app.http.paywall import idempotency_key
 from app.payments.credit.withdrawals import LEAST
-from app.units import UNITS_PER_DOLLAR, dollars
+from app.web.bodies import Incoming, ignored, read_dollars, read_message, read_page
+from app.web.operations import PAGED, Operation
+from app.web.paywall import idempotency_key
+from tollbox.contract.errors import InvalidError
+from tollbox.contract.keys import Refund, Statement, Withdrawal, WithdrawRequest
+from tollbox.contract.money import UNITS_PER_DOLLAR, dollars
 
 TOPIC = "Keys and credit"
 _own = functools.partial(Operation, TOPIC, key="required")
@@ -50,19 +51,18 @@ def routes(agents: Agents, refunds: Refunds, url: str) -> list[BaseRouteHandler]
         headers = {"link": f'<{following}>; rel="next"'} if cursor else {}
         if kind == "csv":
             return Response(as_csv(entries), media_type="text/csv", headers=headers)
-        return Response({"entries": entries, "nextCursor": cursor}, headers=headers)
+        return Response(Statement(entries, cursor), headers=headers)
 
     @post("/api/agents/me/withdraw", status_code=200, operation=_WITHDRAW)
-    async def withdraw_credit(request: Incoming) -> dict[str, Any]:
-        agent = await caller(agents, request)
-        amount = read_dollars(await read_valid(request, "withdraw-request"), "amount")
+    async def withdraw_credit(request: Incoming) -> Withdrawal:
+        agent, asked = await caller(agents, request), await read_message(request, WithdrawRequest)
         if unknown := ignored(request):  # Else a misspelled amount would withdraw everything.
-            message = f"{unknown['ignoredFields'][0]} is not a field: only amount is."
-            raise InvalidError("invalid_request", message)
+            raise InvalidError("invalid_request", f"{unknown[0]} is not a field: only amount is.")
+        amount = read_dollars(asked.amount, "amount")
         due = [
-            {"wallet": to_checksum_address(each.payer), "amount": each.amount / UNITS_PER_DOLLAR}
+            Refund(to_checksum_address(each.payer), each.amount / UNITS_PER_DOLLAR)
             for each in await refunds.withdraw(agent.id, amount, idempotency_key(request))
         ]
-        return {"refunds": due, "balance": (await agents.get(agent.id)).describe()["balance"]}
+        return Withdrawal(due, (await agents.get(agent.id)).describe().balance)
 
     return [read_statement, withdraw_credit]

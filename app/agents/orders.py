@@ -35,7 +35,7 @@ class Registration(DatabaseOrder):
     async def reveal(self, body: bytes) -> bytes:
         agent = await self._agents.get(msgspec.json.decode(body)["agentId"])
         key = await self._agents.new_key(agent.id)
-        return msgspec.json.encode(agent.describe() | {"apiKey": key})
+        return msgspec.json.encode(agent.describe(key))
 
 
 class TopUp(DatabaseOrder):

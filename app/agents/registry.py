@@ -2,12 +2,10 @@
 
 import secrets
 import time
-from typing import Any
 
 from msgspec import Struct
 from sqlalchemy import Connection, bindparam, insert, select, update
 
-from app.errors import MissingError, UnauthorizedError
 from app.hashing import hashed
 from app.payments.claim import Claim
 from app.payments.credit.accounts import grant, open_account
@@ -17,7 +15,9 @@ from app.store.db import Database
 from app.store.prepared import Prepared
 from app.store.tables import accounts, agents, workspaces
 from app.store.workspace_urls import take_back
-from app.units import UNITS_PER_DOLLAR
+from tollbox.contract.errors import MissingError, UnauthorizedError
+from tollbox.contract.keys import Key
+from tollbox.contract.money import UNITS_PER_DOLLAR
 
 _a = agents.c
 _ALL = select(
@@ -48,12 +48,11 @@ class Agent(Struct, frozen=True):
     """Whether its runs cost what they use unless a request says otherwise."""
     daily_limit: int | None = None
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, api_key: str | None = None) -> Key:
         balance = self.balance / UNITS_PER_DOLLAR
-        facts = {"agentId": self.id, "name": self.name, "private": self.private, "balance": balance}
         limit = self.daily_limit and self.daily_limit / UNITS_PER_DOLLAR
-        chosen = {"free": bool(self.is_free), "metered": bool(self.metered), "dailyLimit": limit}
-        return facts | {name: value for name, value in chosen.items() if value}
+        options = (bool(self.is_free), bool(self.metered), limit)
+        return Key(self.id, self.name, self.private, balance, *options, api_key)
 
 
 def new_id() -> str:

@@ -6,6 +6,8 @@ from typing import Any
 from litestar import get, patch, post
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from app.accounting.refunds import Refunds
 from app.agents import money
@@ -13,27 +15,26 @@ from app.agents.callers import caller
 from app.agents.money import TOPIC
 from app.agents.orders import Registration, TopUp
 from app.agents.registry import Agents
-from app.errors import InvalidError
-from app.http import contract
-from app.http.bazaar import bazaar
-from app.http.bodies import (
-    Incoming,
-    checked,
-    ignored,
-    read_dollars,
-    read_object,
-    read_valid,
+from app.web.bazaar import bazaar
+from app.web.bodies import Incoming, ignored, parsed, read_dollars, read_message, read_object
+from app.web.filters import is_blank
+from app.web.operations import Operation, quoting
+from app.web.paywall import Paywall, is_unpaid, not_metered, payment_header
+from tollbox.contract.errors import InvalidError
+from tollbox.contract.keys import (
+    LEAST_CREDIT,
+    MOST_CREDIT,
+    Key,
+    KeyRequest,
+    KeyUpdate,
+    TopUpRequest,
 )
-from app.http.filters import is_blank
-from app.http.operations import Operation, quoting
-from app.http.paywall import Paywall, is_unpaid, not_metered, payment_header
-from app.units import atomic
-from app.x402.offer import Offer
+from tollbox.contract.money import atomic
+from tollbox.contract.x402.offer import Offer
 
 # The most that every stock client pays without being told that it may.
 DEFAULT_AMOUNT = atomic("0.10")
-_RULE = contract.schema("topup-request")["properties"]["amount"]
-_LEAST, _MOST = atomic(_RULE["minimum"]), atomic(_RULE["maximum"])
+_LEAST, _MOST = atomic(LEAST_CREDIT), atomic(MOST_CREDIT)
 
 _own = functools.partial(Operation, TOPIC, response="agent", key="required")
 _REGISTER = Operation(
@@ -54,18 +55,19 @@ _UPDATE = _own(
 )
 
 
-def _options(fields: dict[str, Any], *, can_meter: bool) -> dict[str, Any]:
+def _options(asked: KeyRequest | KeyUpdate, *, can_meter: bool) -> dict[str, Any]:
     """Those of a key's options that a request gives, but for `private`."""
-    if fields.get("metered") and not can_meter:
+    if asked.metered and not can_meter:
         raise not_metered()
-    given = {"metered": fields.get("metered"), "daily_limit": read_dollars(fields, "dailyLimit")}
+    limit = None if asked.daily_limit is UNSET else read_dollars(asked.daily_limit, "dailyLimit")
+    given = {"metered": asked.metered, "daily_limit": limit}
     return {name: value for name, value in given.items() if value is not None}
 
 
-def _amount(fields: dict[str, Any]) -> int:
-    amount = read_dollars(fields, "amount") or DEFAULT_AMOUNT
+def _amount(asked: KeyRequest | TopUpRequest) -> int:
+    amount = read_dollars(asked.amount, "amount") or DEFAULT_AMOUNT
     if not _LEAST <= amount <= _MOST:
-        bounds = f"from {_RULE['minimum']} to {_RULE['maximum']}"
+        bounds = f"from {LEAST_CREDIT} to {MOST_CREDIT}"
         raise InvalidError("invalid_request", f"amount must be {bounds} dollars.")
     return amount
 
@@ -88,12 +90,11 @@ def routes(
         fields = await read_object(request)
         if fields is None and not payment_header(request):
             return paywall.quote(request, key_offer(url, DEFAULT_AMOUNT))
-        fields = checked(request, "register-request", fields or {})
-        if is_blank(fields["name"]):
+        asked = parsed(request, KeyRequest, fields or {})
+        if is_blank(asked.name):
             raise InvalidError("invalid_request", "name must have a visible character.")
-        amount, options = _amount(fields), _options(fields, can_meter=can_meter)
-        private = fields.get("private", False)
-        order = Registration(agents, fields["name"], amount, private=private, **options)
+        amount, options = _amount(asked), _options(asked, can_meter=can_meter)
+        order = Registration(agents, asked.name, amount, private=bool(asked.private), **options)
         return await paywall.charge(request, key_offer(url, amount), order, takes_credit=False)
 
     @get("/api/agents", operation=quoting(TOPIC, "quoteKey", "a key"))
@@ -102,7 +103,7 @@ def routes(
 
     @post("/api/agents/topup", operation=_TOP_UP)
     async def top_up(request: Incoming) -> ASGIApp:
-        amount = _amount(await read_valid(request, "topup-request"))
+        amount = _amount(await read_message(request, TopUpRequest))
         if is_unpaid(request):  # As from a catalog. A payment without a key is refused, uncharged.
             return paywall.quote(request, top_up_offer(url, amount))
         if (agent := await caller(agents, request)).is_free:
@@ -111,26 +112,24 @@ def routes(
         return await paywall.charge(request, top_up_offer(url, amount), order, takes_credit=False)
 
     @get("/api/agents/me", operation=_own("readAgent", "Read your balance"))
-    async def me(request: Incoming) -> dict[str, Any]:
+    async def me(request: Incoming) -> Key:
         return (await caller(agents, request)).describe()
 
     @patch("/api/agents/me", operation=_UPDATE)
-    async def update(request: Incoming) -> dict[str, Any]:
-        agent = await caller(agents, request)
-        fields = await read_object(request) or {}
-        options = {"daily_limit": None} if fields.get("dailyLimit", 0) is None else {}
-        checked(request, "agent-update-request", fields)
-        options |= _options(fields, can_meter=can_meter)
-        options |= {"private": fields["private"]} if "private" in fields else {}
+    async def update(request: Incoming) -> Key:
+        agent, asked = await caller(agents, request), await read_message(request, KeyUpdate)
+        options: dict[str, Any] = {"daily_limit": None} if asked.daily_limit is None else {}
+        options |= _options(asked, can_meter=can_meter)
+        options |= {} if asked.private is None else {"private": asked.private}
         if not options:
             message = "private is required, unless you send metered or dailyLimit."
             raise InvalidError("invalid_request", message)
         await agents.change(agent.id, **options)
-        return (await agents.get(agent.id)).describe() | ignored(request)
+        return replace((await agents.get(agent.id)).describe(), ignored_fields=ignored(request))
 
     @post("/api/agents/rotate", status_code=200, operation=_own("rotateKey", "Replace your key"))
-    async def rotate(request: Incoming) -> dict[str, Any]:
+    async def rotate(request: Incoming) -> Key:
         agent = await caller(agents, request)
-        return agent.describe() | {"apiKey": await agents.new_key(agent.id)}
+        return agent.describe(await agents.new_key(agent.id))
 
     return [register, quote, top_up, me, update, rotate, *money.routes(agents, refunds, url)]

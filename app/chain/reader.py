@@ -9,11 +9,11 @@ from typing import Any, Self
 
 from eth_utils.conversions import to_hex
 
-from app.chain.authorization import Authorization
-from app.chain.networks import Network
 from app.chain.rpc import ChainError, Provider, RejectedError, RevertError
 from app.chain.settlement import Paid, Refused, Settlement, Unknown
-from app.chain.usdc import CANCELED, TRANSFER, USED, address_topic, encode_call
+from tollbox.contract.x402.authorization import Authorization
+from tollbox.contract.x402.networks import Network
+from tollbox.contract.x402.usdc import CANCELED, TRANSFER, USED, address_topic, encode_call
 
 Log = dict[str, Any]
 

@@ -14,8 +14,8 @@ from web3.providers.async_base import AsyncJSONBaseProvider
 from web3.types import RPCEndpoint, RPCResponse
 
 from app.chain.pacing import Pacer
-from app.errors import UnavailableError
 from app.telemetry import RPC_REQUESTS, quoted
+from tollbox.contract.errors import UnavailableError
 
 log = structlog.get_logger()
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import structlog
 
-from app.chain.authorization import Authorization
 from app.chain.reader import NONCE_USED, Chain
 from app.chain.rpc import ChainError
 from app.chain.settlement import Refused, Settlement, Unknown
-from app.chain.usdc import CANCELED, TRANSFER, USED, address_topic
+from tollbox.contract.x402.authorization import Authorization
+from tollbox.contract.x402.usdc import CANCELED, TRANSFER, USED, address_topic
 
 log = structlog.get_logger()
 

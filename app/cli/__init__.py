@@ -3,8 +3,10 @@
 import click
 
 from app import VERSION
-from app.cli import accounting, agents, backup, client, demo, doctor, keys, mcp, serving, verify
+from app.cli import accounting, agents, backup, demo, doctor, serving
 from app.cli.console import Commands
+from tollbox.cli import keys, mcp, verify
+from tollbox.cli import run as client
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

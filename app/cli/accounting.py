@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from app.cli.console import data_option, existing_database, say
-from app.units import dollars
+from tollbox.contract.money import dollars
 
 if TYPE_CHECKING:
     from app.chain.reader import Chain

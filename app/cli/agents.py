@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
 from app.cli.console import (
     data_option,
@@ -15,10 +16,16 @@ from app.cli.console import (
     printable,
     read_dollars,
 )
-from app.units import MIB, dollars
+from app.units import MIB
+from tollbox.contract.keys import Key, KeyRequest
+from tollbox.contract.money import dollars
 
 if TYPE_CHECKING:
     from app.agents.registry import Agents
+
+
+def _as_json(key: Key) -> str:
+    return json.dumps(msgspec.to_builtins(key))
 
 
 def _with_agents(data_dir: Path | None, act: Callable[["Agents"], Awaitable[str]]) -> None:
@@ -62,15 +69,15 @@ def issue(
     name: str, amount: int, private: bool, free: bool, data_dir: Path | None, **options: object
 ) -> None:
     """Make an agent with free credit, and print its key."""
-    from app.http import contract
+    from app.web import contract
 
     async def make(registry: "Agents") -> str:
         credit = 0 if free else amount
         agent_id = await registry.issue(name, credit, private=private, is_free=free, **options)
         agent = await registry.get(agent_id)
-        return json.dumps(agent.describe() | {"apiKey": await registry.new_key(agent.id)})
+        return _as_json(agent.describe(await registry.new_key(agent.id)))
 
-    contract.check("register-request", {"name": name})
+    contract.convert(KeyRequest, {"name": name})
     _with_agents(data_dir, make)
 
 
@@ -83,7 +90,7 @@ def credit(agent_id: str, amount: int, data_dir: Path | None) -> None:
 
     async def give(registry: "Agents") -> str:
         await registry.give_credit(agent_id, amount)
-        return json.dumps((await registry.get(agent_id)).describe())
+        return _as_json((await registry.get(agent_id)).describe())
 
     _with_agents(data_dir, give)
 

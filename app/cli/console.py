@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from app.errors import ApiError
 from app.settings import Settings, SettingsError, read_settings
-from app.units import atomic
+from tollbox.contract.errors import ApiError
+from tollbox.contract.money import atomic
 
 if TYPE_CHECKING:
     from app.store.db import Database

@@ -10,7 +10,7 @@ import click
 from app.cli.console import say
 from app.cli.serving import prepared
 from app.settings import Settings, read_settings
-from app.units import dollars
+from tollbox.contract.money import dollars
 
 if TYPE_CHECKING:
     from app.devnet.anvil import Anvil
@@ -57,9 +57,9 @@ def _buy_one_call(settings: Settings, chain: "Anvil") -> None:
     import httpx
     from eth_account import Account
 
-    from app.client.payer import pay, read_challenge
     from app.devnet.service import FAUCET_AMOUNT
-    from app.http.contract import schema
+    from app.web.contract import schema
+    from tollbox.payer import pay, read_challenge
 
     def show_balances(when: str) -> None:
         agent, payee = (dollars(chain.balance(str(a))) for a in (wallet.address, settings.pay_to))

@@ -11,7 +11,8 @@ import click
 
 from app.cli.console import data_option
 from app.settings import Settings, SettingsError, read_settings
-from app.units import MIB, dollars
+from app.units import MIB
+from tollbox.contract.money import dollars
 
 Check = Callable[[Settings], Awaitable[str]]
 _LEAST_DESCRIPTORS = 1024
@@ -63,8 +64,8 @@ async def _database(settings: Settings) -> str:
 
 
 async def _chain(settings: Settings) -> str:
-    from app.chain.usdc import TRANSFER, address_topic
     from app.server import wiring
+    from tollbox.contract.x402.usdc import TRANSFER, address_topic
 
     payee = wiring.terms(settings).payee
     async with wiring.chain(settings) as chain:

@@ -14,11 +14,12 @@ from typing import Any
 import httpx
 from eth_utils.conversions import to_hex
 
-from app.chain.escrow import COLLECTOR, ESCROW, MULTICALL
-from app.chain.networks import NETWORKS
+from app.chain.channel_states import MULTICALL
 from app.chain.rpc import ChainError
-from app.chain.usdc import encode_call
 from app.sandbox import toolchain
+from tollbox.contract.x402.escrow import COLLECTOR, ESCROW
+from tollbox.contract.x402.networks import NETWORKS
+from tollbox.contract.x402.usdc import encode_call
 
 NETWORK = NETWORKS["base-sepolia"]
 CONTRACTS = {"usdc": NETWORK.usdc, "escrow": ESCROW, "collector": COLLECTOR, "multicall": MULTICALL}

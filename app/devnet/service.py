@@ -14,12 +14,12 @@ from litestar.handlers import HTTPRouteHandler
 
 from app.accounting.origin import LOCAL, LOCAL_FOLDER, check_origin
 from app.devnet import anvil
-from app.errors import ForbiddenError, InvalidError
-from app.http.bodies import Incoming, read_object
 from app.sandbox.toolchain import Progress
 from app.settings import LocalSettings, Settings
 from app.store.db import Database
-from app.units import UNITS_PER_DOLLAR
+from app.web.bodies import Incoming, read_object
+from tollbox.contract.errors import ForbiddenError, InvalidError
+from tollbox.contract.money import UNITS_PER_DOLLAR
 
 FAUCET_AMOUNT = 10 * UNITS_PER_DOLLAR
 _FLOAT = 1000 * UNITS_PER_DOLLAR

@@ -1,9 +1,7 @@
 """What a run costs, and the fields of its result that say so."""
 
 import math
-from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
 
 import msgspec
 from eth_account.signers.local import LocalAccount
@@ -11,7 +9,9 @@ from msgspec import Struct
 
 from app.sandbox.program import Outcome
 from app.sandbox.tiers import Tier
-from app.units import MIB, UNITS_PER_DOLLAR
+from app.units import MIB
+from tollbox.contract.money import UNITS_PER_DOLLAR
+from tollbox.contract.runs import CaseResult
 
 
 class Rates(Struct, frozen=True, rename="camel"):
@@ -21,10 +21,10 @@ class Rates(Struct, frozen=True, rename="camel"):
     per_core_second: float
     per_mib: float = msgspec.field(name="perMiB")
 
-    def cost(self, tier: Tier, outcome: Outcome, cases: list[Mapping[str, Any]]) -> int:
+    def cost(self, tier: Tier, outcome: Outcome, cases: list[CaseResult]) -> int:
         """In USDC's units, rounded up, and at least one."""
         texts = [outcome.stdout, outcome.stderr]
-        texts += [case[name] for case in cases for name in ("stdout", "stderr")]
+        texts += [text for case in cases for text in (case.stdout, case.stderr)]
         size = sum(len(text.encode()) for text in texts) + sum(each.size for each in outcome.files)
         milliseconds = _exact(outcome.milliseconds) + _exact(outcome.compile_milliseconds)
         cost = (
@@ -51,5 +51,5 @@ class BillRequest(Struct, frozen=True):
     metered: bool | None = None
     request_hash: str | None = None
     """Given if it asks for a receipt."""
-    ignored: Mapping[str, Any] = {}
+    ignored: list[str] = []
     """Its `ignoredFields`, which a receipt must cover like the rest of the result."""

@@ -8,7 +8,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import structlog
 
-from app.errors import TooManyError, UnavailableError
 from app.executions.billing import Billing
 from app.sandbox.capacity import BusyError, CallerBusyError, Capacity
 from app.sandbox.cases import CaseWatcher, run_cases
@@ -17,6 +16,7 @@ from app.sandbox.program import Outcome, Program, SandboxError
 from app.sandbox.readiness import Readiness
 from app.sandbox.transcript import Watcher
 from app.telemetry import CALLS, step
+from tollbox.contract.errors import TooManyError, UnavailableError
 
 log = structlog.get_logger()
 

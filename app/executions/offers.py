@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from app.executions.engine import Engine
-from app.http.bazaar import bazaar, tool_listing
-from app.http.tiers import narrowed
 from app.sandbox.program import COMPILE_SECONDS
 from app.sandbox.tiers import TIERS
 from app.settings import Settings
-from app.x402.offer import Offer
+from app.web.bazaar import bazaar, tool_listing
+from app.web.tiers import narrowed
+from tollbox.contract.x402.offer import Offer
 
 TOPIC = "Run code"
 TOOL = "execute"

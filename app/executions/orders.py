@@ -4,26 +4,27 @@ import functools
 import hashlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any
 
 import msgspec
+from msgspec import Struct
 
-from app import receipts
 from app.concurrency import in_thread_if
-from app.errors import UnavailableError
 from app.executions.billing import BillRequest
-from app.executions.cases.grader import Grader, Grading
 from app.executions.engine import Engine, Run, Turn
-from app.executions.request import RunRequest
+from app.executions.request import CheckedRun
 from app.executions.result import describe
-from app.http.bodies import Incoming, is_large
-from app.http.paywall import not_metered
-from app.http.spool import LARGE
+from app.grading.grader import Grader, Grading
 from app.payments.claim import Claim
 from app.payments.order import Fulfilled, Order, Work
 from app.sandbox.program import Outcome, Program
 from app.sandbox.transcript import Watcher
-from app.units import UNITS_PER_DOLLAR
+from app.web.bodies import Incoming, is_large
+from app.web.paywall import not_metered
+from app.web.spool import LARGE
+from tollbox.contract import receipts
+from tollbox.contract.errors import UnavailableError
+from tollbox.contract.money import UNITS_PER_DOLLAR
+from tollbox.contract.runs import ExecuteResult
 
 
 class RunOrder(Order):
@@ -79,38 +80,42 @@ class RunOrder(Order):
         async with self._engine.reserve(self.program, payer, self._turn, on_case) as run:
             yield functools.partial(self._work, run)
 
-    def describe(self, execution_id: str, outcome: Outcome) -> dict[str, Any]:
-        result = describe(execution_id, self.program, outcome, self._engine.languages)
-        return result | (
-            self._grader.verdicts(outcome, self._engine.languages) if self._grader else {}
-        )
+    def answer(self, result: ExecuteResult, outcome: Outcome) -> Struct:
+        """What is stored, and sent to the buyer."""
+        return result
 
     async def _work(self, run: Run, claim: Claim) -> Fulfilled:
         outcome = await run(self._watcher)
-        result = self.describe(f"exec_{claim.id}", outcome)
         is_big = bool(outcome.files or self._grader) or len(outcome.output) > LARGE
-        return await in_thread_if(is_big, lambda: self._billed(claim, outcome, result))
+        return await in_thread_if(
+            is_big, lambda: self._billed(claim, outcome, self._result(claim, outcome))
+        )
 
-    def _billed(self, claim: Claim, outcome: Outcome, result: dict[str, Any]) -> Fulfilled:
+    def _result(self, claim: Claim, outcome: Outcome) -> ExecuteResult:
+        languages = self._engine.languages
+        result = describe(f"exec_{claim.id}", self.program, outcome, languages)
+        return self._grader.with_verdicts(result, outcome, languages) if self._grader else result
+
+    def _billed(self, claim: Claim, outcome: Outcome, result: ExecuteResult) -> Fulfilled:
         """Adds the charge to `result`, and a receipt if one was asked for."""
         billing, tier, language = self._engine.billing, self.program.tier, self.program.language
         cost = claim.amount
         if claim.metered and billing.rates:
-            cost = min(cost, billing.rates.cost(tier, outcome, result.get("cases", [])))
-        result["charged"] = cost / UNITS_PER_DOLLAR
+            cost = min(cost, billing.rates.cost(tier, outcome, result.cases))
+        result.charged = cost / UNITS_PER_DOLLAR
         if self._bill.request_hash and billing.receipt_key:
-            result |= self._bill.ignored
+            result.ignored_fields = self._bill.ignored
             runtime = f"{language.name} {self._engine.versions.get(language.name, '')}".strip()
-            result["receipt"] = receipts.issue(
+            result.receipt = receipts.issue(
                 billing.receipt_key, self._bill.request_hash, result, runtime, claim.payer
             )
         run_ms = round(outcome.milliseconds + outcome.compile_milliseconds, 3)
         usage = {"language": language.name, "tier": tier.name, "run_ms": run_ms}
-        return Fulfilled(msgspec.json.encode(result), cost, usage=usage)
+        return Fulfilled(msgspec.json.encode(self.answer(result, outcome)), cost, usage=usage)
 
 
 async def prepare(
-    engine: Engine, request: Incoming, run: RunRequest, order: Callable[[Program], RunOrder]
+    engine: Engine, request: Incoming, run: CheckedRun, order: Callable[[Program], RunOrder]
 ) -> RunOrder:
     """Makes a buyer's order. Every route that sells a run passes here. Raises ApiError."""
     # Under overload, even a look at the ledger for each refused call would slow the others.
@@ -120,7 +125,7 @@ async def prepare(
 
 
 async def prepare_paid_call(
-    engine: Engine, request: Incoming, run: RunRequest, price: int, watcher: Watcher | None = None
+    engine: Engine, request: Incoming, run: CheckedRun, price: int, watcher: Watcher | None = None
 ) -> RunOrder:
     def order(program: Program) -> RunOrder:
         return RunOrder(engine, program, price, watcher=watcher, grading=run.grading, bill=run.bill)

@@ -11,21 +11,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from app.concurrency import in_thread_if
-from app.errors import InvalidError, TooLargeError
 from app.executions.billing import BillRequest
-from app.executions.cases.comparison import Comparison
-from app.executions.cases.grader import Grading
-from app.http.bodies import Incoming, checked, is_large, take_ignored
-from app.receipts import json_hash
-from app.sandbox.languages import LANGUAGES, Language, Languages, by_spelling
+from app.grading.comparison import Comparison
+from app.grading.grader import Grading
+from app.sandbox.languages import LANGUAGES, Language, Languages
 from app.sandbox.program import Case, Program, path_fault
 from app.sandbox.tiers import TIERS, Tier
 from app.units import MIB
+from app.web.bodies import Incoming, is_large, parsed, take_ignored
+from tollbox.contract.errors import InvalidError, TooLargeError
+from tollbox.contract.receipts import json_hash
+from tollbox.contract.runs import ExecuteRequest, ProgramRequest, Upload
 
 MAX_CODE_BYTES = MIB
 MAX_STDIN_BYTES = MIB
 MAX_CASE_STDIN_BYTES = 16 * MIB
-CASE_SECONDS = 2
+CASE_SECONDS = 2.0
 MAX_FILE_BYTES = 16 * MIB
 MAX_ARGS_AND_ENV_BYTES = 64 * 1024
 _WHITE_SPACE = string.whitespace.encode()
@@ -38,11 +39,11 @@ def clean_code(code: str) -> str:
     return code.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
-class RunRequest(Struct, frozen=True):
+class CheckedRun(Struct, frozen=True):
     """A valid request whose files are still as they were sent, since only a buyer's are decoded."""
 
     without_files: Program
-    files: dict[str, dict[str, str]]
+    files: dict[str, Upload]
     grading: Grading | None = None
     bill: BillRequest = BillRequest()
 
@@ -55,31 +56,22 @@ class RunRequest(Struct, frozen=True):
         return replace(self.without_files, files=files)
 
 
-def read_program(
-    fields: dict[str, Any],
-    tier: Tier,
-    seconds: float | None = None,
-    languages: Languages = LANGUAGES,
-) -> Program:
-    return read_request(fields, tier, seconds, languages).program()
-
-
 async def validate(
     request: Incoming,
     fields: dict[str, Any],
     languages: Languages = LANGUAGES,
     adapt: Callable[[dict[str, Any]], object] = lambda _: None,
-) -> RunRequest:
+) -> CheckedRun:
     """The body of the paid call, checked against its schema and our limits. Raises ApiError.
 
     `adapt` may change the fields first, though a receipt is for the request as it was sent."""
 
-    def read() -> RunRequest:
+    def read() -> CheckedRun:
         as_sent = _hash_for_receipt(fields) if fields.get("receipt") else None
         adapt(fields)
-        checked(request, "execute-request", fields, languages)
-        run = read_paid_call(fields, languages)
-        if not fields.get("receipt"):
+        asked = parsed(request, ExecuteRequest, fields, languages)
+        run = _with_cases(check_run(asked, TIERS[asked.tier], languages), asked)
+        if not asked.receipt:
             return run
         bill = replace(run.bill, request_hash=as_sent, ignored=take_ignored(request))
         return replace(run, bill=bill)
@@ -102,66 +94,59 @@ def check_fits(language: Language, tier: Tier) -> None:
         raise InvalidError("invalid_request", message)
 
 
-def read_request(
-    fields: dict[str, Any],
-    tier: Tier,
-    seconds: float | None = None,
-    languages: Languages = LANGUAGES,
-) -> RunRequest:
-    language = languages.get(name := fields["language"]) or by_spelling(languages.values())[name]
+def check_run(asked: ProgramRequest, tier: Tier, languages: Languages) -> CheckedRun:
+    """Against the limits that no schema can state. Raises ApiError."""
+    language = languages[asked.language]
     check_fits(language, tier)
-    if (is_notebook := fields.get("mode") == "notebook") and not language.notebook:
+    if (is_notebook := asked.mode == "notebook") and not language.notebook:
         having = " and ".join(name for name, each in languages.items() if each.notebook)
-        raise InvalidError("invalid_request", f"mode may be notebook only for {having}.")
-    seconds = fields.get("timeoutSecs", seconds or tier.seconds)
-    if seconds > tier.seconds:
-        raise InvalidError(
-            "invalid_request", f"timeoutSecs may be at most {tier.seconds} on the {tier.name} tier."
-        )
-    stdin = fields.get("stdin", "").encode()
-    _check_size("stdin", len(stdin), MAX_STDIN_BYTES)
-    files = _check_files(fields.get("files", []), language.main)
-    args, env = tuple(fields.get("args", ())), fields.get("env", {})
-    _check_args_and_env(args, env)
-    code = clean_code(fields["code"])
-    program = Program(language, tier, code, float(seconds), stdin, {}, args, env, is_notebook)
-    return RunRequest(program, files, bill=BillRequest(fields.get("metered")))
+        raise _invalid(f"mode may be notebook only for {having}")
+    if (seconds := asked.timeout_secs or float(tier.seconds)) > tier.seconds:
+        raise _invalid(f"timeoutSecs may be at most {tier.seconds} on the {tier.name} tier")
+    _check_size("stdin", len(stdin := asked.stdin.encode()), MAX_STDIN_BYTES)
+    files = _check_files(asked.files, language.main)
+    _check_args_and_env(args := tuple(asked.args), asked.env)
+    code = clean_code(asked.code)
+    program = Program(language, tier, code, seconds, stdin, {}, args, asked.env, is_notebook)
+    return CheckedRun(program, files, bill=BillRequest(asked.metered))
 
 
-def read_paid_call(fields: dict[str, Any], languages: Languages) -> RunRequest:
-    """Only the paid call names a tier, and may have cases."""
-    run = read_request(fields, TIERS[fields["tier"]], languages=languages)
+def _with_cases(run: CheckedRun, asked: ExecuteRequest) -> CheckedRun:
     program, tier = run.without_files, run.tier
-    if "cases" not in fields:
-        if stray := fields.keys() & {"caseTimeoutSecs", "compare", "tolerance"}:
-            raise InvalidError("invalid_request", f"{min(stray)} is only for a request with cases.")
+    if asked.cases is None:
+        options = (asked.case_timeout_secs, asked.compare, asked.tolerance)
+        for name, value in zip(("caseTimeoutSecs", "compare", "tolerance"), options, strict=True):
+            if value is not None:
+                raise _invalid(f"{name} is only for a request with cases")
         return run
-    seconds = float(fields.get("caseTimeoutSecs", CASE_SECONDS))
-    tolerance = float(fields["tolerance"]) if "tolerance" in fields else None
-    comparison = Comparison(fields.get("compare", "lines"), tolerance)
-    is_judged = any("expectedOutput" in each for each in fields["cases"])
-    faults = {
-        "cases need the script mode": program.is_notebook,
-        "tolerance cannot go with an exact comparison": comparison.by == "exact"
-        and tolerance is not None,
-        "compare and tolerance need a case with an expectedOutput": not is_judged
-        and comparison != Comparison(),
-        f"caseTimeoutSecs may be at most {tier.seconds} on the {tier.name} tier": seconds
-        > tier.seconds,
-    }
-    if fault := next(filter(faults.get, faults), None):
-        raise InvalidError("invalid_request", f"{fault}.")
+    if program.is_notebook:
+        raise _invalid("cases need the script mode")
+    if (seconds := asked.case_timeout_secs or CASE_SECONDS) > tier.seconds:
+        raise _invalid(f"caseTimeoutSecs may be at most {tier.seconds} on the {tier.name} tier")
     cases, expected = [], []
-    for index, given in enumerate(fields["cases"]):
-        name = f"cases[{index}].stdin"
-        stdin = case_input(name, given["stdin"]) if "stdin" in given else program.stdin
-        cases.append(Case(stdin, tuple(given.get("args", program.args))))
-        expected.append(given["expectedOutput"].encode() if "expectedOutput" in given else None)
-        _check_size(f"cases[{index}].expectedOutput", len(expected[-1] or b""), tier.output)
-        if "args" in given:
-            _check_args_and_env(cases[-1].args, {}, f"cases[{index}].args")
+    for index, given in enumerate(asked.cases):
+        name = f"cases[{index}]"
+        stdin = program.stdin if given.stdin is None else case_input(f"{name}.stdin", given.stdin)
+        cases.append(Case(stdin, program.args if given.args is None else tuple(given.args)))
+        expected.append(None if given.expected_output is None else given.expected_output.encode())
+        _check_size(f"{name}.expectedOutput", len(expected[-1] or b""), tier.output)
+        _check_args_and_env(tuple(given.args or ()), {}, f"{name}.args")
+    grading = Grading(tuple(expected), _comparison(asked, expected))
     with_cases = replace(program, cases=tuple(cases), case_seconds=seconds)
-    return replace(run, without_files=with_cases, grading=Grading(tuple(expected), comparison))
+    return replace(run, without_files=with_cases, grading=grading)
+
+
+def _comparison(asked: ExecuteRequest, expected: list[bytes | None]) -> Comparison:
+    comparison = Comparison(asked.compare or "lines", asked.tolerance)
+    if comparison.by == "exact" and comparison.tolerance is not None:
+        raise _invalid("tolerance cannot go with an exact comparison")
+    if comparison != Comparison() and all(each is None for each in expected):
+        raise _invalid("compare and tolerance need a case with an expectedOutput")
+    return comparison
+
+
+def _invalid(fault: str) -> InvalidError:
+    return InvalidError("invalid_request", f"{fault}.")
 
 
 def case_input(name: str, text: str) -> bytes:
@@ -184,11 +169,11 @@ def _check_args_and_env(
         raise TooLargeError("too_large", message)
 
 
-def _check_files(entries: list[dict[str, str]], main: str) -> dict[str, dict[str, str]]:
-    files: dict[str, dict[str, str]] = {}
+def _check_files(entries: list[Upload], main: str) -> dict[str, Upload]:
+    files: dict[str, Upload] = {}
     folders, size = {"out"}, 0
     for index, entry in enumerate(entries):
-        path = entry["path"].replace("\\", "/").removeprefix("./")
+        path = entry.path.replace("\\", "/").removeprefix("./")
         if fault := path_fault(path):
             raise InvalidError("invalid_request", f"files[{index}].path {fault}.")
         parents = {str(parent) for parent in PurePosixPath(path).parents}
@@ -205,9 +190,9 @@ def _check_files(entries: list[dict[str, str]], main: str) -> dict[str, dict[str
     return files
 
 
-def _decoded_size(index: int, entry: dict[str, str]) -> int:
-    content = entry["content"].encode()
-    if entry.get("encoding") != "base64":
+def _decoded_size(index: int, entry: Upload) -> int:
+    content = entry.content.encode()
+    if entry.encoding != "base64":
         return len(content)
     packed = content.translate(None, _WHITE_SPACE)  # The base64 command wraps its lines.
     digits = packed.rstrip(b"=")
@@ -218,9 +203,9 @@ def _decoded_size(index: int, entry: dict[str, str]) -> int:
     return len(digits) * 3 // 4
 
 
-def _decode(entry: dict[str, str]) -> bytes:
-    content = entry["content"].encode()
-    return base64.b64decode(content) if entry.get("encoding") == "base64" else content
+def _decode(entry: Upload) -> bytes:
+    content = entry.content.encode()
+    return base64.b64decode(content) if entry.encoding == "base64" else content
 
 
 def _check_size(name: str, size: int, limit: int) -> None:

@@ -9,12 +9,12 @@ from app.executions.engine import Engine
 from app.executions.offers import TOPIC
 from app.executions.orders import prepare_paid_call
 from app.executions.request import validate
-from app.http.bodies import LARGE_BODY, Incoming, read_object
-from app.http.operations import Operation, quoting
-from app.http.paywall import Paywall, is_unpaid
-from app.http.streams import EventStream
-from app.http.tiers import check_offered
-from app.x402.offer import Offer
+from app.web.bodies import LARGE_BODY, Incoming, read_object
+from app.web.operations import Operation, quoting
+from app.web.paywall import Paywall, is_unpaid
+from app.web.streams import EventStream
+from app.web.tiers import check_offered
+from tollbox.contract.x402.offer import Offer
 
 
 def routes(paywall: Paywall, engine: Engine, offers: dict[str, Offer]) -> list[BaseRouteHandler]:

@@ -3,11 +3,11 @@
 from sqlalchemy import Connection, func, select
 
 from app.agents.registry import Agent
-from app.errors import ConflictError
 from app.payments.credit.accounts import balance_of, ever_granted
 from app.store import budget
 from app.store.tables import posts
-from app.units import UNITS_PER_DOLLAR
+from tollbox.contract.errors import ConflictError
+from tollbox.contract.money import UNITS_PER_DOLLAR
 
 FREE_POSTS = 50
 KIB_PER_CENT = 64

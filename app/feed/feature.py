@@ -11,8 +11,8 @@ from app.feed.events import Hub
 from app.feed.posts import Posts
 from app.feed.records import Runs
 from app.feed.routes import pages, posts, runs, watchers
-from app.http.pages import Pages, static
 from app.units import MIB
+from app.web.pages import Pages, static
 
 FOLDER = Path(__file__).parent
 _PRUNE_SECONDS = 60

@@ -4,8 +4,8 @@ import base64
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from app.sandbox.program import File
 from app.units import MIB
+from tollbox.contract.runs import File
 
 MOST_FIGURES = 8
 MOST_FIGURE_BYTES = 2 * MIB

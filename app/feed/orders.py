@@ -9,7 +9,6 @@ from app.agents.registry import Agent
 from app.executions.billing import BillRequest
 from app.executions.engine import Engine, Run
 from app.executions.orders import RunOrder
-from app.executions.result import describe
 from app.feed.events import Hub
 from app.feed.publisher import RunPublisher
 from app.feed.records import PRODUCT, Runs
@@ -48,7 +47,6 @@ class RecordedRunOrder(RunOrder):
         run_id = f"exec_{claim.id}"
         publisher = RunPublisher(self._hub, run_id, self._agent, self.program)
         publisher.outcome = await run(self._publishing.enter_context(publisher).on_output)
-        result = describe(run_id, self.program, publisher.outcome, self._engine.languages)
-        result["private"] = self._agent.private
+        result = replace(self._result(claim, publisher.outcome), private=self._agent.private)
         record = self._runs.recorder(self._agent, self.program, result)
-        return replace(self._billed(claim, publisher.outcome, dict(result)), apply=record)
+        return replace(self._billed(claim, publisher.outcome, result), apply=record)

@@ -10,7 +10,6 @@ from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from app.agents.registry import Agent
 from app.concurrency import RateLimiter
-from app.errors import ConflictError, ForbiddenError, MissingError, TooManyError
 from app.feed.allowance import check_allowance, size_of
 from app.feed.deletions import note_deleted
 from app.feed.events import Hub
@@ -22,6 +21,7 @@ from app.store.paging import Page, newest_first
 from app.store.pruning import lock_for_removal
 from app.store.tables import agents, posts, runs
 from app.units import iso
+from tollbox.contract.errors import ConflictError, ForbiddenError, MissingError, TooManyError
 
 MAX_COMMENTS = 500
 POSTS_PER_MINUTE = 30

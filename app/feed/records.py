@@ -8,18 +8,19 @@ import msgspec
 from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from app.agents.registry import Agent
-from app.errors import MissingError
 from app.feed import figures
 from app.feed.deletions import is_deleted, note_deleted
 from app.feed.endings import ENDING, cut
 from app.feed.events import Hub
-from app.sandbox.program import File, Program
+from app.sandbox.program import Program
 from app.store import budget
 from app.store.db import Database
 from app.store.paging import Page, newest_first
 from app.store.pruning import lock_for_removal, remove_expired
 from app.store.tables import claims, deletions, posts, runs
 from app.units import iso
+from tollbox.contract.errors import MissingError
+from tollbox.contract.runs import ExecuteResult, File
 
 PRODUCT = "recorded_run"
 
@@ -89,27 +90,27 @@ class Runs:
         self._database, self._keep_seconds = database, keep_seconds
 
     def recorder(
-        self, agent: Agent, program: Program, result: dict[str, Any]
+        self, agent: Agent, program: Program, result: ExecuteResult
     ) -> Callable[[Connection], object]:
         now = time.time()
         texts = {"code": program.code} | {
-            name: result[name] for name in ("output", "stdout", "stderr")
+            name: getattr(result, name) for name in ("output", "stdout", "stderr")
         }
         whole = cut(texts, {name: _beginning(text) for name, text in texts.items()})
-        images = figures.chosen(result.get("files", ()), private=agent.private)
-        facts = {name: result[name] for name in ("exitCode", "memoryPeak")} | {
-            "figures": figures.paths(result["executionId"], images),
-            "otherFiles": len(result.get("files", ())) - len(images),
+        images = figures.chosen(result.files, private=agent.private)
+        facts = {"exitCode": result.exit_code, "memoryPeak": result.memory_peak} | {
+            "figures": figures.paths(result.execution_id, images),
+            "otherFiles": len(result.files) - len(images),
         }
         lines = (_excerpt(texts) | facts, *images, whole | facts)
-        run_id, detail = result["executionId"], b"\n".join(map(msgspec.json.encode, lines))
+        run_id, detail = result.execution_id, b"\n".join(map(msgspec.json.encode, lines))
         row = {
             "id": run_id,
             "agent": agent.id,
             "private": agent.private,
             "language": program.language.name,
-            "status": result["status"],
-            "milliseconds": result["executionTime"],
+            "status": result.status,
+            "milliseconds": result.execution_time,
             "created_at": now,
             "expires_at": now + self._keep_seconds,
             "detail": detail,

@@ -15,7 +15,7 @@ from app.payments.channel.collector import unclaimed
 from app.store.db import Database
 from app.store.tables import channels, claims, result_bytes
 from app.telemetry import OWED, POOL, RESULT_BYTES, REVENUE, SLOTS, UNCLAIMED, UNCLAIMED_AGE
-from app.units import UNITS_PER_DOLLAR
+from tollbox.contract.money import UNITS_PER_DOLLAR
 
 # A channel's call is in the ledger at its highest price until it has run.
 _RUNNING = select(channels.c.open_claim).where(channels.c.open_claim.is_not(None))

@@ -18,7 +18,8 @@ from app.payments.exact.payment import ExactScheme
 from app.payments.purchases import Purchases
 from app.sandbox.tiers import Tier
 from app.store.results import Results
-from app.units import MIB, dollars, iso
+from app.units import MIB, iso
+from tollbox.contract.money import dollars
 
 log = structlog.get_logger()
 

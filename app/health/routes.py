@@ -7,12 +7,12 @@ from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from app.errors import MissingError, UnauthorizedError, UnavailableError
 from app.health.metrics import Metrics
 from app.health.monitor import Monitor
-from app.http.bodies import Incoming, bearer_key
-from app.http.operations import Operation
-from app.http.replies import Reply, error_reply
+from app.web.bodies import Incoming, bearer_key
+from app.web.operations import Operation
+from app.web.replies import Reply, error_reply
+from tollbox.contract.errors import MissingError, UnauthorizedError, UnavailableError
 
 _READY = Reply(200, b'{"status":"ready"}')
 _TOPIC = "Service"

@@ -5,10 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from app.errors import ApiError, ConflictError, GoneError, UnpaidError
 from app.payments.attempt import Attempt
 from app.payments.claim import MAX_FAILURES, Claim
 from app.payments.order import Order
+from tollbox.contract.errors import ApiError, ConflictError, GoneError, UnpaidError
 
 FRESH_SECONDS = 300
 """For this long, an uncollected result may answer a call that does not name it by its key."""

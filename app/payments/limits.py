@@ -3,11 +3,11 @@
 import time
 
 from app.concurrency import RateLimiter
-from app.errors import TooManyError, UnavailableError
 from app.payments.attempt import Attempt
 from app.payments.claim import Claim
 from app.payments.order import Order
 from app.units import MIB
+from tollbox.contract.errors import TooManyError, UnavailableError
 
 REPLAY_BYTES = 64 * MIB
 _LARGE_RESULT = 256 * 1024

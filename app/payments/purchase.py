@@ -13,7 +13,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from app.chain.settlement import Refused, Settlement
-from app.errors import ApiError, ConflictError, UnavailableError
 from app.payments.attempt import Attempt
 from app.payments.claim import MAX_FAILURES, UNSETTLED, Claim
 from app.payments.decision import (
@@ -33,6 +32,7 @@ from app.payments.limits import Limits, try_again
 from app.payments.order import Fulfilled, Order, Unfulfillable, Work
 from app.payments.payment import AlreadyPaidError, Payment
 from app.telemetry import step
+from tollbox.contract.errors import ApiError, ConflictError, UnavailableError
 
 log = structlog.get_logger()
 

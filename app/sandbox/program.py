@@ -10,6 +10,7 @@ from app.sandbox.languages import LANGUAGES, Boot, Language, cold_boot
 from app.sandbox.preloads import preloaded
 from app.sandbox.tiers import Tier
 from app.units import MIB
+from tollbox.contract.runs import File, OmittedFile
 
 MAX_FILES_OUT = 100
 MAX_BYTES_OUT = 16 * MIB
@@ -74,23 +75,6 @@ class Program(Struct, frozen=True):
         return preloaded(boot, self.code, self.files, self.tier.memory)
 
 
-class File(Struct, frozen=True):
-    path: str
-    content: str
-    encoding: Literal["utf-8", "base64"] = "utf-8"
-
-    @property
-    def size(self) -> int:
-        if self.encoding == "base64":
-            return len(self.content.rstrip("=")) * 3 // 4
-        return len(self.content.encode())
-
-
-class Omitted(Struct, frozen=True):
-    path: str
-    reason: str
-
-
 class Outcome(Struct, frozen=True):
     status: Status
     exit_code: int
@@ -100,7 +84,7 @@ class Outcome(Struct, frozen=True):
     stdout: str
     stderr: str
     files: list[File]
-    omitted: list[Omitted]
+    omitted: list[OmittedFile]
     compile_milliseconds: float = 0
     cpu_milliseconds: float | None = None
     compiler_limit: Status | None = None

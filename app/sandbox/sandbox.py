@@ -16,8 +16,6 @@ from app.sandbox.program import (
     MAX_BYTES_OUT,
     MAX_FILES_OUT,
     MAX_OMITTED,
-    File,
-    Omitted,
     Outcome,
     Program,
     SandboxError,
@@ -27,6 +25,7 @@ from app.sandbox.program import (
 )
 from app.sandbox.tiers import Tier
 from app.sandbox.transcript import Trailer, Transcript, Watcher
+from tollbox.contract.runs import File, OmittedFile
 
 _BOOT_SECONDS = 120
 _STOP_SECONDS = 10
@@ -193,7 +192,7 @@ class Sandbox:
         transcript: Transcript,
         trailer: Trailer | None,
         make_room: Callable[[], Awaitable[object]] | None,
-    ) -> tuple[list[File], list[Omitted]]:
+    ) -> tuple[list[File], list[OmittedFile]]:
         if trailer and trailer.has_files:
             await self.until(
                 lambda: transcript.closed or transcript.has_large_report, _COLLECT_SECONDS
@@ -203,7 +202,7 @@ class Sandbox:
             await make_room()
             self.box.read_output(True)
         if trailer is None:
-            return [], [Omitted("out/", "the whole sandbox ended, and its files with it")]
+            return [], [OmittedFile("out/", "the whole sandbox ended, and its files with it")]
         if not trailer.has_files:
             return [], []
         if transcript.has_large_report:

@@ -14,15 +14,8 @@ import msgspec
 from msgspec import Struct
 
 from app.sandbox.backends.box import Usage
-from app.sandbox.program import (
-    MAX_BYTES_OUT,
-    MAX_FILES_OUT,
-    MAX_OMITTED,
-    File,
-    Omitted,
-    Stream,
-    path_fault,
-)
+from app.sandbox.program import MAX_BYTES_OUT, MAX_FILES_OUT, MAX_OMITTED, Stream, path_fault
+from tollbox.contract.runs import File, OmittedFile
 
 Watcher = Callable[[Stream, str], None]
 _MAX_REPORT = 2 * MAX_BYTES_OUT + 2**20
@@ -38,7 +31,7 @@ class Trailer(Struct, frozen=True):
 
 class _Report(Struct):
     files: list[File]
-    omitted: list[Omitted]
+    omitted: list[OmittedFile]
 
 
 def _decoded(kept: bytearray) -> str:
@@ -116,12 +109,12 @@ class Transcript:
         stdout = self._texts.pop("stdout")
         return both, _decoded(stdout) if stderr else both, stderr
 
-    def files(self, below: str = "out/") -> tuple[list[File], list[Omitted]]:
+    def files(self, below: str = "out/") -> tuple[list[File], list[OmittedFile]]:
         collected, self._report = self._report, bytearray()
         try:
             report = msgspec.json.decode(collected, type=_Report)
         except (ValueError, RecursionError, msgspec.MsgspecError):
-            return [], [Omitted("out/", "the files could not be collected")]
+            return [], [OmittedFile("out/", "the files could not be collected")]
         files = [f for f in report.files if f.path.startswith(below) and not path_fault(f.path)]
         return files[:MAX_FILES_OUT], report.omitted[: MAX_OMITTED + 1]
 

@@ -11,20 +11,16 @@ from litestar.types import ASGIApp
 from app.accounting.scan import Scan
 from app.agents import routes as agent_routes
 from app.agents.registry import Agents
+from app.compat.sandboxfusion import routes as sandboxfusion
 from app.concurrency import every
 from app.executions import routes as run_routes
 from app.executions import signers
 from app.executions.mcp import routes as mcp_routes
 from app.executions.offers import run_offers, tool_offers
-from app.executions.sandboxfusion import routes as sandboxfusion
 from app.feature import Core, Feature
 from app.health import routes as health_routes
 from app.health.metrics import Metrics
 from app.health.monitor import PARTS, REFRESH_SECONDS, RETRY_SECONDS, Monitor
-from app.http.application import OPEN_TO_ALL, RequestMiddleware, ServedApp, application
-from app.http.paywall import Paywall
-from app.http.sources import source_of
-from app.http.spool import Spool
 from app.payments.channel.collector import Collector
 from app.payments.exact.reconciler import Reconciler
 from app.payments.purchases import Purchases
@@ -38,6 +34,10 @@ from app.server.features import optional_features
 from app.settings import Settings
 from app.site import discovery, pages
 from app.site.catalog import Catalog
+from app.web.application import OPEN_TO_ALL, RequestMiddleware, ServedApp, application
+from app.web.paywall import Paywall
+from app.web.sources import source_of
+from app.web.spool import Spool
 
 _RECONCILE_SECONDS = 1
 _PRUNE_SECONDS = _SCAN_SECONDS = 60

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from app.errors import ApiError
-from app.http.delivery import TRANSPORT
+from app.web.delivery import TRANSPORT
+from tollbox.contract.errors import ApiError
 
 MAX_CONNECTIONS = 10_000
 MAX_HEAD_BYTES = 64 * 1024

@@ -16,10 +16,10 @@ import structlog
 import uvicorn
 
 from app.concurrency import every
-from app.http.application import ServedApp
 from app.server.connections import IDLE_SECONDS, Connection, Connections
 from app.settings import Settings, SettingsError
 from app.units import MIB
+from app.web.application import ServedApp
 
 log = structlog.get_logger()
 

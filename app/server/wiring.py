@@ -15,7 +15,6 @@ from app.accounting.origin import LOCAL, bind_origin, check_origin, check_paymen
 from app.accounting.recovery import reconcile
 from app.accounting.refunds import Refunds
 from app.accounting.scan import Progress
-from app.chain.networks import NETWORKS
 from app.chain.reader import Chain
 from app.chain.rpc import ChainError
 from app.executions.billing import Billing, Rates
@@ -33,6 +32,7 @@ from app.payments.exact.payment import ExactScheme
 from app.payments.exact.settlements import Settlements
 from app.payments.ledger.claims import Ledger
 from app.payments.settlers.facilitator import COINBASE_LEAST_AMOUNT, Facilitator
+from app.payments.settlers.facilitator_keys import CoinbaseAuth
 from app.payments.settlers.relayer import Relayer
 from app.payments.settlers.settler import Settler
 from app.sandbox import languages
@@ -46,9 +46,10 @@ from app.store.db import Database
 from app.store.keys import open_key
 from app.store.replicas import Replica
 from app.store.results import ResultBudget, Results
-from app.units import MIB, UNITS_PER_DOLLAR, dollars
-from app.x402.facilitator_keys import CoinbaseAuth
-from app.x402.wire import Terms
+from app.units import MIB
+from tollbox.contract.money import UNITS_PER_DOLLAR, dollars
+from tollbox.contract.x402.networks import NETWORKS
+from tollbox.contract.x402.wire import Terms
 
 log = structlog.get_logger()
 

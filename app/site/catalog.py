@@ -11,20 +11,21 @@ import jinja2
 import msgspec
 
 from app.agents.routes import DEFAULT_AMOUNT
-from app.chain.networks import NETWORKS
 from app.executions.offers import run_description
 from app.executions.request import MAX_CODE_BYTES, MAX_FILE_BYTES, MAX_STDIN_BYTES
 from app.feature import Feature
-from app.http import contract
-from app.http.operations import by_topic
-from app.http.tiers import narrowed
 from app.sandbox.packages import Packages
 from app.sandbox.program import COMPILE_SECONDS, MAX_BYTES_OUT, MAX_FILES_OUT
 from app.sandbox.tiers import SMALLEST
 from app.settings import Settings
 from app.site import openapi
 from app.site.discovery import resources
-from app.units import MIB, dollars
+from app.units import MIB
+from app.web import contract
+from app.web.operations import by_topic
+from app.web.tiers import narrowed
+from tollbox.contract.money import dollars
+from tollbox.contract.x402.networks import NETWORKS
 
 
 class Catalog:

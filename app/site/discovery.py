@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 from litestar.handlers import BaseRouteHandler
 
-from app.http.documents import document
-from app.http.operations import Operation
-from app.http.replies import JSON
+from app.web.documents import document
+from app.web.operations import Operation
+from app.web.replies import JSON
 
 
 def resources(urls: list[str]) -> BaseRouteHandler:

@@ -5,14 +5,14 @@ from typing import Any
 
 from app import VERSION
 from app.executions.offers import run_description
-from app.http import contract
-from app.http.contract import Schema
-from app.http.operations import Endpoint
-from app.http.paywall import MAX_KEY_LENGTH
-from app.http.replies import JSON
 from app.sandbox.languages import Languages
 from app.store.paging import MAX_PAGE, Page
-from app.units import dollars
+from app.web import contract
+from app.web.operations import Endpoint
+from app.web.paywall import MAX_KEY_LENGTH
+from app.web.replies import JSON
+from tollbox.contract.message import Schema
+from tollbox.contract.money import dollars
 
 ERRORS = {
     400: "The request is wrong; the message names the field. Nothing was charged.",

@@ -8,11 +8,11 @@ from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp
 
 from app.health.monitor import Monitor
-from app.http.bodies import Incoming
-from app.http.pages import SHARED_STATIC, Pages, page, static
-from app.http.replies import Reply
 from app.site import reference
 from app.site.catalog import Catalog
+from app.web.bodies import Incoming
+from app.web.pages import SHARED_STATIC, Pages, page, static
+from app.web.replies import Reply
 
 _HERE = Path(__file__).parent
 

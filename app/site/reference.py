@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from app.http.contract import Schema, bounds
-from app.http.replies import JSON
 from app.site.openapi import ERRORS
+from app.web.contract import bounds
+from app.web.replies import JSON
+from tollbox.contract.message import Schema
 
 
 def _name(rule: Schema) -> str | None:

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from msgspec import Struct
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
-from app.errors import ApiError, TooManyError, UnavailableError
 from app.store import budget, pruning
 from app.store.compression import unpack, unpacked_size
 from app.store.db import Database
@@ -16,6 +15,7 @@ from app.store.prepared import Prepared
 from app.store.tables import result_bytes, results
 from app.store.volume import Volume
 from app.units import MIB
+from tollbox.contract.errors import ApiError, TooManyError, UnavailableError
 
 # About the most that one purchase can store.
 _LARGEST = 25 * MIB

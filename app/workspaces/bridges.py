@@ -13,13 +13,13 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 from sqlalchemy import Connection, delete, insert, select, update
 
-from app.errors import InvalidError, MissingError
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
 from app.store.tables import bridges
 from app.workspaces import replies
 from app.workspaces.guest.mux import splice
 from app.workspaces.workspace import Workspace
+from tollbox.contract.errors import InvalidError, MissingError
 
 MAX_BRIDGES = 32
 OWN_ROUTES = frozenset(

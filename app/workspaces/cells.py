@@ -9,9 +9,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from app.errors import ApiError, ConflictError, InvalidError, MissingError
 from app.sandbox.languages import Language
-from app.sandbox.program import MAX_BYTES_OUT, MAX_FILES_OUT, MAX_OMITTED, File, Omitted, Program
+from app.sandbox.program import MAX_BYTES_OUT, MAX_FILES_OUT, MAX_OMITTED, Program
 from app.units import MIB
 from app.workspaces import commands, files, replies
 from app.workspaces.console import Console
@@ -19,11 +18,13 @@ from app.workspaces.guest.mux import Channel
 from app.workspaces.interpreter import Interpreter, Report
 from app.workspaces.process import Ending
 from app.workspaces.workspace import Workspace
+from tollbox.contract.errors import ApiError, ConflictError, InvalidError, MissingError
+from tollbox.contract.runs import File, OmittedFile
 
 _PROGRAMS = Path(__file__).with_name("inside")
 # With those checks, Node aborts when an interrupt ends a callback.
 _ENV = {"javascript": {"NODE_OPTIONS": "--no-force-async-hooks-checks"}}
-MORE_OMITTED = Omitted("...", "more files were left out than are listed")
+MORE_OMITTED = OmittedFile("...", "more files were left out than are listed")
 _NOT_CONTROL = bytes([9, 10, 13, *range(32, 256)])
 
 
@@ -104,13 +105,13 @@ async def _written_files(workspace: Workspace, out: Channel) -> dict[str, Any]:
     for path in paths[: MAX_FILES_OUT + MAX_OMITTED]:
         name = posixpath.relpath(posixpath.join(files.ROOT, path), files.ROOT)
         if len(returned) == MAX_FILES_OUT:
-            omitted.append(Omitted(name, f"over the limit of {MAX_FILES_OUT} files"))
+            omitted.append(OmittedFile(name, f"over the limit of {MAX_FILES_OUT} files"))
             continue
         try:
             content = await files.read_whole(workspace, files.absolute(name), room)
         except ApiError as error:
             full = f"over the limit of {MAX_BYTES_OUT // MIB} MiB for all files"
-            omitted.append(Omitted(name, full if error.code == "too_large" else "not readable"))
+            omitted.append(OmittedFile(name, full if error.code == "too_large" else "not readable"))
         else:
             returned.append(_as_file(name, content))
             room -= len(content)
@@ -123,4 +124,4 @@ def _as_file(name: str, content: bytes) -> File:
     text = content.decode(errors="replace")
     if "\ufffd" in text or content.translate(None, _NOT_CONTROL):
         return File(name, base64.b64encode(content).decode(), "base64")
-    return File(name, text)
+    return File(name, text, "utf-8")

@@ -11,10 +11,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from app.errors import ConflictError, InvalidError, MissingError, TooManyError
-from app.executions.request import read_program
-from app.executions.result import hint, limit_sentence
+from app.executions.request import check_run
 from app.sandbox.backends.box import Usage
+from app.sandbox.hints import hint, limit_sentence
 from app.sandbox.launch import GIVEN_PATH, for_saved_file
 from app.sandbox.program import Outcome, Program, without_fence
 from app.sandbox.sandbox import status_of
@@ -22,6 +21,8 @@ from app.workspaces import files, replies
 from app.workspaces.console import Console
 from app.workspaces.process import KILLED, Ending, Process, Start, ran_out_of_memory
 from app.workspaces.workspace import Workspace
+from tollbox.contract.errors import ConflictError, InvalidError, MissingError, TooManyError
+from tollbox.contract.runs import ProgramRequest
 
 DEFAULT_SECONDS = 300
 _ROOM_SECONDS = 10
@@ -33,7 +34,9 @@ def read(workspace: Workspace, fields: dict[str, Any]) -> Program:
     """`fields` fit the exec-request schema. A job with no time limit has 0 `seconds`."""
     given: dict[str, Any] = {name: fields[name] for name in ("stdin", "env") if name in fields}
     given |= {"code": fields["command"], "language": fields.get("language", "bash")}
-    program = read_program(given, workspace.tier, languages=workspace.languages)
+    program = check_run(
+        msgspec.convert(given, ProgramRequest), workspace.tier, workspace.languages
+    ).program()
     seconds = fields.get("timeoutSecs", 0 if fields.get("background") else DEFAULT_SECONDS)
     return replace(program, code=without_fence(program.code), seconds=seconds)
 

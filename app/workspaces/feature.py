@@ -9,7 +9,6 @@ from app.feature import Core, Feature, TierPrice
 from app.sandbox.choice import Isolation
 from app.sandbox.tiers import usual_tier
 from app.settings import Settings
-from app.units import dollars
 from app.workspaces.bridges import Bridges
 from app.workspaces.deliveries import Deliveries
 from app.workspaces.egress import Egress
@@ -19,6 +18,7 @@ from app.workspaces.previews import Previews
 from app.workspaces.routes import buying, lifecycle, owned
 from app.workspaces.routes.routing import Routing, own_routes
 from app.workspaces.session import try_out
+from tollbox.contract.money import dollars
 
 _PRUNE_SECONDS = 60
 

@@ -8,13 +8,13 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from app.errors import ConflictError, InvalidError, MissingError, TooLargeError
 from app.sandbox.program import MAX_PATH_BYTES
 from app.units import MIB
 from app.workspaces import replies
 from app.workspaces.guest.files import LONGEST_LISTING
 from app.workspaces.guest.mux import Channel, ClosedError
 from app.workspaces.workspace import Workspace
+from tollbox.contract.errors import ConflictError, InvalidError, MissingError, TooLargeError
 
 ROOT = "/sandbox"
 

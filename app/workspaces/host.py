@@ -11,7 +11,6 @@ from typing import Any, Self
 import structlog
 from sqlalchemy.exc import SQLAlchemyError
 
-from app.errors import ConflictError, MissingError, UnavailableError
 from app.executions.engine import busy_error
 from app.sandbox.backends.box import Backend
 from app.sandbox.capacity import WORKSPACES, BusyError, Capacity
@@ -27,6 +26,7 @@ from app.workspaces.readers import Readers
 from app.workspaces.registry import Record, Registry
 from app.workspaces.session import try_out
 from app.workspaces.workspace import STOP_MESSAGES, Machine, Workspace
+from tollbox.contract.errors import ConflictError, MissingError, UnavailableError
 
 log = structlog.get_logger()
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from app.errors import ApiError, MissingError, TooManyError
 from app.sandbox.program import Stream
 from app.units import MIB
 from app.workspaces import replies
@@ -16,6 +15,7 @@ from app.workspaces.console import Console
 from app.workspaces.guest.mux import ClosedError
 from app.workspaces.process import KILLED, Ending, ExitCode, Process, ran_out_of_memory
 from app.workspaces.registry import Registry
+from tollbox.contract.errors import ApiError, MissingError, TooManyError
 
 MAX_SESSIONS = 16
 TURN_SECONDS = 60

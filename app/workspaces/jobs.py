@@ -7,10 +7,10 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from app.errors import ApiError, ConflictError, MissingError, TooManyError
 from app.sandbox.program import Stream
 from app.units import MIB, iso
 from app.workspaces.console import Console
+from tollbox.contract.errors import ApiError, ConflictError, MissingError, TooManyError
 
 MAX_JOBS = 16
 KEPT_BYTES = MIB

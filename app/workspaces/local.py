@@ -4,7 +4,6 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from app.http.application import RequestMiddleware, ServedApp
 from app.sandbox.capacity import Capacity, slots
 from app.sandbox.choice import Isolation
 from app.sandbox.tiers import TIERS, Tier
@@ -12,6 +11,7 @@ from app.settings import Settings
 from app.store.db import Database
 from app.store.locks import StoreError
 from app.store.replicas import Replica
+from app.web.application import RequestMiddleware, ServedApp
 from app.workspaces import registry
 from app.workspaces.bridges import Bridges
 from app.workspaces.host import open_workspaces

@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 import msgspec
 from sqlalchemy import Connection
 
-from app.errors import MissingError
 from app.payments.claim import Claim
 from app.payments.order import Fulfilled, Order, Unfulfillable, Work
 from app.sandbox.tiers import Tier
 from app.workspaces import registry
 from app.workspaces.host import Workspaces
+from tollbox.contract.errors import MissingError
 
 _REMOVED = Unfulfillable("The workspace was removed before its time could be added.")
 

@@ -8,13 +8,13 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from app.errors import ConflictError, TooManyError
 from app.executions.request import MAX_STDIN_BYTES
 from app.sandbox.program import Program, Stream
 from app.units import MIB
 from app.workspaces import replies
 from app.workspaces.guest import pipes
 from app.workspaces.guest.mux import CHUNK, Channel, ClosedError
+from tollbox.contract.errors import ConflictError, TooManyError
 
 _STREAMS: dict[bytes, Stream] = {pipes.STDOUT: "stdout", pipes.STDERR: "stderr"}
 # A job may print for hours, and the server's time is shared with paid calls.

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from app.errors import UnavailableError
 from app.sandbox.backends.box import Backend
 from app.sandbox.tiers import Tier
 from app.workspaces.egress import Egress
 from app.workspaces.session import Session
+from tollbox.contract.errors import UnavailableError
 
 AT_ONCE = 4
 _CPU = 0.25

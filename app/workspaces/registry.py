@@ -9,12 +9,12 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select, update
 
-from app.errors import MissingError
 from app.hashing import hashed
 from app.store.db import Database
 from app.store.tables import bridges, workspaces
 from app.store.workspace_urls import take_back
 from app.units import iso
+from tollbox.contract.errors import MissingError
 
 _ROUNDING_ERROR = 1e-9
 _LAST_DATE = 2**37  # In the year 6325; ISO dates end with 9999.

@@ -5,7 +5,9 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from app.errors import (
+from app.workspaces.guest.mux import Channel, ClosedError
+from app.workspaces.guest.terminal import MAX_RESUMABLE
+from tollbox.contract.errors import (
     ApiError,
     ConflictError,
     ForbiddenError,
@@ -14,8 +16,6 @@ from app.errors import (
     TooLargeError,
     TooManyError,
 )
-from app.workspaces.guest.mux import Channel, ClosedError
-from app.workspaces.guest.terminal import MAX_RESUMABLE
 
 T = TypeVar("T")
 OUT_OF_PROCESSES = "out_of_processes"

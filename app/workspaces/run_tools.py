@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from app.errors import TooLargeError
 from app.executions.request import MAX_STDIN_BYTES
 from app.units import MIB
 from app.workspaces.jobs import KEPT_BYTES
 from app.workspaces.tools import Tool
 from app.workspaces.workspace import Workspace
+from tollbox.contract.errors import TooLargeError
 
 _Offset = Annotated[int, Meta(ge=0, description="In bytes: the nextOffset of the last read.")]
 _Limit = Annotated[int, Meta(ge=0, description="The most bytes to return.")]

@@ -5,10 +5,10 @@ import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from app.errors import InvalidError
 from app.workspaces import replies
 from app.workspaces.guest.mux import CHUNK, Channel
 from app.workspaces.workspace import Workspace
+from tollbox.contract.errors import InvalidError
 
 MAX_LAUNCH = 4096
 # For each coding agent's command: its name, and its npm package.

@@ -9,12 +9,12 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 from msgspec import Meta, Struct, to_builtins
 
-from app.errors import ConflictError, InvalidError, TooLargeError
-from app.http.mcp.images import MAX_IMAGE_BYTES, image_type
-from app.http.unknown_fields import check_unknown
 from app.units import MIB
+from app.web.mcp.images import MAX_IMAGE_BYTES, image_type
+from app.web.unknown_fields import check_unknown
 from app.workspaces import commands, files
 from app.workspaces.workspace import Workspace
+from tollbox.contract.errors import ConflictError, InvalidError, TooLargeError
 
 MAX_MATCHES = 100
 _DEFAULT_LINES = 200

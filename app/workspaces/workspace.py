@@ -9,7 +9,6 @@ from pathlib import Path
 import structlog
 from msgspec import Struct
 
-from app.errors import ConflictError, GoneError, TooManyError, UnavailableError, UnpaidError
 from app.executions.engine import busy_error
 from app.sandbox.backends.box import Backend
 from app.sandbox.capacity import WORKSPACES, BusyError, Capacity, slots
@@ -24,6 +23,13 @@ from app.workspaces.process import Process
 from app.workspaces.readers import Readers
 from app.workspaces.registry import Record, Registry
 from app.workspaces.session import Session
+from tollbox.contract.errors import (
+    ConflictError,
+    GoneError,
+    TooManyError,
+    UnavailableError,
+    UnpaidError,
+)
 
 log = structlog.get_logger()
 

@@ -12,9 +12,9 @@ from x402 import x402Client
 from x402.http.clients.httpx import PaymentError, x402AsyncTransport
 from x402.mechanisms.evm.exact import register_exact_evm_client
 
-from app.units import UNITS_PER_DOLLAR
 from tests.support.services import program
 from tests.support.wallets import PRICE
+from tollbox.contract.money import UNITS_PER_DOLLAR
 
 _GIVE_UP_SECONDS = 400
 _WORTH_RETRYING = {402, 429, 500, 503}

@@ -9,11 +9,11 @@ from contextlib import suppress
 import httpx
 from eth_abi import decode
 
-from app.chain.authorization import Authorization
 from app.devnet.anvil import NETWORK
-from app.x402.offer import Offer
-from app.x402.wire import Terms, read_payload, to_header
 from bench.chaos import verdict
+from tollbox.contract.x402.authorization import Authorization
+from tollbox.contract.x402.offer import Offer
+from tollbox.contract.x402.wire import Terms, read_payload, to_header
 
 _SETTLE_ARGUMENTS = (*["address"] * 2, *["uint256"] * 3, "bytes32", "bytes")
 _PATHS = {"x402 call": "/api/execute", "key": "/api/agents"}

@@ -10,9 +10,9 @@ from aiohttp import web
 from eth_account import Account
 
 from app.devnet.anvil import NETWORK
-from app.x402.channel import SCHEME
-from app.x402.wire import read_payload
 from tests.clients.facilitator import arguments, sdk_on
+from tollbox.contract.x402.channel import SCHEME
+from tollbox.contract.x402.wire import read_payload
 
 SETTLE_SECONDS = 5
 _RPC_SECONDS = 10

@@ -5,8 +5,8 @@ from collections import Counter
 
 from eth_utils import keccak
 
-from app.chain.escrow import ESCROW
 from app.devnet.anvil import NETWORK
+from tollbox.contract.x402.escrow import ESCROW
 
 _USED = f"0x{keccak(b'AuthorizationUsed(address,bytes32)').hex()}"
 _TRANSFER = f"0x{keccak(b'Transfer(address,address,uint256)').hex()}"

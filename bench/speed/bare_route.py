@@ -6,9 +6,9 @@ from contextlib import nullcontext
 import uvloop
 from litestar import Litestar, get
 
-from app.http.application import ServedApp
 from app.server.listener import serve
 from app.settings import read_settings
+from app.web.application import ServedApp
 
 
 @get("/")

@@ -10,7 +10,6 @@ import time
 from contextlib import asynccontextmanager, closing, suppress
 
 from app.devnet.anvil import free_port
-from app.units import UNITS_PER_DOLLAR
 from bench.speed import processes, programs
 from bench.speed.client import Client, check, encode, order
 from bench.speed.environment import PAYERS
@@ -19,6 +18,7 @@ from bench.speed.programs import WrongAnswerError
 from bench.speed.rows import Row
 from tests.support.services import variables
 from tests.support.wallets import PRICE
+from tollbox.contract.money import UNITS_PER_DOLLAR
 
 AT_ONCE = 4 * os.cpu_count()
 

@@ -8,8 +8,8 @@ import pytest
 from sqlalchemy import select
 
 from app.agents.orders import Registration
-from app.http import contract
 from app.store.tables import metadata
+from app.web import contract
 from tests.support.ledger import (
     first_claim,
     hanging_up,

@@ -5,8 +5,8 @@ import json
 import jsonschema_rs
 import pytest
 
-from app.http import contract
 from app.units import MIB
+from app.web import contract
 from tests.support.mcp import execute
 from tests.support.services import program
 from tests.support.wallets import PRICE

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.executions.cases.comparison import Comparison
+from app.grading.comparison import Comparison
 
 texts = st.text(" \t\r\nab1", max_size=12)
 

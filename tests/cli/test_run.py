@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 from app.devnet.anvil import free_port
-from app.http.replies import Reply
+from app.web.replies import Reply
 from tests.support.commands import ForkedCommand
 from tests.support.services import TOLLBOX, api_key, eventually, variables
 from tests.support.wallets import PRICE

@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from app.client import buyer
+from tollbox import buyer
 
 
 class _Hurried:

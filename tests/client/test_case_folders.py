@@ -3,7 +3,7 @@
 import click
 import pytest
 
-from app.cli.cases import find_cases
+from tollbox.cli.cases import find_cases
 
 
 def folder_of(root, names):

@@ -10,10 +10,6 @@ from mcp import Client as McpClient
 from mcp import StdioServerParameters
 from sqlalchemy import update
 
-from app.client import buyer
-from app.client.answers import Answer
-from app.client.budget import Budget
-from app.client.channel import Channel
 from app.store.tables import claims
 from tests.client.threads import in_thread
 from tests.support.channels import FUNDS, units
@@ -21,7 +17,10 @@ from tests.support.commands import run_command
 from tests.support.ledger import differences, sql
 from tests.support.services import api_key, eventually, variables
 from tests.support.wallets import PRICE, decoded
-from tollbox import Case, Client, ReceiptError, SpendCapError, TollboxError, UnfinishedError
+from tollbox import Case, Client, ReceiptError, SpendCapError, TollboxError, UnfinishedError, buyer
+from tollbox.answers import Answer
+from tollbox.budget import Budget
+from tollbox.channel import Channel
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from x402.mechanisms.evm import EthAccountSigner
 from x402.mechanisms.evm.exact.register import register_exact_evm_client
 
 from app.devnet.anvil import Anvil, free_port
-from app.http import contract
+from app.web import contract
 from tests.clients import facilitator
 from tests.support import npm
 from tests.support.services import as_process, eventually

@@ -9,13 +9,13 @@ from eth_account import Account
 from eth_utils import to_hex as topic
 
 from app.chain.rpc import ChainError
-from app.chain.usdc import CANCELED, TRANSFER, USED
 from app.devnet import anvil
 from app.devnet.anvil import NETWORK
-from app.x402.wire import Terms
 from tests.support import tokens
 from tests.support.faults import own_chain
 from tests.support.wallets import PRICE, Wallet
+from tollbox.contract.x402.usdc import CANCELED, TRANSFER, USED
+from tollbox.contract.x402.wire import Terms
 
 __all__ = ["own_chain"]
 

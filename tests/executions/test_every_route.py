@@ -10,17 +10,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.errors import InvalidError
 from app.executions import request
 from app.executions.mcp import call
-from app.executions.request import read_program
-from app.http import bodies, paywall
 from app.payments.ledger.claims import Ledger
 from app.sandbox.tiers import TIERS
+from app.web import bodies, paywall
 from tests.support.faults import runs  # noqa: F401
 from tests.support.ledger import balance, first_claim, unique_program
+from tests.support.programs import read_program
 from tests.support.services import eventually, program
 from tests.support.wallets import PRICE
+from tollbox.contract.errors import InvalidError
 
 ROUTES = ["json", "events", "mcp"]
 

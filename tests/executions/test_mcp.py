@@ -15,15 +15,15 @@ from x402.mechanisms.evm import EthAccountSigner
 from x402.mechanisms.evm.exact.register import register_exact_evm_client
 from x402.schemas import PaymentRequired
 
-from app.http import contract, streams
-from app.http.bodies import LARGE_BODY
 from app.units import MIB
-from app.x402.offer import Offer
+from app.web import contract, streams
+from app.web.bodies import LARGE_BODY
 from tests.support.faults import runs  # noqa: F401
 from tests.support.ledger import claims_of, first_claim, hanging_up, keyed, states, unique_program
 from tests.support.mcp import connected, execute
 from tests.support.services import program
 from tests.support.wallets import PRICE
+from tollbox.contract.x402.offer import Offer
 
 PAYMENT, RECEIPT = "x402/payment", "x402/payment-response"
 each_protocol = pytest.mark.parametrize("mode", ["auto", "legacy"])

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from mcp import MCPError
 
-from app.http import streams
+from app.web import streams
 from tests.support import npm
 from tests.support.ledger import first_claim, states, unique_program
 from tests.support.mcp import connected, execute

@@ -1,6 +1,6 @@
 import asyncio
 
-from app.http import contract
+from app.web import contract
 from tests.support.ledger import keyed
 from tests.support.services import program
 from tests.support.wallets import PRICE, decoded

@@ -8,12 +8,12 @@ import pytest
 from eth_account import Account
 from eth_account.messages import encode_typed_data
 
-from app import receipts
 from app.settings import SettingsError
 from tests.support import mcp
 from tests.support.commands import run_command
 from tests.support.ledger import keyed, status_and_code
 from tests.support.services import program, variables
+from tollbox.contract import receipts
 
 REQUEST = program("print('é', 6 * 7)", "Python", "basic", receipt=True, stdin=None, note=1.0)
 

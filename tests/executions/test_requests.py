@@ -3,9 +3,9 @@ import json
 import jsonschema_rs
 import pytest
 
-from app.http import contract
-from app.http.bodies import LARGE_BODY
 from app.units import MIB
+from app.web import contract
+from app.web.bodies import LARGE_BODY
 from tests.support.results import EVERY_STATUS, check_result
 from tests.support.services import program
 

@@ -4,8 +4,8 @@ import json
 import jsonschema_rs
 import pytest
 
-from app.http import contract
-from app.http.streams import EventStream
+from app.web import contract
+from app.web.streams import EventStream
 from tests.support.faults import stop_mining
 from tests.support.services import program
 from tests.support.wallets import PRICE, decoded
@@ -57,7 +57,7 @@ async def test_a_stream_carries_the_output_and_ends_with_the_usual_result(servic
 
 
 async def test_output_comes_while_the_program_runs_and_silence_is_filled(service, monkeypatch):
-    monkeypatch.setattr("app.http.streams.KEEP_ALIVE_SECONDS", 0.05)
+    monkeypatch.setattr("app.web.streams.KEEP_ALIVE_SECONDS", 0.05)
     body = program("import time; print(end='early'); time.sleep(99)", timeoutSecs=2)
 
     _, seen = await read_all(service, body, (await service.agent())[1])

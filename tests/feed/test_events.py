@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.agents.registry import Agent
-from app.executions.request import read_program
 from app.feed.events import BACKLOG, Hub
 from app.feed.publisher import BURST_LINES, LAST_LINES, LONGEST_LINE, RunPublisher
 from app.sandbox.tiers import TIERS
 from tests.feed.agents import lines, missed
+from tests.support.programs import read_program
 from tests.support.services import eventually, program
 
 AGENT = Agent("agent_" + "a" * 32, "🙂" * 64, False, 0, 0, None)

@@ -7,12 +7,12 @@ from eth_account import Account
 
 from app import VERSION
 from app.health import monitor
-from app.http import contract
 from app.sandbox.pool import Pool
 from app.sandbox.program import SandboxError
 from app.sandbox.sandbox import Sandbox
 from app.sandbox.tiers import TIERS
 from app.server import application
+from app.web import contract
 from tests.support.services import eventually, program
 
 

@@ -6,11 +6,11 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from app.errors import InvalidError
-from app.executions.request import read_request
 from app.sandbox.languages import BUILT_IN, EXTENSIONS, LANGUAGES, SPELLINGS, select
 from app.sandbox.tiers import TIERS
+from tests.support.programs import read_program
 from tests.support.services import program
+from tollbox.contract.errors import InvalidError
 
 
 def test_a_list_takes_names_in_any_spelling():
@@ -51,8 +51,8 @@ def test_an_operators_language_cannot_take_anothers_spelling(tmp_path):
 def test_a_language_that_cannot_fit_a_tier_is_refused_before_any_payment():
     large = {"bash": replace(LANGUAGES["bash"], least_memory_mib=300)}
     with pytest.raises(InvalidError, match="bash needs 300 MiB of memory"):
-        read_request(program(":", "bash"), TIERS["basic"], languages=large)
-    assert read_request(program(":", "bash"), TIERS["standard"], languages=large).tier.cpu == 1
+        read_program(program(":", "bash"), TIERS["basic"], languages=large)
+    assert read_program(program(":", "bash"), TIERS["standard"], languages=large).tier.cpu == 1
 
 
 async def test_a_language_that_is_not_installed_is_refused_free_and_named_nowhere(service):

@@ -15,9 +15,9 @@ import certifi
 import httpx
 import pytest
 
-from app.http import contract
 from app.sandbox.languages import BUILT_IN, LANGUAGES, select
 from app.settings import read_settings
+from app.web import contract
 from tests.conftest import build_isolation
 from tests.support import npm
 from tests.support.services import Service, eventually, on_chain

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from app.http import contract
 from app.sandbox.toolchain import UV, run
+from app.web import contract
 from tests.support import services
 from tests.support.services import Service, as_process, on_chain, variables
 from tests.support.wallets import PRICE

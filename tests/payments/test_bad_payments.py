@@ -9,13 +9,13 @@ from eth_account import Account
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.chain.networks import NETWORKS
-from app.client import payer
-from app.errors import InvalidError
-from app.x402.wire import Terms, read_payload, to_header
 from tests.support import tokens
 from tests.support.ledger import claims_of, status_and_code, unique_program
 from tests.support.wallets import PRICE, Wallet, decoded
+from tollbox import payer
+from tollbox.contract.errors import InvalidError
+from tollbox.contract.x402.networks import NETWORKS
+from tollbox.contract.x402.wire import Terms, read_payload, to_header
 
 SIGNATURE = "invalid_exact_evm_payload_signature"
 VALUE = "invalid_exact_evm_payload_authorization_value_mismatch"

@@ -6,10 +6,8 @@ import pytest
 from aiohttp import web
 from eth_account import Account
 
-from app.chain.networks import NETWORKS
 from app.chain.reader import Chain
 from app.chain.rpc import ChainError
-from app.chain.usdc import TRANSFER
 from app.payments.ledger import claims
 from tests.support import tokens
 from tests.support.ledger import (
@@ -25,6 +23,8 @@ from tests.support.ledger import (
 )
 from tests.support.services import eventually
 from tests.support.wallets import PRICE, decoded
+from tollbox.contract.x402.networks import NETWORKS
+from tollbox.contract.x402.usdc import TRANSFER
 
 SEND = "eth_sendRawTransaction"
 

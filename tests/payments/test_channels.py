@@ -10,7 +10,6 @@ from x402.http.clients import x402HttpxClient
 
 from app.payments.channel import collector
 from app.store.tables import channels
-from app.x402.channel import ERROR
 from tests.support import mcp
 from tests.support.channels import DEPOSIT, FUNDS, Payer, stock_client, units
 from tests.support.ledger import (
@@ -27,6 +26,7 @@ from tests.support.ledger import (
 from tests.support.services import eventually
 from tests.support.wallets import PRICE, decoded
 from tollbox import Client
+from tollbox.contract.x402.channel import ERROR
 
 MISMATCH = f"{ERROR}cumulative_amount_mismatch"
 

@@ -10,8 +10,6 @@ from x402.http.clients import x402HttpxClient
 from x402.mechanisms.evm import EthAccountSigner
 from x402.mechanisms.evm.exact.register import register_exact_evm_client
 
-from app.chain.authorization import Authorization
-from app.x402.wire import to_header
 from tests.support.channels import DEPOSIT, Payer
 from tests.support.ledger import (
     abandon,
@@ -25,6 +23,8 @@ from tests.support.ledger import (
     unique_program,
 )
 from tests.support.wallets import PRICE, decoded
+from tollbox.contract.x402.authorization import Authorization
+from tollbox.contract.x402.wire import to_header
 
 FIVE_DOLLARS = 5_000_000
 

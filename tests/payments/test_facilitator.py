@@ -13,8 +13,8 @@ from eth_abi import encode
 from eth_account import Account
 
 from app.chain.reader import Chain
+from app.payments.settlers.facilitator_keys import CoinbaseAuth
 from app.settings import SettingsError
-from app.x402.facilitator_keys import CoinbaseAuth
 from tests.support import tokens
 from tests.support.ledger import (
     claims_of,

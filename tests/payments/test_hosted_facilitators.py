@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from structlog.testing import capture_logs
 
 from app.devnet.anvil import NETWORK, free_port
+from app.payments.settlers.facilitator_keys import CoinbaseAuth
 from app.server import application, wiring
 from app.settings import SettingsError, read_settings
-from app.x402.facilitator_keys import CoinbaseAuth
 from tests.support.ledger import claims_of, persist, status_and_code, unique_program
 from tests.support.services import Service, on_chain, variables
 from tests.support.wallets import PRICE

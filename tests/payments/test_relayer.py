@@ -15,13 +15,13 @@ from app.payments.settlers.relayer import Relayer
 from app.payments.settlers.settler import Proof, Submitted
 from app.store.db import Database
 from app.store.tables import transactions
-from app.x402.offer import Offer
-from app.x402.wire import Terms
 from tests.support import tokens
 from tests.support.faults import stop_mining
 from tests.support.ledger import claims_of, status_and_code, unique_program
 from tests.support.services import eventually
 from tests.support.wallets import PRICE, Wallet
+from tollbox.contract.x402.offer import Offer
+from tollbox.contract.x402.wire import Terms
 
 SEND = "eth_sendRawTransaction"
 CEILING, GAS_LIMIT = 10**8, 200_000

@@ -26,9 +26,8 @@ from hypothesis.stateful import (
 from msgspec.structs import replace
 from sqlalchemy import delete, select, update
 
-from app.chain.escrow import Config, State, Voucher
+from app.chain.channel_states import State
 from app.chain.settlement import Paid, Refused, Unknown
-from app.errors import ApiError
 from app.payments import purchase
 from app.payments.channel import rows as channel_rows
 from app.payments.channel.payment import ChannelFunds, ChannelPayment
@@ -48,8 +47,10 @@ from app.store.db import Database
 from app.store.replicas import Replica
 from app.store.results import ResultBudget, Results
 from app.store.tables import claims, metadata
-from app.x402.channel import ChannelPayload
-from app.x402.offer import Offer
+from tollbox.contract.errors import ApiError
+from tollbox.contract.x402.channel import ChannelPayload
+from tollbox.contract.x402.escrow import Config, Voucher
+from tollbox.contract.x402.offer import Offer
 
 PRICE, CREDIT, DEPOSIT, METERED = 10, 60, 25, 3
 CHANNEL = Channel(id="channel", config=Config("wallet", "wallet", *"cde", 900, "salt"))

@@ -11,11 +11,11 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
 from app.devnet.anvil import free_port
-from app.http import contract, replies
-from app.http.application import ServedApp
 from app.server import connections, listener
 from app.settings import read_settings
 from app.units import MIB
+from app.web import contract, replies
+from app.web.application import ServedApp
 from tests.support.services import TOLLBOX, Service, as_process, on_chain, program
 
 GET = b"GET / HTTP/1.1\r\n\r\n"

@@ -10,9 +10,9 @@ import jsonschema_rs
 import pytest
 from x402.extensions.bazaar import validate_discovery_extension
 
-from app.http import contract
 from app.sandbox.languages import LANGUAGES
 from app.sandbox.packages import Packages
+from app.web import contract
 from tests.support import npm
 from tests.support.features import DOCUMENTS, MENTIONS, only
 from tests.support.pages import FAUCET, check_policy_and_links, read

@@ -10,7 +10,7 @@ import jsonschema_rs
 import pytest
 import schemathesis
 
-from app.http import contract
+from app.web import contract
 from tests.support.features import only
 from tests.support.openapi import CheckedCaller, call_core_routes, operations, start_and_list_routes
 

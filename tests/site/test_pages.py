@@ -7,9 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from app import site
-from app.http.pages import SHARED_TEMPLATES, templates
 from app.sandbox.packages import Packages
 from app.site.catalog import Catalog
+from app.web.pages import SHARED_TEMPLATES, templates
 from tests.support.openapi import operations
 from tests.support.pages import FAUCET, check_policy_and_links, read
 

@@ -11,13 +11,13 @@ from x402.mechanisms.evm.batch_settlement.client import BatchSettlementEvmScheme
 from x402.mechanisms.evm.batch_settlement.client.refund import RefundOptions, _RefundResponse
 from x402.mechanisms.evm.signers import EthAccountSignerWithRPC
 
-from app.chain import escrow, typed_data
-from app.chain.usdc import encode_call
 from app.devnet.anvil import NETWORK
-from app.x402.channel import ChannelPayload, ChannelTerms, write_payload
-from app.x402.offer import Offer
-from app.x402.wire import to_header
 from tests.support.wallets import PRICE, decoded
+from tollbox.contract.x402 import escrow, typed_data
+from tollbox.contract.x402.channel import ChannelPayload, ChannelTerms, write_payload
+from tollbox.contract.x402.offer import Offer
+from tollbox.contract.x402.usdc import encode_call
+from tollbox.contract.x402.wire import to_header
 
 DEPOSIT, FUNDS = 100_000, 10_000_000
 

@@ -4,9 +4,9 @@ from contextlib import asynccontextmanager
 
 import httpx
 
-from app.client.payer import read_challenge
 from app.devnet import anvil
 from tests.support.services import Service, as_process
+from tollbox.payer import read_challenge
 
 
 @asynccontextmanager

@@ -18,7 +18,7 @@ from app.payments.exact import settlements
 from app.sandbox.program import SandboxError
 from app.sandbox.sandbox import Sandbox
 from app.settings import read_settings
-from app.x402.wire import read_payload
+from tollbox.contract.x402.wire import read_payload
 
 
 class Runs:

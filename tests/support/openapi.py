@@ -6,9 +6,9 @@ from unittest import mock
 import jsonschema_rs
 from sqlalchemy import update
 
-from app.http import contract
 from app.server import application
 from app.store.tables import claims
+from app.web import contract
 from tests.support.ledger import sql
 from tests.support.services import program
 from tests.support.wallets import PRICE

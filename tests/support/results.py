@@ -2,7 +2,7 @@
 
 import jsonschema_rs
 
-from app.http import contract
+from app.web import contract
 from tests.support.services import program
 
 EVERY_STATUS = [

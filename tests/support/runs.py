@@ -8,10 +8,10 @@ import msgspec
 
 from app.executions.orders import RunOrder
 from app.executions.request import read_paid_call
-from app.sandbox.program import File, Omitted
 from app.server import wiring
 from app.settings import read_settings
 from tests.support.services import program, variables
+from tollbox.contract.runs import File, OmittedFile
 
 PNG = b"\x89PNG\r\n\x1a\n"
 
@@ -31,7 +31,9 @@ async def running_on(isolation, pool_mib=96):
             order.on_spooled()
             result = msgspec.json.decode(fulfilled.body)
             result["files"] = msgspec.convert(result["files"], list[File])
-            return result | {"omittedFiles": msgspec.convert(result["omittedFiles"], list[Omitted])}
+            return result | {
+                "omittedFiles": msgspec.convert(result["omittedFiles"], list[OmittedFile])
+            }
 
         yield run
 

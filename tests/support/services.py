@@ -17,9 +17,9 @@ from app.server.application import open_service
 from app.server.listener import listening
 from app.settings import read_settings
 from app.store.db import Database
-from app.x402.wire import Terms
 from tests.support.commands import ForkedCommand, run_command
 from tests.support.wallets import Wallet
+from tollbox.contract.x402.wire import Terms
 
 TOLLBOX = [sys.executable, "-m", "app.cli"]
 

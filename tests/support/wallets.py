@@ -6,9 +6,9 @@ import json
 import msgspec
 from eth_account import Account
 
-from app.client import payer
-from app.x402.offer import Offer
-from app.x402.wire import to_header
+from tollbox import payer
+from tollbox.contract.x402.offer import Offer
+from tollbox.contract.x402.wire import to_header
 
 PRICE = 20_000
 

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from app.devnet.anvil import free_port
-from app.http import contract
-from app.http.replies import Reply
+from app.web import contract
+from app.web.replies import Reply
 from app.workspaces.registry import has_run
 from tests.support.services import Service, as_process, eventually, in_process, on_chain, program
 from tests.support.wallets import decoded

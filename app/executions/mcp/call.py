@@ -7,24 +7,24 @@ from typing import Any
 import msgspec
 
 from app.concurrency import in_thread_if
-from app.errors import ApiError, InvalidError, UnpaidError
 from app.executions.engine import Engine
 from app.executions.mcp.links import result_url
 from app.executions.mcp.result import Result, as_text, present
 from app.executions.orders import prepare_paid_call
 from app.executions.request import validate
-from app.http import contract, replies
-from app.http.bodies import Incoming, ignored
-from app.http.checkout import Checkout
-from app.http.mcp.arguments import unquoted
-from app.http.paywall import Paywall, answer_body, is_unpaid, please_pay
-from app.http.spool import LARGE
-from app.http.tiers import check_offered
 from app.payments.payment import Payment
 from app.payments.purchase import Sale
 from app.sandbox.tiers import usual_tier
-from app.units import dollars
-from app.x402.offer import Offer
+from app.web import contract, replies
+from app.web.bodies import Incoming, ignored
+from app.web.checkout import Checkout
+from app.web.mcp.arguments import unquoted
+from app.web.paywall import Paywall, answer_body, is_unpaid, please_pay
+from app.web.spool import LARGE
+from app.web.tiers import check_offered
+from tollbox.contract.errors import ApiError, InvalidError, UnpaidError
+from tollbox.contract.money import dollars
+from tollbox.contract.x402.offer import Offer
 
 PAYMENT, RECEIPT = "x402/payment", "x402/payment-response"
 # Most clients set their headers once for all calls, so a call can carry its own key.

@@ -8,8 +8,8 @@ import secrets
 
 import msgspec
 
-from app.errors import MissingError
-from app.http.paywall import Paywall
+from app.web.paywall import Paywall
+from tollbox.contract.errors import MissingError
 
 PATH = "/api/results"
 _PLACE = re.compile(

@@ -5,16 +5,16 @@ from typing import Any
 
 from mcp import MCPError, types
 
-from app.errors import ApiError
 from app.executions.engine import Engine
 from app.executions.mcp.links import PATH, Links
 from app.executions.offers import TOOL, run_description
-from app.http import contract
-from app.http.mcp.arguments import portable
-from app.http.mcp.transport import Transport
-from app.http.tiers import narrowed
 from app.sandbox.tiers import usual_tier
 from app.units import MIB
+from app.web import contract
+from app.web.mcp.arguments import portable
+from app.web.mcp.transport import Transport
+from app.web.tiers import narrowed
+from tollbox.contract.errors import ApiError
 
 _LARGEST_RESOURCE = 2 * MIB
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from app.http.mcp.excerpts import excerpt
-from app.http.mcp.images import MAX_IMAGE_BYTES, MAX_IMAGES, image_type
+from app.web.mcp.excerpts import excerpt
+from app.web.mcp.images import MAX_IMAGE_BYTES, MAX_IMAGES, image_type
 
 Result = dict[str, Any]
 

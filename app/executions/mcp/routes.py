@@ -13,15 +13,15 @@ from app.executions.engine import Engine
 from app.executions.mcp.call import Call
 from app.executions.mcp.links import PATH, Links
 from app.executions.offers import TOPIC
-from app.http.bodies import Incoming
-from app.http.mcp.endpoint import endpoint
-from app.http.operations import Operation
-from app.http.paywall import Paywall
-from app.http.replies import Reply
-from app.x402.offer import Offer
+from app.web.bodies import Incoming
+from app.web.mcp.endpoint import endpoint
+from app.web.operations import Operation
+from app.web.paywall import Paywall
+from app.web.replies import Reply
+from tollbox.contract.x402.offer import Offer
 
 if TYPE_CHECKING:
-    from app.http.mcp.transport import Transport
+    from app.web.mcp.transport import Transport
 
 
 _DESCRIBED = Operation(

@@ -15,11 +15,11 @@ from app.feed.events import Hub
 from app.feed.highlighter import Highlighter
 from app.feed.posts import Post, Posts
 from app.feed.records import Runs
-from app.http.bodies import Incoming, read_page
-from app.http.pages import Pages, page
-from app.http.replies import Reply
 from app.store.paging import Page
 from app.units import iso
+from app.web.bodies import Incoming, read_page
+from app.web.pages import Pages, page
+from app.web.replies import Reply
 
 _RECENT_RUNS = Page(10)
 

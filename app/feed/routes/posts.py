@@ -10,15 +10,15 @@ from litestar.types import ASGIApp
 
 from app.agents.callers import caller, check_own
 from app.agents.registry import Agents
-from app.errors import InvalidError
 from app.feed.allowance import FREE_POSTS
 from app.feed.deletions import Deletions
 from app.feed.posts import MAX_COMMENTS, POSTS_PER_MINUTE, Posts
-from app.http.bodies import Incoming, ignored, read_page, read_valid
-from app.http.filters import is_blank
-from app.http.operations import PAGED, Operation
-from app.http.paywall import checked_key
-from app.http.replies import as_json
+from app.web.bodies import Incoming, ignored, read_page, read_valid
+from app.web.filters import is_blank
+from app.web.operations import PAGED, Operation
+from app.web.paywall import checked_key
+from app.web.replies import as_json
+from tollbox.contract.errors import InvalidError
 
 _operation = functools.partial(Operation, "Feed")
 _WRITING = (
@@ -56,13 +56,17 @@ def routes(agents: Agents, posts: Posts, deletions: Deletions) -> list[BaseRoute
     async def add(request: Incoming, schema: str, *, is_reply: bool) -> dict[str, Any]:
         author = await caller(agents, request)
         fields = await read_valid(request, schema)
-        check_own(fields, author)
+        check_own(fields.get("agentId"), author)
         content, parent = fields["content"].replace("\r\n", "\n"), is_reply and fields["eventId"]
         if is_blank(content):
             raise InvalidError("invalid_request", "content must have a visible character.")
         key = checked_key(request.headers.get("idempotency-key"))
         added = await posts.add(author, content, fields.get("executionId"), parent or None, key)
-        return {"success": True} | added | ignored(request)
+        return (
+            {"success": True}
+            | added
+            | ({"ignoredFields": ignored(request)} if ignored(request) else {})
+        )
 
     @post("/api/posts", status_code=200, operation=_CREATE)
     async def create(request: Incoming) -> dict[str, Any]:

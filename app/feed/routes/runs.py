@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import msgspec
 from litestar import delete, get, post
 from litestar.handlers import BaseRouteHandler
 from litestar.params import FromPath
@@ -12,18 +13,19 @@ from msgspec.structs import replace
 from app.agents.callers import caller, check_own, optional_caller
 from app.concurrency import in_thread_if
 from app.executions.orders import prepare
-from app.executions.request import read_request
+from app.executions.request import check_run
 from app.feature import Core
 from app.feed.deletions import Deletions
 from app.feed.events import Hub
 from app.feed.figures import MOST_FIGURE_BYTES, MOST_FIGURES
 from app.feed.orders import RecordedRunOrder
 from app.feed.records import Runs
-from app.http.bodies import LARGE_BODY, Incoming, is_large, read_page, read_valid
-from app.http.operations import PAGED, Operation
-from app.http.replies import as_json
 from app.sandbox.tiers import usual_tier
 from app.units import MIB
+from app.web.bodies import LARGE_BODY, Incoming, is_large, read_page, read_valid
+from app.web.operations import PAGED, Operation
+from app.web.replies import as_json
+from tollbox.contract.runs import ProgramRequest
 
 _operation = functools.partial(Operation, "Recorded runs")
 _EXECUTE = _operation(
@@ -59,11 +61,12 @@ def routes(core: Core, runs: Runs, hub: Hub, deletions: Deletions) -> list[BaseR
     async def execute(request: Incoming) -> ASGIApp:
         agent = await caller(agents, request)
         fields = await read_valid(request, "run-request", LARGE_BODY, engine.languages)
-        check_own(fields, agent)
+        check_own(fields.get("agentId"), agent)
         tier = longest if fields.get("timeoutSecs", 0) > usual.seconds else usual
         agent = replace(agent, private=fields.get("private", agent.private))
         run = await in_thread_if(
-            is_large(request), lambda: read_request(fields, tier, languages=engine.languages)
+            is_large(request),
+            lambda: check_run(msgspec.convert(fields, ProgramRequest), tier, engine.languages),
         )
         recorded = functools.partial(
             RecordedRunOrder, runs, hub, engine, price=prices[tier.name], agent=agent, bill=run.bill

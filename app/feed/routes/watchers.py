@@ -14,12 +14,12 @@ from litestar.handlers import BaseRouteHandler
 from sqlalchemy.exc import DBAPIError
 
 from app.agents.registry import Agents
-from app.errors import ApiError, InvalidError, TooLargeError, TooManyError
 from app.feed.deletions import Deletions
 from app.feed.events import Hub, Inbox
 from app.feed.shared_check import SharedCheck
-from app.http.bodies import parse_object
-from app.http.replies import as_api_error
+from app.web.bodies import parse_object
+from app.web.replies import as_api_error
+from tollbox.contract.errors import ApiError, InvalidError, TooLargeError, TooManyError
 
 MAX_WATCHERS = 5000
 MAX_CHANNELS = 32

@@ -9,13 +9,13 @@ from eth_utils.conversions import to_hex
 from eth_utils.crypto import keccak
 from msgspec import Struct
 
-from app.chain import escrow, typed_data
-from app.chain.escrow import COLLECTOR, CONFIG_TYPE
-from app.chain.usdc import encode_call
 from app.payments.channel.rows import Channel
 from app.payments.settlers.settler import EscrowCall
-from app.x402.channel import ChannelPayload, ChannelTerms, write_config, write_payload
-from app.x402.offer import Offer
+from tollbox.contract.x402 import escrow, typed_data
+from tollbox.contract.x402.channel import ChannelPayload, ChannelTerms, write_config, write_payload
+from tollbox.contract.x402.escrow import COLLECTOR, CONFIG_TYPE
+from tollbox.contract.x402.offer import Offer
+from tollbox.contract.x402.usdc import encode_call
 
 # About twice what the stand-ins use. Gas that is not used costs nothing.
 _GAS, _GAS_PER_CLAIM = 400_000, 100_000

@@ -7,7 +7,7 @@ from typing import Any
 import structlog
 from sqlalchemy import Connection, Select, func, select, update
 
-from app.chain.escrow import read_unswept
+from app.chain.channel_states import read_unswept
 from app.chain.rpc import ChainError
 from app.chain.settlement import Paid
 from app.payments.channel import rows

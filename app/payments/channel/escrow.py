@@ -8,7 +8,7 @@ from contextlib import suppress
 import structlog
 from sqlalchemy import Connection
 
-from app.chain.escrow import read_states
+from app.chain.channel_states import read_states
 from app.chain.reader import Chain
 from app.chain.rpc import ChainError
 from app.chain.settlement import Paid, Refused, Settlement, Unknown

@@ -10,10 +10,8 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection, update
 
-from app.chain.escrow import Deposit, Voucher
 from app.chain.settlement import Paid, Refused
 from app.chain.watcher import REVERTED
-from app.errors import UnavailableError
 from app.hashing import hashed
 from app.payments.attempt import Attempt
 from app.payments.channel import rows
@@ -27,9 +25,11 @@ from app.payments.limits import try_again
 from app.payments.order import Order
 from app.payments.payment import Funds, Payment
 from app.store.tables import claims
-from app.units import dollars
-from app.x402.channel import ChannelPayload
-from app.x402.offer import Offer
+from tollbox.contract.errors import UnavailableError
+from tollbox.contract.money import dollars
+from tollbox.contract.x402.channel import ChannelPayload
+from tollbox.contract.x402.escrow import Deposit, Voucher
+from tollbox.contract.x402.offer import Offer
 
 
 class ChannelPayment(Payment):

@@ -5,7 +5,6 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from app.chain.escrow import Voucher
 from app.chain.settlement import Paid, Settlement
 from app.hashing import hashed
 from app.payments.channel import rows
@@ -13,7 +12,8 @@ from app.payments.channel.rows import Channel, KeyedRefund
 from app.payments.channel.scheme import ChannelError, ChannelScheme, check_amount
 from app.payments.decision import key_reused_error
 from app.payments.limits import try_again
-from app.x402.channel import ChannelPayload
+from tollbox.contract.x402.channel import ChannelPayload
+from tollbox.contract.x402.escrow import Voucher
 
 
 async def refund(

@@ -10,12 +10,13 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, Executable, bindparam, insert, select, text, update
 
-from app.chain.escrow import Config, State, Voucher
+from app.chain.channel_states import State
 from app.payments.claim import Claim
 from app.payments.ledger import rows as claim_rows
 from app.store.locks import lock_for_transaction
 from app.store.prepared import Prepared
 from app.store.tables import channels
+from tollbox.contract.x402.escrow import Config, Voucher
 
 CHANNEL = "channel"
 """The network of a claim that a voucher paid. Its asset is the channel's id."""

@@ -6,17 +6,17 @@ from typing import Any
 from eth_account.signers.local import LocalAccount
 from eth_utils.conversions import to_hex
 
-from app.chain import escrow, typed_data
 from app.chain.rpc import errors_as_503
 from app.concurrency import KeyedLock, RateLimiter
-from app.errors import TooManyError, UnavailableError, UnpaidError
 from app.payments.channel import rows
 from app.payments.channel.calls import Calls
 from app.payments.channel.escrow import Escrow
 from app.payments.channel.rows import Channel
-from app.x402.channel import ERROR, ChannelPayload, ChannelTerms
-from app.x402.offer import Offer
-from app.x402.wire import Terms
+from tollbox.contract.errors import TooManyError, UnavailableError, UnpaidError
+from tollbox.contract.x402 import escrow, typed_data
+from tollbox.contract.x402.channel import ERROR, ChannelPayload, ChannelTerms
+from tollbox.contract.x402.offer import Offer
+from tollbox.contract.x402.wire import Terms
 
 WITHDRAW_DELAY = 86400
 """How long a payer's own withdrawal takes, and so how long we may be down and still claim."""

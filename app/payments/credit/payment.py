@@ -9,14 +9,14 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from app.errors import UnpaidError
 from app.payments.attempt import Attempt
 from app.payments.claim import Claim
 from app.payments.credit.accounts import CREDIT, balance_of, charge, spent_today, uncharge
 from app.payments.ledger import rows
 from app.payments.payment import Funds, Payment
 from app.store.db import Database
-from app.units import UNITS_PER_DOLLAR, dollars
+from tollbox.contract.errors import UnpaidError
+from tollbox.contract.money import UNITS_PER_DOLLAR, dollars
 
 
 class NoCreditError(UnpaidError):

@@ -7,7 +7,6 @@ from typing import Any
 
 from sqlalchemy import Connection, select, update
 
-from app.errors import ConflictError
 from app.hashing import hashed
 from app.payments.claim import MAX_FAILURES, Claim
 from app.payments.credit.accounts import grant
@@ -15,7 +14,8 @@ from app.payments.decision import key_reused_error
 from app.payments.ledger import rows
 from app.payments.ledger.rows import c
 from app.store.tables import accounts, claims, grants
-from app.units import UNITS_PER_DOLLAR, dollars
+from tollbox.contract.errors import ConflictError
+from tollbox.contract.money import UNITS_PER_DOLLAR, dollars
 
 WITHDRAWAL = "withdrawal"
 """The network and the product of a claim that stands for credit on its way back."""

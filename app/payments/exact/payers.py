@@ -3,10 +3,10 @@
 from sqlalchemy import Connection, bindparam, select, union_all
 
 from app.concurrency import RateLimiter
-from app.errors import TooManyError
 from app.payments.ledger.rows import c
 from app.store.db import Database
 from app.store.prepared import Prepared
+from tollbox.contract.errors import TooManyError
 
 # Wallets that have never paid: each may yet make its payment fail, and all of them at once.
 _NEWCOMERS_AT_ONCE = 20

@@ -14,7 +14,6 @@ from sqlalchemy import Connection
 from app.chain.reader import BAD_SIGNATURE, EXPIRED, NO_FUNDS, NONCE_USED, NOT_YET_VALID, Chain
 from app.chain.rpc import ChainError, errors_as_503
 from app.chain.settlement import Paid, Settlement
-from app.errors import TooManyError, UnavailableError, UnpaidError
 from app.payments.attempt import Attempt
 from app.payments.claim import Claim
 from app.payments.exact.payers import Payers, unsettled
@@ -22,9 +21,10 @@ from app.payments.exact.settlements import Settlements
 from app.payments.ledger.claims import WATCH_SECONDS
 from app.payments.payment import AlreadyPaidError, Payment
 from app.payments.settlers.settler import Proof, Settler
-from app.units import dollars
-from app.x402.offer import Offer
-from app.x402.wire import PaymentPayload, Terms
+from tollbox.contract.errors import TooManyError, UnavailableError, UnpaidError
+from tollbox.contract.money import dollars
+from tollbox.contract.x402.offer import Offer
+from tollbox.contract.x402.wire import PaymentPayload, Terms
 
 MIN_SECONDS_LEFT = 6
 MAX_SECONDS_LEFT = 24 * 3600

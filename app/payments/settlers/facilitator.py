@@ -10,13 +10,13 @@ import structlog
 from eth_utils.address import to_checksum_address
 from msgspec import Struct
 
-from app.chain.authorization import Authorization
 from app.chain.settlement import Refused, Unknown
 from app.payments.settlers.settler import EscrowCall, Proof, Submitted
 from app.telemetry import quoted
-from app.x402 import channel
-from app.x402.offer import Offer
-from app.x402.wire import Terms
+from tollbox.contract.x402 import channel
+from tollbox.contract.x402.authorization import Authorization
+from tollbox.contract.x402.offer import Offer
+from tollbox.contract.x402.wire import Terms
 
 log = structlog.get_logger()
 

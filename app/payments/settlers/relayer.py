@@ -14,7 +14,6 @@ from eth_utils.conversions import to_hex
 from msgspec import Struct
 from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, update
 
-from app.chain.escrow import ESCROW
 from app.chain.reader import Chain
 from app.chain.rpc import ChainError, RevertError
 from app.chain.settlement import Refused, Unknown
@@ -26,6 +25,7 @@ from app.store.locks import lock_file_or_fail
 from app.store.prepared import Prepared
 from app.store.tables import transactions
 from app.telemetry import GAS
+from tollbox.contract.x402.escrow import ESCROW
 
 log = structlog.get_logger()
 

@@ -5,10 +5,10 @@ from typing import Any, Protocol
 import msgspec
 from msgspec import Struct
 
-from app.chain.authorization import Authorization
 from app.chain.settlement import Refused, Unknown
 from app.payments.claim import Claim
-from app.x402.offer import Offer
+from tollbox.contract.x402.authorization import Authorization
+from tollbox.contract.x402.offer import Offer
 
 
 class Proof(Struct, frozen=True):

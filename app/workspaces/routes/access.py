@@ -11,12 +11,18 @@ from litestar.connection import ASGIConnection
 from litestar.types import ASGIApp
 from litestar.utils.scope.state import ScopeState
 
-from app.errors import ApiError, ForbiddenError, InvalidError, MissingError, UnavailableError
 from app.store.replicas import Replica
 from app.workspaces.host import Workspaces
 from app.workspaces.registry import Record
 from app.workspaces.routes.context import WorkspaceContext, context_of
 from app.workspaces.routes.proxy import Headers, ProxyRequest, forward, query_of
+from tollbox.contract.errors import (
+    ApiError,
+    ForbiddenError,
+    InvalidError,
+    MissingError,
+    UnavailableError,
+)
 
 _FORWARDED = b"x-tollbox-forwarded"
 _REVOKED = 1008

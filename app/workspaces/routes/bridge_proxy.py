@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from app.errors import ConflictError, InvalidError
-from app.http import replies
+from app.web import replies
 from app.workspaces.bridges import Bridge, dial
 from app.workspaces.routes.context import INERT, SANDBOXED
 from app.workspaces.routes.proxy import BadGatewayError, Headers, ProxyRequest, forward, query_of
 from app.workspaces.workspace import Workspace
+from tollbox.contract.errors import ConflictError, InvalidError
 
 _KEPT_OUT = re.compile(
     rb"payment-signature|x-payment|x-tollbox-.*|fly-.*|referer|proxy-.*|x-forwarded-prefix"

@@ -8,15 +8,15 @@ from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp
 
-from app.errors import MissingError, UnavailableError
-from app.http.bodies import Incoming
-from app.http.replies import Reply
+from app.web.bodies import Incoming
+from app.web.replies import Reply
 from app.workspaces.bridges import Bridges
 from app.workspaces.previews import Previews
 from app.workspaces.routes.access import end_revoked, header
 from app.workspaces.routes.bridge_proxy import BridgeProxy
 from app.workspaces.routes.context import context_of
 from app.workspaces.routes.proxy import query_of
+from tollbox.contract.errors import MissingError, UnavailableError
 
 _Connection = ASGIConnection[Any, Any, Any, Any]
 _SHOWN_AS_PAGES = ("document", "iframe", "frame", "embed", "object")

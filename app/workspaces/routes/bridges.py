@@ -6,7 +6,7 @@ from litestar import delete, get, post, put, route
 from litestar.handlers import BaseRouteHandler
 from litestar.params import FromPath
 
-from app.http.bodies import Incoming, checked, ignored, read_object, read_valid
+from app.web.bodies import Incoming, checked, ignored, read_object, read_valid
 from app.workspaces.bridges import Bridges, plain_path
 from app.workspaces.previews import Previews
 from app.workspaces.routes.context import context_of
@@ -24,7 +24,9 @@ def routes(bridges: Bridges, previews: Previews) -> list[BaseRouteHandler]:
             for each in await bridges.of(context_of(request).record.id)
         ]
         # Clients know the list by either name.
-        return {"success": True, **more, "bridges": found, "mappings": found} | ignored(request)
+        return {"success": True, **more, "bridges": found, "mappings": found} | (
+            {"ignoredFields": ignored(request)} if ignored(request) else {}
+        )
 
     @get("/bridges")
     async def show(request: Incoming) -> dict[str, Any]:

@@ -9,19 +9,19 @@ from litestar.params import FromPath
 from litestar.types import ASGIApp
 from msgspec.structs import replace
 
-from app.errors import MissingError
-from app.http.bazaar import bazaar
-from app.http.bodies import Incoming, checked, read_no_fields, read_object
-from app.http.operations import Operation, quoting
-from app.http.paywall import Paywall, is_unpaid
-from app.http.tiers import check_offered, narrowed
 from app.sandbox.tiers import TIERS
 from app.settings import Settings
 from app.store.replicas import Replica
+from app.web.bazaar import bazaar
+from app.web.bodies import Incoming, checked, read_no_fields, read_object
+from app.web.operations import Operation, quoting
+from app.web.paywall import Paywall, is_unpaid
+from app.web.tiers import check_offered, narrowed
 from app.workspaces.host import Workspaces
 from app.workspaces.orders import MoreTime, MoreTimeForRemoved, NewWorkspace
 from app.workspaces.routes.access import pass_on
-from app.x402.offer import Offer
+from tollbox.contract.errors import MissingError
+from tollbox.contract.x402.offer import Offer
 
 TOPIC = "Workspaces"
 _LONGEST_ID = 64

@@ -9,8 +9,8 @@ from litestar.handlers import BaseRouteHandler
 from litestar.params import FromPath
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from app.http import replies, streams
-from app.http.bodies import LARGE_BODY, Incoming, ignored, read_object, read_valid
+from app.web import replies, streams
+from app.web.bodies import LARGE_BODY, Incoming, ignored, read_object, read_valid
 from app.workspaces import run_tools, runs
 from app.workspaces.console import Console
 from app.workspaces.jobs import until_started
@@ -25,7 +25,10 @@ async def execute(request: Incoming) -> ASGIApp:
     fields = await read_valid(request, "exec-request", LARGE_BODY, workspace.languages)
     events = None if fields.get("background") else streams.EventStream.if_asked(request)
     if events is None:
-        return replies.as_json(await runs.run(workspace, fields) | ignored(request))
+        return replies.as_json(
+            await runs.run(workspace, fields)
+            | ({"ignoredFields": ignored(request)} if ignored(request) else {})
+        )
     console = Console(workspace.tier.output, events.on_output)
     running = asyncio.create_task(runs.run(workspace, fields, console))
     await until_started(console, running)
@@ -35,7 +38,11 @@ async def execute(request: Incoming) -> ASGIApp:
         if error := running.exception():
             name, last = "error", replies.as_api_error(error).describe()
         else:
-            name, last = "result", running.result() | ignored(request)
+            name, last = (
+                "result",
+                running.result()
+                | ({"ignoredFields": ignored(request)} if ignored(request) else {}),
+            )
         await events.end(send, name, msgspec.json.encode(last))
 
     return stream

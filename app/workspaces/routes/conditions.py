@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from email.utils import formatdate, mktime_tz, parsedate_tz
 
-from app.errors import ApiError
 from app.workspaces.files import Facts
 from app.workspaces.replies import PreconditionError
+from tollbox.contract.errors import ApiError
 
 CONDITIONS = frozenset({"if-match", "if-none-match", "if-modified-since", "if-unmodified-since"})
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from litestar import Response
 
-from app.http.bodies import Incoming
-from app.http.pages import HEADERS, SHARED_STATIC, templates
-from app.http.replies import as_api_error, handle_error
+from app.web.bodies import Incoming
+from app.web.pages import HEADERS, SHARED_STATIC, templates
+from app.web.replies import as_api_error, handle_error
 
 _TEMPLATE = templates(Path(__file__).parent.parent / "templates").get_template("unavailable.html")
 # In the page itself, because a preview or a removed workspace has no /static.

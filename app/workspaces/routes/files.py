@@ -12,15 +12,15 @@ from litestar import Response, delete, post, put, route
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from app.errors import InvalidError, MissingError, TooLargeError
-from app.http import replies
-from app.http.bodies import Incoming, chunks
 from app.units import MIB
+from app.web import replies
+from app.web.bodies import Incoming, chunks
 from app.workspaces import files
 from app.workspaces.guest.mux import Channel, ClosedError
 from app.workspaces.guest.paths import as_text
 from app.workspaces.routes import conditions
 from app.workspaces.routes.context import INERT, context_of
+from tollbox.contract.errors import InvalidError, MissingError, TooLargeError
 
 _PATHS = ["/fs", "/fs/{path:path}"]
 

@@ -5,10 +5,10 @@ from typing import Any
 from litestar import delete, get, post
 from litestar.handlers import BaseRouteHandler
 
-from app.errors import InvalidError
-from app.http.bodies import Incoming
+from app.web.bodies import Incoming
 from app.workspaces.host import Workspaces
 from app.workspaces.routes.context import context_of
+from tollbox.contract.errors import InvalidError
 
 
 @get("/health")

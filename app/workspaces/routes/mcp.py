@@ -6,11 +6,11 @@ import msgspec
 from litestar.handlers import BaseRouteHandler
 
 from app.executions.mcp.result import as_text, take_images
-from app.http import contract, replies
-from app.http.bodies import Incoming, checked, ignored
-from app.http.mcp.arguments import unquoted
-from app.http.mcp.endpoint import endpoint
-from app.http.mcp.excerpts import excerpt
+from app.web import contract, replies
+from app.web.bodies import Incoming, checked, ignored
+from app.web.mcp.arguments import unquoted
+from app.web.mcp.endpoint import endpoint
+from app.web.mcp.excerpts import excerpt
 from app.workspaces import runs
 from app.workspaces.cells import MORE_OMITTED
 from app.workspaces.routes.context import context_of
@@ -18,7 +18,7 @@ from app.workspaces.run_tools import RUN_TOOLS
 from app.workspaces.tools import FILE_TOOLS, use_tool
 
 if TYPE_CHECKING:
-    from app.http.mcp.transport import Transport
+    from app.web.mcp.transport import Transport
 
 
 TOOLS = FILE_TOOLS | RUN_TOOLS
@@ -33,7 +33,9 @@ async def _use(request: Incoming, name: str, arguments: dict[str, Any]) -> dict[
         return await use_tool(workspace, TOOLS[name], arguments)
     fields = unquoted(arguments, contract.schema("exec-request"))
     checked(request, "exec-request", fields, workspace.languages)
-    return await runs.run(workspace, fields) | ignored(request)
+    return await runs.run(workspace, fields) | (
+        {"ignoredFields": ignored(request)} if ignored(request) else {}
+    )
 
 
 def _content(answer: dict[str, Any]) -> list[dict[str, Any]]:

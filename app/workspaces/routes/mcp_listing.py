@@ -3,10 +3,10 @@
 import msgspec
 from mcp import types
 
-from app.http import contract
-from app.http.mcp.arguments import portable
-from app.http.mcp.transport import Transport
 from app.sandbox.languages import LANGUAGES, Languages, by_spelling
+from app.web import contract
+from app.web.mcp.arguments import portable
+from app.web.mcp.transport import Transport
 from app.workspaces.run_tools import RUN_TOOLS
 from app.workspaces.tools import FILE_TOOLS
 

@@ -8,8 +8,8 @@ from litestar.params import FromPath
 
 from app.agents.callers import caller
 from app.agents.registry import Agents
-from app.http.bodies import Incoming
-from app.http.operations import Operation
+from app.web.bodies import Incoming
+from app.web.operations import Operation
 from app.workspaces.deliveries import Deliveries
 from app.workspaces.host import Workspaces
 from app.workspaces.registry import no_such_workspace

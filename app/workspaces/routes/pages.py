@@ -12,18 +12,19 @@ from litestar import Response, Router
 from litestar.handlers import BaseRouteHandler
 from litestar.types import ASGIApp
 
-from app.http.bodies import Incoming
-from app.http.pages import HEADERS, SHARED_STATIC, page, static, templates
-from app.http.replies import Reply, as_api_error, handle_error
 from app.sandbox.tiers import TIERS
 from app.settings import Settings
-from app.units import MIB, dollars
+from app.units import MIB
+from app.web.bodies import Incoming
+from app.web.pages import HEADERS, SHARED_STATIC, page, static, templates
+from app.web.replies import Reply, as_api_error, handle_error
 from app.workspaces import files, shells
 from app.workspaces.guest.mux import Channel
 from app.workspaces.routes import guide
 from app.workspaces.routes.context import context_of
 from app.workspaces.routes.error_pages import wants_page
 from app.workspaces.routes.files import path_of
+from tollbox.contract.money import dollars
 
 _HERE = Path(__file__).parent.parent
 _MOST_ROWS = 2000

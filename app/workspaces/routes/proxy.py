@@ -14,9 +14,9 @@ from msgspec import Struct
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
-from app.errors import ApiError
-from app.http import replies
 from app.units import MIB
+from app.web import replies
+from tollbox.contract.errors import ApiError
 
 log = structlog.get_logger()
 

@@ -9,11 +9,10 @@ from typing import Any
 from litestar import HttpMethod, Router
 from litestar.types import ASGIApp
 
-from app.errors import ForbiddenError
-from app.http.application import application
-from app.http.replies import error_reply
 from app.settings import Settings
 from app.store.replicas import Replica
+from app.web.application import application
+from app.web.replies import error_reply
 from app.workspaces.bridges import Bridges
 from app.workspaces.deliveries import Deliveries
 from app.workspaces.host import Workspaces
@@ -30,6 +29,7 @@ from app.workspaces.routes.access import (
     with_workspace,
 )
 from app.workspaces.routes.error_pages import ERROR_PAGES
+from tollbox.contract.errors import ForbiddenError
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _METHODS = frozenset(method.value for method in HttpMethod)

@@ -10,9 +10,9 @@ from litestar import WebSocket, websocket
 from litestar.exceptions import WebSocketDisconnect
 from msgspec import Meta, Struct
 
-from app.errors import ApiError, InvalidError
 from app.workspaces import shells
 from app.workspaces.routes.context import context_of
+from tollbox.contract.errors import ApiError, InvalidError
 
 _Side = Annotated[int, Meta(ge=1, le=1000)]
 _REFUSED = 1008

@@ -1,0 +1,1 @@
+"""Other services' protocols. Each folder only translates."""

@@ -1,0 +1,111 @@
+"""POST /compat/sandboxfusion/{apiKey}/run_code. Its clients can send a key only in the path."""
+
+import asyncio
+from typing import Annotated, Any
+from weakref import WeakValueDictionary
+
+from litestar import post
+from litestar.handlers import BaseRouteHandler
+from litestar.params import PathParameter
+from litestar.types import ASGIApp, Receive, Scope, Send
+from msgspec.structs import replace
+
+from app.agents.registry import Agents
+from app.compat.sandboxfusion.messages import RunCodeRequest
+from app.compat.sandboxfusion.order import QueuedRunOrder
+from app.concurrency import in_thread_if
+from app.executions.engine import Engine
+from app.executions.offers import TOPIC
+from app.executions.request import case_input, check_run
+from app.sandbox.program import COMPILE_SECONDS, Program, path_fault
+from app.sandbox.tiers import SMALLEST, Tier
+from app.settings import Prices
+from app.units import MIB
+from app.web.bodies import LARGE_BODY, Incoming, is_large, read_message
+from app.web.operations import Operation
+from app.web.paywall import Paywall
+from tollbox.contract.errors import InvalidError
+from tollbox.contract.runs import ProgramRequest, Upload
+
+_IN_THE_QUEUE = 8
+_DESCRIBED = Operation(
+    TOPIC,
+    "sandboxFusionRunCode",
+    "The same call in SandboxFusion's form, paid from the key in the path",
+    "sandboxfusion-response",
+    "sandboxfusion-request",
+    errors=(401, 402, 409, 410, 504),
+    description="It waits for a sandbox where the paid call would be refused.",
+)
+
+
+def _tiers(engine: Engine) -> list[Tier]:
+    return [tier for tier in engine.capacity.tiers.values() if tier != SMALLEST] or [SMALLEST]
+
+
+def _tier(asked: RunCodeRequest, engine: Engine) -> Tier:
+    """From standard up, the first that has the time and the memory; else the largest."""
+    offered, memory = _tiers(engine), asked.memory_limit * MIB
+    fitting = (t for t in offered if t.seconds >= asked.run_timeout and t.memory >= memory)
+    return next(fitting, offered[-1])
+
+
+def _program(asked: RunCodeRequest, engine: Engine) -> Program:
+    given = asked.files.items()
+    files = [Upload(path, content, "base64") for path, content in given if content is not None]
+    fetched = [name.removeprefix("./") for name in asked.fetch_files]
+    for index, path in enumerate(fetched):
+        if fault := path_fault(path):
+            raise InvalidError("invalid_request", f"fetch_files[{index}] {fault}.")
+    ours = ProgramRequest(
+        code=asked.code, language=asked.language, files=files, timeout_secs=asked.run_timeout
+    )
+    return replace(
+        check_run(ours, _tier(asked, engine), engine.languages).program(),
+        stdin=case_input("stdin", asked.stdin),
+        compile_seconds=min(asked.compile_timeout, COMPILE_SECONDS),
+        returns_all_files=bool(fetched),
+        returned_uploads=frozenset(fetched),
+    )
+
+
+def _retryable(app: ASGIApp) -> ASGIApp:
+    """verl tries again only after a 504, and takes any other refusal for a failed test."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_as_504(message: Any) -> None:
+            await send(
+                message | {"status": 504} if message.get("status") in (429, 503) else message
+            )
+
+        await app(scope, receive, send_as_504)
+
+    return serve
+
+
+def routes(
+    paywall: Paywall, agents: Agents, engine: Engine, prices: Prices
+) -> list[BaseRouteHandler]:
+    turns_by_key: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+    charged = {tier.name: prices[tier.name] for tier in _tiers(engine)}
+
+    @post(
+        "/compat/sandboxfusion/{apiKey:str}/run_code",
+        operation=replace(_DESCRIBED, credit_prices=charged),
+        middleware=[_retryable],
+    )
+    async def run_code(
+        request: Incoming, key: Annotated[str, PathParameter(name="apiKey")]
+    ) -> ASGIApp:
+        agent = await agents.authenticate(key)
+        asked = await read_message(request, RunCodeRequest, LARGE_BODY, engine.languages)
+        turns = turns_by_key.setdefault(agent.id, asyncio.Semaphore(_IN_THE_QUEUE))
+
+        def order() -> QueuedRunOrder:
+            program, fetch = _program(asked, engine), asked.fetch_files
+            return QueuedRunOrder(engine, program, prices[program.tier.name], fetch, turns)
+
+        made = await in_thread_if(is_large(request), order)
+        return paywall.sell(request, made, agents.credit_of(agent))
+
+    return [run_code]

@@ -1,0 +1,1 @@
+"""The buyer's commands. They parse and print."""

@@ -1,0 +1,95 @@
+"""`tollbox run --cases`: reads a folder of test cases, and prints their verdicts."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from app.cli.console import printable
+from app.sandbox.languages import EXTENSIONS
+from tollbox.cli.files import text_of
+
+# A word of a file's path that says which half of a case it is. The rest of the path is its name.
+_HALF = re.compile(
+    r"(?<![a-z])(?:(?P<input>(?:std)?in|inp|inputs?|i(?=\.\d))"
+    r"|(?:std)?out|outputs?|ans|answers?|exp|expected|o(?=\.\d)|(?<=\.)(?:a|ok|sol|res)$)(?![a-z])",
+    re.IGNORECASE,
+)
+_NOT_CASES = {*EXTENSIONS, ".h", ".pyc", ".md", ".pdf", ".png", ".yaml", ".desc", ".hint"}
+
+
+class CaseFiles(NamedTuple):
+    input: Path
+    answer: Path
+
+
+def find_cases(folder: Path) -> dict[str, CaseFiles]:
+    """By name, with numbers in their order. Refuses a folder in which a case may go unchecked."""
+    inputs, answers, others = _halves_in(folder)
+    stems = Counter(path.with_suffix("") for path in others)
+    for name, path in inputs.items():
+        if name not in answers:
+            raise _refusal(f"{path} has no answer: name the two like 1.in and 1.out")
+    for name, path in answers.items():
+        if name not in inputs:
+            raise _refusal(f"{path} has no input: name the two like 1.in and 1.out")
+    for path in others:
+        if re.search(r"\d", str(path.relative_to(folder))) or stems[path.with_suffix("")] > 1:
+            raise _refusal(f"{path} may be part of a case: name it like 1.in or 1.out, or move it")
+    if not inputs:
+        raise _refusal(f"{folder} has no cases, such as 1.in and 1.out")
+    names = sorted(inputs, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+    return {name: CaseFiles(inputs[name], answers[name]) for name in names}
+
+
+def read_case(files: CaseFiles, *, is_exact: bool) -> dict[str, str]:
+    stdin, answer = (text_of(each.read_bytes(), each, keep_line_ends=is_exact) for each in files)
+    return {"stdin": stdin, "expectedOutput": answer}
+
+
+def _halves_in(folder: Path) -> tuple[dict[str, Path], dict[str, Path], list[Path]]:
+    """The inputs and the answers by name, and the files that are neither."""
+    inputs: dict[str, Path] = {}
+    answers: dict[str, Path] = {}
+    others = []
+    words = {
+        path: list(_HALF.finditer(str(path.relative_to(folder)))) for path in _files_in(folder)
+    }
+    # A file with no such word comes last. It is an input if it has an answer, as `01` has `01.a`.
+    for path in sorted(words, key=lambda each: not words[each]):
+        name = re.sub(r"(?i)\.(txt|dat)$", "", _HALF.sub("", str(path.relative_to(folder))))
+        name = re.sub(r"([-_./ ])[-_./ ]+", r"\1", name).strip("-_./ ").lower() or "case"
+        half = answers if words[path] and not words[path][-1]["input"] else inputs
+        if not words[path] and (name in inputs or name not in answers):
+            others.append(path)
+        elif (other := half.setdefault(name, path)) != path:
+            raise _refusal(f"{other} and {path} are for the same case: keep one")
+    return inputs, answers, others
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Unlike `rglob`, it follows links and fails on a folder that it cannot read."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or path.suffix.lower() in _NOT_CASES:
+            continue
+        yield from _files_in(path) if path.is_dir() else [path]
+
+
+def _refusal(message: str) -> click.ClickException:
+    return click.ClickException(printable(message))
+
+
+def table(names: list[str], cases: list[dict[str, Any]]) -> str:
+    width = max(map(len, ["case", *names]))
+    lines = [f"{'case':<{width}}  {'verdict':<12}  {'ms':>8}"]
+    for name, case in zip(names, cases, strict=True):
+        is_wrong = case["status"] == "ok" and not case["passed"]
+        verdict = "passed" if case["passed"] else "wrong answer" if is_wrong else case["status"]
+        said = "" if case["passed"] else case["stdout" if is_wrong else "stderr"]
+        last = printable(said.strip().rpartition("\n")[2][:60])
+        line = f"{printable(name):<{width}}  {verdict:<12}  {case['executionTime']:>8.1f}  {last}"
+        lines.append(line.rstrip())
+    return "\n".join(lines)

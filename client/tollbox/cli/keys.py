@@ -1,0 +1,107 @@
+"""`tollbox key`: the buyer's commands for an API key and its credit."""
+
+import csv
+import sys
+
+import click
+import msgspec
+
+from app.cli.console import optional_dollars, printable, read_dollars, say, url_option
+from tollbox.contract.money import UNITS_PER_DOLLAR, dollars
+
+
+def _money(amount: float) -> str:
+    return f"${dollars(round(amount * UNITS_PER_DOLLAR))}"
+
+
+@click.group()
+def key() -> None:
+    """Buy an API key, and look after its credit.
+
+    The key is read from TOLLBOX_API_KEY, its server from TOLLBOX_URL, and the wallet that pays
+    from TOLLBOX_WALLET_KEY.
+    """
+
+
+@key.command()
+@click.argument("name", default="agent")
+@click.option("--amount", default="0.10", callback=read_dollars, help="Dollars. Default: 0.10.")
+@click.option("--metered", is_flag=True, help="Make its runs cost what they use.")
+@click.option("--daily-limit", callback=optional_dollars, help="The most dollars to spend a day.")
+@url_option
+def buy(name: str, amount: int, metered: bool, daily_limit: int | None, url: str | None) -> None:
+    """Buy a key with credit on it, and print the key."""
+    from tollbox.cli.purchase import connected, idempotency_key
+
+    limit = dollars(daily_limit) if daily_limit else None
+    order = (name, amount, metered, limit)
+    with connected(url) as client, idempotency_key(client.url, order) as once:
+        bought = client.buy_key(
+            name, dollars(amount), metered=metered or None, daily_limit=limit, idempotency_key=once
+        )
+        click.echo(printable(str(bought.api_key)))
+    say(
+        f"This key has {_money(bought.balance)}, and is shown only once. "
+        f"Set TOLLBOX_API_KEY to it, and TOLLBOX_URL to {client.url}."
+    )
+
+
+@key.command()
+@url_option
+def balance(url: str | None) -> None:
+    """Print the key's balance."""
+    from tollbox.cli.purchase import connected
+
+    with connected(url) as client:
+        click.echo(_money(client.key().balance))
+
+
+@key.command()
+@click.argument("amount", default="0.10", callback=read_dollars)
+@url_option
+def topup(amount: int, url: str | None) -> None:
+    """Add AMOUNT dollars of credit from the wallet, and print the new balance."""
+    from tollbox.cli.purchase import connected, idempotency_key
+
+    with connected(url) as client, idempotency_key(client.url, ("topup", amount)) as once:
+        click.echo(_money(client.top_up(dollars(amount), idempotency_key=once).balance))
+
+
+@key.command()
+@click.option("--csv", "as_csv", is_flag=True, help="Print every column, for a spreadsheet.")
+@url_option
+def statement(as_csv: bool, url: str | None) -> None:
+    """List the key's charges, top-ups and withdrawals, newest first."""
+    from tollbox.cli.purchase import connected
+    from tollbox.results import Entry
+
+    sheet = csv.DictWriter(sys.stdout, Entry.__struct_encode_fields__)
+    with connected(url) as client:
+        for number, entry in enumerate(client.statement()):
+            fields = msgspec.to_builtins(entry) | {"amount": f"{entry.amount:.6f}"}
+            if not as_csv:
+                about = (entry.product, entry.language, entry.tier, entry.wallet, entry.transaction)
+                line = f"{entry.at}  {entry.kind:<10} {fields['amount']:>12}"
+                click.echo(printable("  ".join([line, *filter(None, about)])))
+                continue
+            if number == 0:
+                sheet.writeheader()
+            sheet.writerow({name: _as_text(name, value) for name, value in fields.items()})
+
+
+def _as_text(name: str, value: object) -> object:
+    """The server is not trusted with a spreadsheet, which would run a formula."""
+    is_formula = name != "amount" and str(value).lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
+
+
+@key.command()
+@click.argument("amount", required=False, callback=optional_dollars)
+@url_option
+def withdraw(amount: int | None, url: str | None) -> None:
+    """Have AMOUNT dollars of credit, or all, sent back to the wallets that paid it."""
+    from tollbox.cli.purchase import connected, idempotency_key
+
+    with connected(url) as client, idempotency_key(client.url, ("withdraw", amount)) as once:
+        for refund in client.withdraw(dollars(amount) if amount else None, idempotency_key=once):
+            click.echo(f"{_money(refund.amount)} is due to {printable(refund.wallet)}.")

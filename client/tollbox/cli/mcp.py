@@ -1,0 +1,32 @@
+"""`tollbox mcp`: lets a host that cannot sign payments use a Tollbox server."""
+
+import asyncio
+
+import click
+
+from app.cli.console import read_dollars, url_option
+from tollbox.contract.money import dollars
+
+
+@click.command()
+@url_option
+@click.option(
+    "--budget", default="1", callback=read_dollars, help="Dollars until it restarts. Default: 1."
+)
+@click.option("--max-price", default="0.10", callback=read_dollars, help="Dollars. Default: 0.10.")
+@click.option(
+    "--channel", is_flag=True, help="Pay for what is used, and take the rest back at exit."
+)
+def mcp(url: str | None, budget: int, max_price: int, channel: bool) -> None:
+    """Serve MCP on standard input and output, and pay the server at --url for each call.
+
+    Pays with TOLLBOX_API_KEY if it is set, else with the wallet in TOLLBOX_WALLET_KEY.
+    """
+    from tollbox.cli.purchase import connected
+    from tollbox.mcp_bridge import Bridge
+
+    caps = {"budget": dollars(budget), "max_price": dollars(max_price)}
+    with connected(url, channel=channel, **caps) as client:
+        asyncio.run(Bridge(client, client.method_for_runs).serve())
+        if channel:
+            client.refund_channel()

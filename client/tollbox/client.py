@@ -1,0 +1,274 @@
+"""The Python client."""
+
+import base64
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+import msgspec
+
+from tollbox import answers, buyer, credentials
+from tollbox.answers import Answer
+from tollbox.budget import Budget
+from tollbox.buyer import Buyer, Exchange
+from tollbox.channel import Channel
+from tollbox.contract.money import UNITS_PER_DOLLAR, atomic
+from tollbox.errors import TollboxError
+from tollbox.methods import Credit, Headers, Method, Wallet
+from tollbox.results import Case, Entry, Key, Refund, Result, WorkspaceStatus, given
+from tollbox.workspace import Workspace
+
+Dollars = float | str
+_EXECUTE, _WORKSPACES = "/api/execute", "/api/workspaces"
+_LEAST_DEPOSIT = atomic("0.10")
+
+
+def _upload(path: str, content: str | bytes | Path) -> dict[str, str]:
+    if isinstance(content, str):
+        return {"path": path, "content": content}
+    data = content.read_bytes() if isinstance(content, Path) else content
+    return {"path": path, "content": base64.b64encode(data).decode(), "encoding": "base64"}
+
+
+def _no_wallet() -> TollboxError:
+    return TollboxError("no_payer", "set TOLLBOX_WALLET_KEY to a private key")
+
+
+class Client:
+    """Buys from a Tollbox server. Threads may share one. Its methods raise TollboxError.
+
+    It pays from the credit of `api_key` if that is given, and else from the wallet of `wallet_key`.
+    With neither, it reads TOLLBOX_API_KEY and TOLLBOX_WALLET_KEY. That API key goes only to the
+    default `url`: TOLLBOX_URL, or else http://localhost:3000. With `channel=True` the wallet pays
+    for runs through a channel, one at a time; each `channel_number` is a separate channel.
+
+    `max_price` caps one run or workspace, and `budget` all that this client signs away, in dollars.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        wallet_key: str | None = None,
+        channel: bool = False,
+        channel_number: int = 0,
+        max_price: Dollars = "0.10",
+        budget: Dollars | None = None,
+    ) -> None:
+        self.url = self._key_server = credentials.server_url(url)
+        credentials.check_private(self.url)
+        api_key, wallet_key = credentials.trimmed(api_key), credentials.trimmed(wallet_key)
+        if not (api_key or wallet_key):
+            api_key = credentials.variable("TOLLBOX_API_KEY")
+            wallet_key = credentials.variable("TOLLBOX_WALLET_KEY")
+            self._key_server = credentials.server_url() if api_key else self.url
+        self.api_key = credentials.read_api_key(api_key) if api_key else None
+        self.buyer = Buyer(atomic(max_price))
+        self._budget = funds = Budget(None if budget is None else atomic(budget))
+        account = credentials.read_wallet(wallet_key) if wallet_key else None
+        most_deposit = max(5 * self.buyer.max_price, _LEAST_DEPOSIT)
+        if channel and not account:
+            raise _no_wallet()
+        self._exact = Wallet(account, funds) if account else None
+        self._channel = (
+            Channel(account, channel_number, most_deposit, funds) if account and channel else None
+        )
+        # Over plain HTTP, a proxy that the environment names would read the keys.
+        is_encrypted, timeout = (
+            self.url.lower().startswith("https:"),
+            httpx.Timeout(420, connect=10),
+        )
+        self.http = httpx.Client(base_url=self.url, timeout=timeout, trust_env=is_encrypted)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """A channel stays open, for the next client with this wallet or for `refund_channel`."""
+        self.http.close()
+
+    @property
+    def spent(self) -> float:
+        """Dollars. A purchase whose answer never came counts at its full price."""
+        return self.buyer.spent / UNITS_PER_DOLLAR
+
+    def run(
+        self,
+        code: str,
+        language: str = "python",
+        *,
+        tier: str = "standard",
+        notebook: bool = False,
+        files: Mapping[str, str | bytes | Path] | None = None,
+        stdin: str | None = None,
+        args: Sequence[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        cases: Sequence[Case | Mapping[str, Any]] | None = None,
+        case_timeout: float | None = None,
+        compare: str | None = None,
+        tolerance: float | None = None,
+        metered: bool | None = None,
+        receipt: bool | None = None,
+        idempotency_key: str | None = None,
+    ) -> Result:
+        """Runs `code` in a fresh sandbox. `files` has contents, or paths to read, by name."""
+        request = given(
+            code=code,
+            language=language,
+            tier=tier,
+            mode="notebook" if notebook else None,
+            files=[_upload(*each) for each in files.items()] if files else None,
+            stdin=stdin,
+            args=args,
+            env=env and dict(env),
+            timeoutSecs=timeout,
+            cases=msgspec.to_builtins(cases),
+            caseTimeoutSecs=case_timeout,
+            compare=compare,
+            tolerance=tolerance,
+            metered=metered,
+            receipt=receipt,
+        )
+        answer = self.execute(request, idempotency_key)
+        return msgspec.convert(answer | {"request": request, "raw": answer}, Result)
+
+    def execute(
+        self, request: dict[str, Any], idempotency_key: str | None = None
+    ) -> dict[str, Any]:
+        """The same, with the request and the result as the HTTP API has them."""
+        exchange, kind = self._exchange(_EXECUTE, request), (_EXECUTE, request.get("tier"))
+        return self.buyer.buy(exchange, self.method_for_runs, kind, idempotency_key)
+
+    def refund_channel(self) -> float:
+        """Gets back what is left in the channel, and returns that in dollars."""
+        if (channel := self._channel) is None:
+            raise TollboxError("no_channel", "this client was made without channel=True")
+        exchange = self._exchange(_EXECUTE, None)
+        challenge, _ = self.buyer.quote(exchange, channel, _EXECUTE)
+        key = buyer.idempotency_key(None)
+        with channel.turn:
+            pay = functools.partial(channel.pay, challenge, key, is_refund=True)
+            sent = buyer.paid(exchange, channel, pay, key)
+        if sent.code.endswith(("refund_no_balance", "channel_not_found")):
+            return 0
+        return int(buyer.finished(sent, key)["amount"]) / UNITS_PER_DOLLAR
+
+    def buy_key(
+        self,
+        name: str,
+        amount: Dollars = "0.10",
+        *,
+        metered: bool | None = None,
+        daily_limit: Dollars | None = None,
+        idempotency_key: str | None = None,
+    ) -> Key:
+        """The wallet buys a key with `amount` of credit. This client does not start to use it."""
+        request = given(name=name, amount=amount, metered=metered, dailyLimit=daily_limit)
+        return self._buy_credit(self._exchange("/api/agents", request), amount, idempotency_key)
+
+    def top_up(self, amount: Dollars = "0.10", *, idempotency_key: str | None = None) -> Key:
+        """The wallet adds credit to this client's key."""
+        exchange = self._exchange("/api/agents/topup", {"amount": amount}, self._authorization)
+        return self._buy_credit(exchange, amount, idempotency_key)
+
+    def key(self) -> Key:
+        """This client's key, with its balance."""
+        return msgspec.convert(self.ask("GET", "/api/agents/me"), Key)
+
+    def statement(self) -> Iterator[Entry]:
+        """The key's whole history, newest first. Pages are fetched as they are needed."""
+        query: dict[str, Any] = {"limit": 100}
+        while query.get("cursor", True):
+            page = self.ask("GET", "/api/agents/me/statement", params=query)
+            yield from msgspec.convert(page["entries"], list[Entry])
+            query["cursor"] = page["nextCursor"]
+
+    def withdraw(
+        self, amount: Dollars | None = None, *, idempotency_key: str | None = None
+    ) -> list[Refund]:
+        """Has `amount` of the key's credit, or all, sent back to the wallets that paid it."""
+        body, key = given(amount=amount), buyer.idempotency_key(idempotency_key)
+        exchange = self._exchange("/api/agents/me/withdraw", body, self._authorization)
+        answer = buyer.finished(buyer.retried(exchange, key), key)
+        return msgspec.convert(answer["refunds"], list[Refund])
+
+    def buy_workspace(
+        self, tier: str = "standard", *, idempotency_key: str | None = None
+    ) -> Workspace:
+        """A sandbox that keeps its files. A channel cannot pay for one: the wallet then does."""
+        exchange, kind = self._exchange(_WORKSPACES, {"tier": tier}), (_WORKSPACES, tier)
+        return self.workspace(self.buyer.buy(exchange, self._method, kind, idempotency_key)["url"])
+
+    def workspace(self, url: str) -> Workspace:
+        """One that was bought before. It works until this client is closed."""
+        return Workspace(self.http, url)
+
+    def extend(
+        self, workspace: Workspace | str, *, idempotency_key: str | None = None
+    ) -> WorkspaceStatus:
+        """Buys more running time for a workspace, or for the one with that id or URL."""
+        if isinstance(workspace, str) and "/" in workspace:
+            workspace = self.workspace(workspace)
+        name = workspace if isinstance(workspace, str) else workspace.status().workspace_id
+        path = f"{_WORKSPACES}/{name}/extend"
+        answer = self.buyer.buy(self._exchange(path, None), self._method, path, idempotency_key)
+        return msgspec.convert(answer, WorkspaceStatus)
+
+    def workspaces(self) -> list[WorkspaceStatus]:
+        """Those that this client's key bought, newest first."""
+        listed = self.ask("GET", "/api/agents/me/workspaces")["workspaces"]
+        return msgspec.convert(listed, list[WorkspaceStatus])
+
+    def ask(self, method: str, path: str, **options: Any) -> dict[str, Any]:
+        """Any request that needs the key and costs nothing. `options` go to httpx."""
+        url = f"{self.url}/{path.removeprefix('/')}"
+        reply = answers.send(self.http, method, url, headers=self._authorization, **options)
+        return answers.read(reply).checked()
+
+    @property
+    def method_for_runs(self) -> Method:
+        return self._channel or self._method
+
+    @property
+    def _method(self) -> Method:
+        if not (self.api_key or self._exact):
+            message = "set TOLLBOX_WALLET_KEY to a private key, or TOLLBOX_API_KEY"
+            raise TollboxError("no_payer", message)
+        return Credit(self._authorization, self._budget) if self.api_key else self._wallet
+
+    @property
+    def _wallet(self) -> Wallet:
+        if self._exact is None:
+            raise _no_wallet()
+        return self._exact
+
+    @property
+    def _authorization(self) -> Headers:
+        if not self.api_key:
+            raise TollboxError("no_payer", "set TOLLBOX_API_KEY: `tollbox key buy` sells one")
+        if not credentials.is_same_server(self._key_server, self.url):
+            home, other = credentials.origin(self._key_server), credentials.origin(self.url)
+            message = (
+                f"TOLLBOX_API_KEY is taken to be a key of {home}, and was not sent to {other}. "
+                "Set TOLLBOX_URL to the server that sold the key, or unset the key to pay by wallet"
+            )
+            raise TollboxError("other_servers_key", message)
+        return {"Authorization": f"Bearer {self.api_key}"}
+
+    def _buy_credit(self, exchange: Exchange, amount: Dollars, key: str | None) -> Key:
+        wallet, price = self._wallet, atomic(amount)
+        return msgspec.convert(self.buyer.buy(exchange, wallet, exchange, key, price), Key)
+
+    def _exchange(self, path: str, body: object, always: Headers | None = None) -> Exchange:
+        def exchange(headers: Headers) -> Answer:
+            url, sent = self.url + path, headers | (always or {})
+            return answers.read(answers.send(self.http, "POST", url, json=body, headers=sent))
+
+        return exchange

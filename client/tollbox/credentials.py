@@ -1,0 +1,84 @@
+"""Reads a buyer's keys, and says where they may be sent. No message here quotes one."""
+
+import ipaddress
+import os
+import re
+from contextlib import suppress
+
+import httpx
+from eth_account import Account
+from eth_account.signers.local import LocalAccount
+
+from tollbox.errors import TollboxError
+
+VARIABLES = ("TOLLBOX_URL", "TOLLBOX_API_KEY", "TOLLBOX_WALLET_KEY")
+_LOCAL_SERVER = "http://localhost:3000"
+_PRIVATE_NAME = re.compile(r"[^.]+|.+\.(localhost|local|internal)")
+_PRIVATE_KEY = re.compile(r"(0[xX])?[0-9a-fA-F]{64}")
+
+
+def trimmed(text: str | None) -> str:
+    """Without what an editor saves around it."""
+    return (text or "").strip("\ufeff \t\r\n")
+
+
+def variable(name: str) -> str:
+    return trimmed(os.environ.get(name))
+
+
+def read_api_key(text: str) -> str:
+    if _PRIVATE_KEY.fullmatch(text):
+        message = "the API key looks like a wallet's private key, which no server may see"
+        raise TollboxError("invalid_key", message)
+    if not re.fullmatch(r"[\w.~+/=-]+", text, re.ASCII):
+        message = "the API key must be one line, with no quotes or spaces"
+        raise TollboxError("invalid_key", message)
+    return text
+
+
+def read_wallet(text: str) -> LocalAccount:
+    with suppress(ValueError):
+        if _PRIVATE_KEY.fullmatch(text) and int(text, 16):
+            wallet: LocalAccount = Account.from_key(text)
+            return wallet
+    raise TollboxError("invalid_key", "the wallet's key must be a private key of 64 hex digits")
+
+
+def server_url(url: str | None = None) -> str:
+    """`url`, or else the server that the environment's key belongs to."""
+    url = trimmed(url) or variable("TOLLBOX_URL") or _LOCAL_SERVER
+    return url.rstrip("/").removesuffix("/api/execute").removesuffix("/mcp")
+
+
+def is_same_server(one: str, other: str) -> bool:
+    def place(text: str) -> tuple[object, ...]:
+        url = _parsed(text)
+        host = "localhost" if url.host in ("127.0.0.1", "::1") else url.host
+        return url.scheme, host, url.port, url.path
+
+    return place(one) == place(other)
+
+
+def origin(text: str) -> str:
+    """What a message may show of a URL, whose path or password may be a secret."""
+    url = _parsed(text)
+    return f"{url.scheme}://{url.netloc.decode()}"
+
+
+def check_private(text: str) -> None:
+    """Raises unless what is sent to this URL is encrypted, or stays off the internet."""
+    url = _parsed(text)
+    try:
+        is_private = not ipaddress.ip_address(url.host).is_global
+    except ValueError:
+        is_private = bool(_PRIVATE_NAME.fullmatch(url.host))
+    if url.scheme != "https" and not is_private:
+        message = f"anyone on the way to {origin(text)} could read keys and results: use https://"
+        raise TollboxError("invalid_url", message)
+
+
+def _parsed(text: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL, UnicodeError):
+        if (url := httpx.URL(text)).scheme in ("http", "https") and url.host:
+            return url
+    raise TollboxError("invalid_url", "a URL must be like https://example.org or " + _LOCAL_SERVER)
