@@ -95,9 +95,8 @@ def _unexplained(connection: Connection) -> Iterator[Finding]:
     found = select(c.id, c.tx, c.amount, c.payer).where(TOTALS["unexplained"])
     for claim_id, tx, amount, payer in connection.execute(found.order_by(c.created_at)):
         sender = to_checksum_address(payer)
-        yield Finding(
-            claim_id, f"{tx} brought ${dollars(amount)} from {sender}, and bought nothing"
-        )
+        said = f"{tx or 'a payment'} brought ${dollars(amount)} from {sender}, and bought nothing"
+        yield Finding(claim_id, said)
 
 
 async def _refund_differences(database: Database, chain: Chain) -> AsyncIterator[str]:

@@ -8,6 +8,7 @@ from app.accounting.audit import refunded_in
 from app.accounting.totals import is_being_refunded
 from app.chain.reader import Chain
 from app.errors import ConflictError, MissingError
+from app.payments.channel import rows as channel_rows
 from app.payments.claim import MAX_FAILURES, Claim
 from app.payments.credit.accounts import CREDIT, take_back
 from app.payments.credit.payment import CreditFunds
@@ -41,6 +42,9 @@ def refund(connection: Connection, name: str) -> Claim:
     if claim.network == CREDIT:
         CreditFunds().give_back(connection, claim)
         return rows.transition(connection, claim.id, "returned", holder=None) or claim
+    channel = channel_rows.find(connection, claim.asset)
+    if channel and channel.config.payer != claim.payer:  # That key may have been thrown away.
+        raise _refusal(f"{claim.id} was signed for {channel.config.payer}: pay that wallet by hand")
     if gone := take_back(connection, claim.id):
         raise _refusal(
             f"${dollars(gone)} of the credit that {claim.id} bought is spent or withdrawn"

@@ -1,13 +1,15 @@
 """Brings a ledger that was restored from a backup into line with what the chain shows since."""
 
 import itertools
+import secrets
 import time
 from collections.abc import Iterator, Sequence
 
 from eth_utils.address import to_checksum_address
+from msgspec.structs import replace
 from sqlalchemy import Connection, delete, func, select
 
-from app.accounting.corrections import give_up
+from app.accounting.corrections import give_up, keep
 from app.accounting.refunds import refund_nonce, signed_refund
 from app.accounting.scan import Progress, note_unclaimed
 from app.accounting.totals import ATTENTION, total
@@ -19,6 +21,7 @@ from app.payments.channel import rows as channel_rows
 from app.payments.claim import Claim
 from app.payments.credit import withdrawals
 from app.payments.credit.accounts import take_back
+from app.payments.credit.withdrawals import WITHDRAWAL
 from app.payments.ledger import rows
 from app.payments.ledger.rows import c
 from app.store.db import Database
@@ -27,7 +30,7 @@ from app.store.marks import read_mark, write_mark
 from app.store.tables import agents, channels, claims, grants, refunds, service_keys
 from app.units import dollars, iso
 
-_RESTORED = "restored from"
+_RESTORED, _WALLET = "restored from", "refund wallet"
 # Our clock and the chain's may differ.
 _MARGIN_SECONDS = 120
 _PROGRESS_SECONDS = 10
@@ -52,8 +55,10 @@ def mark_restored(connection: Connection, taken_at: float | None) -> None:
 async def reconcile(
     database: Database, chain: Chain, payee: str, refund_wallet: str | None, say: Progress
 ) -> None:
-    """Does nothing unless the ledger is marked as restored. Raises ChainError."""
+    """Reads the chain only if the ledger is marked as restored. Raises ChainError."""
+    refund_wallet = refund_wallet and refund_wallet.lower()
     if (taken_at := await database.read(lambda db: read_mark(db, _RESTORED))) is None:
+        await database.write(lambda db: _note_refund_wallet(db, refund_wallet))
         return
     head = await chain.head(fresh=True)
     last, since = int(head["number"], 16), int(head["timestamp"], 16) - float(taken_at)
@@ -75,16 +80,26 @@ async def reconcile(
             return []
         write_mark(connection, _RESTORED, None)
         note_unclaimed(connection, chain.network, arrived, first)
-        return [*_note_refunds(connection, sent, ours), *_unexplained(connection)]
+        said = [*_note_refunds(connection, sent, ours), *_unexplained(connection)]
+        withdrawals.forget_ids(connection)
+        return said
 
     proofs = await database.rows(select(refunds.c.proof))
     ours = {signed_refund(proof).payer for (proof,) in proofs}
-    ours |= {refund_wallet.lower()} if refund_wallet else set()
+    ours |= set(
+        filter(None, (refund_wallet, await database.read(lambda db: read_mark(db, _WALLET))))
+    )
     arrived = await read("payments", [None, address_topic(payee)])
     sent = await read("refunds", [[address_topic(each) for each in (payee, *sorted(ours))]])
     await _read_channels(database, chain)
     for line in (*await database.write(write), _UNKNOWABLE.format(at=iso(float(taken_at)))):
         say(line)
+
+
+def _note_refund_wallet(connection: Connection, wallet: str | None) -> None:
+    """So that a backup knows it, even if it is restored with another key."""
+    lock_for_transaction(connection, "refunds")
+    write_mark(connection, _WALLET, wallet or read_mark(connection, _WALLET))
 
 
 async def _read_channels(database: Database, chain: Chain) -> None:
@@ -142,10 +157,21 @@ def _note_withdrawal(connection: Connection, transfer: Transfer) -> int:
             _refunded(connection, made, transfer)
             left -= amount
     for claim in _debts(connection, transfer.payee):
-        if claim.state == "unexplained" and claim.amount <= left:
-            _refunded(connection, claim, transfer)
-            left -= claim.amount
+        if claim.state == "unexplained" and left:
+            part = claim if claim.amount <= left else _split(connection, claim, left)
+            _refunded(connection, part, transfer)
+            left -= part.amount
     return left
+
+
+def _split(connection: Connection, claim: Claim, amount: int) -> Claim:
+    """Keeps an unexplained payment, and owes it anew in two parts. Returns that of `amount`."""
+    keep(connection, claim.id)
+    for size in (claim.amount - amount, amount):
+        name = secrets.token_hex(16)
+        part = replace(claim, id=name, nonce=name, amount=size, network=WITHDRAWAL, tx=None)
+        rows.add(connection, part)
+    return part
 
 
 def _pay_debt_of_its_size(connection: Connection, transfer: Transfer) -> bool:

@@ -23,7 +23,7 @@ from app.store.tables import checkpoints, transfers
 log = structlog.get_logger()
 
 _CHECKPOINT_SECONDS = 10
-# How far back an audit reads for a ledger that has no payment yet.
+# How far back it reads for a ledger that has no payment yet.
 _UNUSED_LEDGER_SECONDS = 600
 
 Progress = Callable[[str], None]
@@ -38,15 +38,13 @@ class Scan:
     async def advance(self) -> None:
         """Reads on from the checkpoint for a few seconds."""
         try:
-            if (start := await self._resume()) is not None:
-                await self._step(start, await self._chain.scan_start())
+            await self._step(await self._resume(), await self._chain.scan_start())
         except ChainError as error:
             log.warning("scan_failed", reason=str(error))
 
     async def transfers(self, last: int) -> list[Transfer]:
         """All since the ledger's first payment. The newest blocks are never checkpointed."""
         settled, start = min(last, await self._chain.scan_start()), await self._resume()
-        start = await self._chain.block_before(_UNUSED_LEDGER_SECONDS) if start is None else start
         while start <= settled:
             if (start := await self._step(start, settled)) <= settled:
                 self._say(
@@ -57,9 +55,9 @@ class Scan:
         newest, _ = await self._read(start, last, float("inf"))
         return [*(Transfer(*row) for row in older), *newest]
 
-    async def _resume(self) -> int | None:
+    async def _resume(self) -> int:
         """The block after the checkpoint, whose hash vouches for all before it; else the block of
-        the first payment, if there has been one."""
+        the first payment, or a recent one."""
         ours = select(checkpoints).where(checkpoints.c.payee == self._payee)
         for checkpoint in await self._database.rows(ours):
             if await self._hash(checkpoint.block) == checkpoint.block_hash:
@@ -68,7 +66,7 @@ class Scan:
             await self._database.write(self._forget)
         first = select(func.min(c.from_block)).where(c.network == self._chain.network.caip2)
         block: int | None = (await self._database.rows(first))[0][0]
-        return block
+        return await self._chain.block_before(_UNUSED_LEDGER_SECONDS) if block is None else block
 
     def _forget(self, connection: Connection) -> None:
         for table in (transfers, checkpoints):

@@ -14,9 +14,13 @@ async def optional_caller(agents: Agents, request: Incoming) -> Agent | None:
 
 
 async def caller(agents: Agents, request: Incoming) -> Agent:
-    if (agent := await optional_caller(agents, request)) is None:
+    return await agents.authenticate(callers_key(request))
+
+
+def callers_key(request: Incoming) -> str:
+    if (key := bearer_key(request.headers.get("authorization"))) is None:
         raise key_required()
-    return agent
+    return key
 
 
 def check_own(fields: dict[str, Any], agent: Agent) -> None:

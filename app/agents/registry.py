@@ -14,12 +14,14 @@ from app.payments.credit.accounts import grant, open_account
 from app.payments.credit.payment import CreditPayment
 from app.payments.credit.withdrawals import withdraw_all
 from app.store.db import Database
+from app.store.marks import write_mark
 from app.store.prepared import Prepared
-from app.store.tables import accounts, agents, workspaces
+from app.store.tables import accounts, agents, claims, grants, marks, workspaces
 from app.store.workspace_urls import take_back
 from app.units import UNITS_PER_DOLLAR
 
 _a = agents.c
+_ROTATION, _REPEAT_SECONDS = "rotation of ", 600
 _ALL = select(
     _a.id,
     _a.name,
@@ -80,11 +82,15 @@ def is_active(connection: Connection, agent_id: str) -> bool:
     return bool(connection.scalar(select(_a.id).where(_a.id == agent_id, _a.revoked_at.is_(None))))
 
 
-def _end_key(connection: Connection, agent_id: str, **values: object) -> bool:
+def _end_key(
+    connection: Connection, agent_id: str, rotation: str | None = None, **values: object
+) -> bool:
     """False if it is revoked. Whoever had the key could get its workspaces' URLs, so those end."""
     take_back(connection, workspaces.c.owner == agent_id, None)
     active = update(agents).where(_a.id == agent_id, _a.revoked_at.is_(None))
-    return bool(connection.execute(active.values(values)).rowcount)
+    is_ended = bool(connection.execute(active.values(values)).rowcount)
+    write_mark(connection, _ROTATION + agent_id, rotation)
+    return is_ended
 
 
 class Agents:
@@ -132,12 +138,24 @@ class Agents:
         await self.get(agent_id)
         await self.database.write(lambda db: grant(db, agent_id, amount, None))
 
-    async def new_key(self, agent_id: str) -> str:
+    async def new_key(self, agent_id: str, rotation: str | None = None) -> str:
         """The previous key stops working."""
         key = f"tb_{secrets.token_urlsafe(32)}"
-        if not await self.database.write(lambda db: _end_key(db, agent_id, key_hash=hashed(key))):
+        values = {"key_hash": hashed(key)}
+        if not await self.database.write(lambda db: _end_key(db, agent_id, rotation, **values)):
             raise UnauthorizedError("invalid_key", "The operator has revoked this agent.")
         return key
+
+    async def rotate(self, key: str, idempotency_key: str | None) -> tuple[Agent, str]:
+        """Its answer may be lost, so for a while the old key and `idempotency_key` repeat it."""
+        proof = idempotency_key and hashed(f"{key} {idempotency_key}")
+        earlier = select(marks).where(marks.c.value.startswith(f"{proof} "))
+        for name, rotation in await self.database.rows(earlier) if proof else ():
+            if float(rotation.split()[1]) > time.time():
+                agent = await self.get(name.removeprefix(_ROTATION))
+                return agent, await self.new_key(agent.id, rotation)
+        agent, until = await self.authenticate(key), time.time() + _REPEAT_SECONDS
+        return agent, await self.new_key(agent.id, proof and f"{proof} {until}")
 
     async def change(self, agent_id: str, **options: object) -> None:
         await self.database.change(update(agents).where(_a.id == agent_id), **options)
@@ -146,6 +164,10 @@ class Agents:
         """Returns the refunds that are now due, for the credit that was paid for."""
 
         def write(connection: Connection) -> list[Claim]:
+            # A purchase whose answer was lost must not be refunded a second time.
+            bought = claims.c.id.in_(select(grants.c.claim).where(grants.c.account == agent_id))
+            owed = update(claims).where(bought, claims.c.state == "paid")
+            connection.execute(owed.filter_by(delivered_at=None).values(delivered_at=time.time()))
             _end_key(connection, agent_id, key_hash=None, revoked_at=time.time())
             return withdraw_all(connection, agent_id)
 

@@ -9,7 +9,7 @@ from litestar.types import ASGIApp
 
 from app.accounting.refunds import Refunds
 from app.agents import money
-from app.agents.callers import caller
+from app.agents.callers import caller, callers_key
 from app.agents.money import TOPIC
 from app.agents.orders import Registration, TopUp
 from app.agents.registry import Agents
@@ -26,7 +26,7 @@ from app.http.bodies import (
 )
 from app.http.filters import is_blank
 from app.http.operations import Operation, quoting
-from app.http.paywall import Paywall, is_unpaid, not_metered, payment_header
+from app.http.paywall import Paywall, idempotency_key, is_unpaid, not_metered, payment_header
 from app.units import atomic
 from app.x402.offer import Offer
 
@@ -47,6 +47,7 @@ _REGISTER = Operation(
     "send the same request with a new payment from the same wallet.",
 )
 _TOP_UP = _own("topUp", "Add credit to your key", request="topup-request", prices=(_LEAST, _MOST))
+_ROTATE = _own("rotateKey", "Replace your key", idempotent=True)
 _UPDATE = _own(
     "updateAgent",
     "Set your key's defaults and its daily limit",
@@ -128,9 +129,9 @@ def routes(
         await agents.change(agent.id, **options)
         return (await agents.get(agent.id)).describe() | ignored(request)
 
-    @post("/api/agents/rotate", status_code=200, operation=_own("rotateKey", "Replace your key"))
+    @post("/api/agents/rotate", status_code=200, operation=_ROTATE)
     async def rotate(request: Incoming) -> dict[str, Any]:
-        agent = await caller(agents, request)
-        return agent.describe() | {"apiKey": await agents.new_key(agent.id)}
+        agent, key = await agents.rotate(callers_key(request), idempotency_key(request))
+        return agent.describe() | {"apiKey": key}
 
     return [register, quote, top_up, me, update, rotate, *money.routes(agents, refunds, url)]

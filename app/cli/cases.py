@@ -67,15 +67,22 @@ def _halves_in(folder: Path) -> tuple[dict[str, Path], dict[str, Path], list[Pat
             others.append(path)
         elif (other := half.setdefault(name, path)) != path:
             raise _refusal(f"{other} and {path} are for the same case: keep one")
-    return inputs, answers, others
+    for half, other_half in ((inputs, answers), (answers, inputs)):
+        for name in [each for each in half if each not in other_half and _is_aside(half[each])]:
+            del half[name]
+    return inputs, answers, [path for path in others if not _is_aside(path)]
+
+
+def _is_aside(path: Path) -> bool:
+    """A solution or a statement, unless it turns out to be half of a pair."""
+    return path.suffix.lower() in _NOT_CASES
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
     """Unlike `rglob`, it follows links and fails on a folder that it cannot read."""
     for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.suffix.lower() in _NOT_CASES:
-            continue
-        yield from _files_in(path) if path.is_dir() else [path]
+        if not path.name.startswith("."):
+            yield from _files_in(path) if path.is_dir() else [path]
 
 
 def _refusal(message: str) -> click.ClickException:

@@ -73,7 +73,8 @@ def run(
     cases = find_cases(options["cases"]) if options["cases"] else {}
     is_exact, stdin = options["compare"] == "exact", options["stdin"]
     # An earlier call's request holds its answers too.
-    withheld = [path for each in cases.values() for path in (*each, out / _RECEIPT_FILES[0])]
+    earlier = [out / name for name in _RECEIPT_FILES]
+    withheld = [path for each in cases.values() for path in (*each, *earlier)]
     known, is_notebook = SPELLINGS.get(language), options["notebook"]
     request = program_fields(file, uploads, withheld, known, is_notebook=is_notebook) | {
         "language": language,

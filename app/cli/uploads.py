@@ -12,7 +12,7 @@ from app.cli.console import printable
 from app.cli.files import text_of
 from app.sandbox.languages import EXTENSIONS, Language
 
-_LEFT_OUT = (".env", ".env.*", ".git", ".venv", "__pycache__")
+_LEFT_OUT = (".*", "*.env", "__pycache__")
 
 
 def program_fields(
@@ -68,11 +68,14 @@ def _identity(path: Path) -> tuple[int, int]:
     return found.st_dev, found.st_ino
 
 
-def _files_in(upload: Path) -> Iterator[Path]:
-    for path in sorted(upload.rglob("*")) if upload.is_dir() else [upload]:
-        parts = map(Path, path.relative_to(upload).parts)
-        if path.is_file() and not any(part.match(each) for part in parts for each in _LEFT_OUT):
-            yield path
+def _files_in(upload: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Unlike `rglob`, it follows links and fails on a folder that it cannot read."""
+    if upload.is_file():
+        yield upload
+    elif upload.is_dir() and upload.resolve() not in above:
+        for path in sorted(upload.iterdir()):
+            if not any(map(path.match, _LEFT_OUT)):
+                yield from _files_in(path, (*above, upload.resolve()))
 
 
 def _path_of(path: Path, upload: Path, program: Path) -> str:

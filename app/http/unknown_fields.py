@@ -48,6 +48,7 @@ _OF_OTHER_ORDERS = (
     *("tier", "mode", "stdin", "timeoutSecs", "cases", "caseTimeoutSecs", "compare", "tolerance"),
     *("expectedOutput", "metered", "receipt", "amount", "dailyLimit", "minutes"),
 )
+_DEMANDS = re.compile("expect|^tests?(?!(id|name)$)|assert|stdin|output|idempot|price")
 
 
 def check_unknown(
@@ -101,7 +102,7 @@ def _asks_for_more(name: str, value: object, known: Collection[str]) -> bool:
         return False
     if name == "tier" and "code" in known:  # A run that names no tier has at least the standard.
         return value not in ("basic", "standard")
-    return _meant(name, _OF_OTHER_ORDERS) is not None
+    return bool(_DEMANDS.search(_plain(name)) or _meant(name, _OF_OTHER_ORDERS))
 
 
 def _plain(name: str) -> str:

@@ -125,7 +125,7 @@ def _entitlement_error(existing: ExistingClaim, order: Order, attempt: Attempt) 
     has_key = attempt.idempotency is not None and attempt.idempotency == existing.row.idempotency
     if existing.same == "payment" and not has_key:
         return used_payment_error()
-    if existing.claim.fingerprint != order.fingerprint:
+    if existing.same != "request" and existing.claim.fingerprint != order.fingerprint:
         if existing.same == "key":
             return key_reused_error()
         return ConflictError("payment_reused", "This payment has bought another request.")

@@ -8,6 +8,7 @@ from app.accounting import refunds
 from app.payments.ledger import claims as ledger
 from app.server import application
 from app.store.tables import accounts
+from tests.support.channels import DEPOSIT, Payer
 from tests.support.ledger import (
     balance,
     claims_of,
@@ -192,6 +193,31 @@ async def test_a_revoked_key_gets_back_what_it_paid_for(start):
     await service.command("agents", "revoke", agent_id)
 
     await paid_back(service, wallet, DIME - PRICE)
+
+
+async def test_a_revoked_key_whose_answer_was_lost_is_refunded_once(start):
+    service = await start()
+    agent_id, _ = await bought_key(service, wallet := service.wallet(DIME), DIME)
+    await first_claim(service, wallet.address, lambda claim: claim.delivered_at)
+    sql(service, update(ledger.claims).values(delivered_at=None, attended_by=None))
+    await service.command("agents", "revoke", agent_id)
+    await paid_back(service, wallet, DIME)
+
+    await bought_key(service, wallet, DIME)
+
+    assert states(service, wallet.address) == ["paid", "refunded", "paid"]
+
+
+async def test_a_call_by_channel_is_not_refunded_to_a_key_that_only_signs(start):
+    service = await start(metered=True)
+    payer, signer = await Payer.of(service), Account.create()
+    config = payer.terms.config(payer.address, signer.address, f"0x{0:064x}")
+    paying = payer.pay(deposit=DEPOSIT, signer=signer, config=config)
+    run = (await service.execute(unique_program(), paying)).json()
+
+    refused = await service.command("ledger", "refund", run["executionId"])
+
+    assert (refused.returncode, states(service, signer.address)) == (1, ["paid"])
 
 
 async def test_a_refund_that_a_reorg_drops_is_sent_again(start, facilitator, monkeypatch):

@@ -188,3 +188,18 @@ async def test_a_revoked_key_cannot_be_recovered(service):
     await service.command("agents", "revoke", bought["agentId"])
 
     assert (await register(service, keyed(wallet.pay(DIME)))).status_code == 401
+
+
+async def test_a_rotation_whose_answer_was_lost_is_repeated_by_its_idempotency_key(service):
+    _, old = await service.agent()
+
+    async def rotate(key, name):
+        headers = key | {"Idempotency-Key": name}
+        return await service.http.post("/api/agents/rotate", headers=headers)
+
+    lost, guess, again = [await rotate(old, name) for name in ("mine", "a guess", "mine")]
+
+    assert [each.status_code for each in (lost, guess, again)] == [200, 401, 200]
+    assert (await me(service, bearer(lost.json()))).status_code == 401
+    assert (await rotate(bearer(again.json()), "next")).status_code == 200
+    assert (await rotate(old, "mine")).status_code == 401

@@ -4,6 +4,7 @@ import pytest
 from eth_account import Account
 from sqlalchemy import update
 
+from app.accounting.refunds import Refunds
 from app.chain.rpc import ChainError
 from app.devnet.anvil import free_port
 from app.payments.credit import withdrawals
@@ -135,3 +136,49 @@ async def test_no_server_starts_until_it_has_reconciled(chain, isolation, given)
             pass
     async with in_process(chain, isolation, new) as service:
         assert await balance(service, key) == 0
+
+
+async def test_a_withdrawal_that_was_due_at_the_backup_gives_no_credit_back(
+    chain, isolation, given, monkeypatch
+):
+    async def wait(*_):
+        pass
+
+    async with in_process(chain, isolation, given) as service:
+        key = await buy_key(service, wallet := service.wallet(DOLLAR))
+        with monkeypatch.context() as patch:
+            patch.setattr(Refunds, "_send", wait)
+            await withdraw(service, key)
+            await back_up(service)
+        await eventually(lambda: "refunded" in states(service, wallet.address))
+
+    new, _ = await restore(chain, given | {"refund_key": None})
+
+    async with in_process(chain, isolation, new) as service:
+        assert (await balance(service, key), await differences(service)) == (0, [])
+        assert states(service, wallet.address) == ["paid", "refunded"]
+
+
+async def test_credit_that_was_bought_and_partly_withdrawn_since_is_owed_in_part(
+    chain, isolation, given
+):
+    async with in_process(chain, isolation, given) as service:
+        key = await buy_key(service, first := service.wallet(DOLLAR))
+        await back_up(service)
+        later = service.wallet(2 * DOLLAR)
+        paying = key | later.pay(2 * DOLLAR)
+        await service.http.post("/api/agents/topup", json={"amount": 2}, headers=paying)
+        sql(service, update(claims).values(check_at=None))
+        await service.http.post("/api/agents/me/withdraw", json={"amount": 1.5}, headers=key)
+        await eventually(lambda: "refunded" in states(service, later.address))
+
+    new, _ = await restore(chain, given)
+
+    async with in_process(chain, isolation, new) as service:
+        [owed] = [it for it in claims_of(service, later.address) if it.state == "unexplained"]
+        await service.command("ledger", "refund", owed.id)
+        await withdraw(service, key)
+        for wallet, paid in ((first, DOLLAR), (later, 2 * DOLLAR)):
+            await eventually(lambda w=wallet: "refund_due" not in states(service, w.address))
+            assert chain.balance(wallet.address) == paid
+        assert await differences(service) == []

@@ -54,6 +54,8 @@ def test_a_tolerance_is_absolute_or_relative_and_only_for_numbers(printed, expec
     ("printed", "expected", "passes"),
     [
         ("1000000008", "1000000007", False),
+        ("1000000008.0", "1000000007", False),
+        ("1000000007.0001", "1000000007", True),
         ("[1000000008]", "[1000000007]", False),
         ("+7 -0", "7 0", True),
         ("1,0", "1,000", False),

@@ -72,13 +72,17 @@ async def test_a_key_pays_before_a_wallet(run, service, spent, script):
 
 async def test_files_and_folders_go_up_and_results_are_saved(run, tmp_path):
     (tmp_path / "data/.git").mkdir(parents=True)
-    for private in ("data/.git/config", "data/.env", "data/.env.local"):
+    for private in ("data/.git/config", "data/.env", "data/.env.local", "data/prod.env"):
         (tmp_path / private).write_text("private")
+    (tmp_path / "data/linked").symlink_to(elsewhere := tmp_path / "elsewhere")
+    elsewhere.mkdir()
+    (elsewhere / "a").write_text("a")
+    (elsewhere / "loop").symlink_to(tmp_path / "data")
     (tmp_path / "data/bytes.bin").write_bytes(bytes(range(256)))
     (tmp_path / "words.py").write_text("WORD = 'café'")
     (tmp_path / "main.py").write_text(
         "import os, shutil, words\n"
-        "print(os.listdir('data'))\n"
+        "print(sorted(os.listdir('data')), os.listdir('data/linked'))\n"
         "os.makedirs('out/deep')\n"
         "shutil.copy('data/bytes.bin', 'out/deep')\n"
         "open('out/word.txt', 'w').write(words.WORD)\n"
@@ -86,7 +90,7 @@ async def test_files_and_folders_go_up_and_results_are_saved(run, tmp_path):
 
     done = await run("main.py", "words.py", "data", "--out", "results")
 
-    assert done.stdout == "['bytes.bin']\n"
+    assert done.stdout == "['bytes.bin', 'linked'] ['a']\n"
     assert (tmp_path / "results/deep/bytes.bin").read_bytes() == bytes(range(256))
     assert (tmp_path / "results/word.txt").read_text() == "café"
     assert "Saved results/word.txt" in done.stderr

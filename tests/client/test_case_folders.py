@@ -29,6 +29,8 @@ def folder_of(root, names):
         "1_in.txt 1_expected_output.txt",
         "sum.in.1a sum.out.1a",
         "I.1 O.1",
+        "set.c/1.in set.c/1.out",
+        "in/1.md out/1.md",
         "input.txt output.txt",
     ],
 )

@@ -18,6 +18,8 @@ FUSION = "/compat/sandboxfusion/{key}/run_code"
         ("/api/execute", program("1", checks=[{"in": "1"}]), "checks is not a field"),
         ("/api/execute", program("1", limits={"cpu": 1}), "limits is not a field"),
         ("/api/execute", program("1") | dict.fromkeys(map(str, range(65)), 1), "at most 64"),
+        ("/api/execute", program("1", test_code="assert 0"), "test_code is not a field"),
+        ("/api/execute", program("1", idempotencyKey="k"), "idempotencyKey is not a field"),
         ("/api/execute?timeout=1", program("1"), "write timeoutSecs in the body"),
         ("/api/execute?tier=premium", program("1"), "write tier in the body"),
         (FUSION, RUN | {"input": "1"}, "write stdin"),

@@ -104,14 +104,17 @@ async def test_a_key_that_a_stranger_has_paid_in_is_bought_once_and_only_by_its_
     authorization = wallet.authorize(FIVE_DOLLARS)
     copy = copied_from(service, service.chain.send(authorization.calldata()))
 
-    async def buy(headers):
-        return await service.http.post("/api/agents", json=body, headers=headers)
+    async def buy(headers, **changes):
+        return await service.http.post("/api/agents", json=body | changes, headers=headers)
 
-    refused = [await buy(each) for each in (keyed(copy), keyed(copy), wallet.header(authorization))]
+    refused = [await buy(keyed(copy), name="the stranger's choice")]
+    refused += [await buy(each) for each in (keyed(copy), wallet.header(authorization))]
     bought = await buy(keyed(wallet.pay(FIVE_DOLLARS), "the buyer's"))
 
     assert {status_and_code(each) for each in refused} == {(409, "key_required")}
     assert (bought.json()["balance"], service.chain.balance(wallet.address)) == (5, FIVE_DOLLARS)
+    await buy(wallet.pay(FIVE_DOLLARS), name="another")
+    assert service.chain.balance(wallet.address) == 0
 
 
 async def test_a_payment_that_only_collected_is_due_back_if_someone_submits_it(service, runs):

@@ -55,4 +55,6 @@ def _is_within(got: bytes, wanted: bytes, tolerance: float) -> bool:
     # exact one does. The exact one could have as many digits as an exponent says.
     context = Context(len(wanted) + _FLOAT_DIGITS, ROUND_UP, MIN_EMIN, MAX_EMAX)
     margin = context.multiply(Decimal(repr(tolerance)), max(Decimal(1), target.copy_abs()))
+    if _INTEGER.fullmatch(wanted):  # A share of a large count must not let the next one pass.
+        margin = min(margin, max(Decimal("0.5"), Decimal(repr(tolerance))))
     return context.subtract(value, target).copy_abs() <= margin

@@ -66,8 +66,8 @@ def grant(connection: Connection, account: str, amount: int, claim: str | None) 
 
 def take_back(connection: Connection, claim: str) -> int:
     """Takes away what is left of any credit that `claim` bought. Returns how much was not left."""
-    bought = select(grants).where(grants.c.claim == claim).with_for_update()
-    if (found := connection.execute(bought).first()) is None:
+    bought = select(grants).where(grants.c.claim == claim, grants.c.amount > 0)
+    if (found := connection.execute(bought.with_for_update()).first()) is None:
         return 0
     held = select(_BALANCE).where(accounts.c.id == found.account).with_for_update()
     if taken := min(connection.execute(held).scalar_one(), found.amount - found.withdrawn):

@@ -1,6 +1,7 @@
 """Turns unspent credit into refunds that are due to the wallets that paid for it."""
 
 import itertools
+import secrets
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,7 @@ from app.payments.credit.accounts import grant
 from app.payments.decision import key_reused_error
 from app.payments.ledger import rows
 from app.payments.ledger.rows import c
+from app.store.marks import read_mark, write_mark
 from app.store.tables import accounts, claims, grants
 from app.units import UNITS_PER_DOLLAR, dollars
 
@@ -21,6 +23,7 @@ WITHDRAWAL = "withdrawal"
 """The network and the product of a claim that stands for credit on its way back."""
 LEAST = 100_000
 """For each wallet, since we pay the gas of each refund."""
+_SEED = "withdrawal ids"
 _g = grants.c
 
 Parts = dict[str, int]
@@ -90,9 +93,14 @@ def next_ids(connection: Connection, account: str) -> Iterator[str]:
     finds their refunds on the chain. To others they are random, like the grant that seeds them."""
     its = select(_g.id, _g.claim).where(_g.account == account).order_by(_g.created_at, _g.id)
     found = connection.execute(its).all()
-    used = {each.claim for each in found}
-    ids = (hashed(f"{found[0].id} {number}")[:32] for number in itertools.count())
+    used, seed = {each.claim for each in found}, found[0].id + (read_mark(connection, _SEED) or "")
+    ids = (hashed(f"{seed} {number}")[:32] for number in itertools.count())
     return (each for each in ids if each not in used)
+
+
+def forget_ids(connection: Connection) -> None:
+    """After a restore, since withdrawals that it could not place may have used the coming ones."""
+    write_mark(connection, _SEED, secrets.token_hex(16))
 
 
 def add(

@@ -20,6 +20,7 @@ from app.payments.payment import AlreadyPaidError, Funds, Payment
 from app.store.compression import pack
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
+from app.store.pruning import lock_for_removal
 from app.store.replicas import Replica
 from app.store.results import Results
 from app.store.tables import claims
@@ -83,14 +84,14 @@ class Ledger:
         return claim
 
     async def add_paid(self, order: Order, payment: Payment, paid: AlreadyPaidError) -> None:
-        """Makes the order owed to the payer, whose money has come by itself."""
+        """The payer's money has come by itself, so they are owed any one order of its price."""
 
         def write(connection: Connection) -> None:
             lock_for_transaction(connection, payment.payer)
             same = select(c.id).where(c.nonce == payment.nonce, c.payer == payment.payer)
             if not connection.scalar(same):
                 now = {"paid_at": (at := time.time()), "check_at": at + CONFIRM_SECONDS}
-                draft = _draft(order, payment, None)
+                draft = replace(_draft(order, payment, None), fingerprint=_any_order(order.price))
                 rows.add(
                     connection, replace(draft, state="paid", metered=False, **now, **paid.columns)
                 )
@@ -113,6 +114,9 @@ class Ledger:
             if (decision.existing.claim.id, decision.existing.same) != (claim.id, existing.same):
                 return decision, False
             rows.change(connection, claim.id, attended_by=attempt.token)
+            if claim.fingerprint == _any_order(order.price):
+                chosen = {"product": order.product, "reruns_left": order.reruns}
+                rows.change(connection, claim.id, fingerprint=order.fingerprint, **chosen)
             if existing.same != "payment":
                 alias = {"state": "alias", "covered_by": claim.id, "delivered_at": time.time()}
                 _insert(
@@ -188,6 +192,8 @@ class Ledger:
         `fulfilled`, or why it could not be applied, or None if it may not be stored now."""
 
         def write(connection: Connection) -> tuple[Claim, Fulfilled | Unfulfillable | None]:
+            if claim.stored_at:  # Pruning takes the same two locks, in this order.
+                lock_for_removal(connection)
             now, at = rows.get(connection, claim.id, lock=True), time.time()
             # A result may wait in the ledger for its money; what `apply` does may not.
             may_store = now.state == "paid" or (now.state in UNSETTLED and not fulfilled.apply)
@@ -216,7 +222,8 @@ class Ledger:
 
         def write(connection: Connection) -> Claim:
             now = rows.get(connection, claim.id, lock=True)
-            if now.holder != holder or (failures and now.delivered_at):
+            has_moved_on = (now.holder, now.stored_at) != (holder, claim.stored_at)
+            if has_moved_on or (failures and now.delivered_at):
                 return now
             if now.stored_at and failures < MAX_FAILURES:  # The work has been done once.
                 rows.change(connection, now.id, holder=None)
@@ -288,7 +295,7 @@ class Ledger:
         values = {"payer": payment.payer, "network": payment.network, "nonce": payment.nonce}
         asked = values | {"key": attempt.idempotency, "fingerprint": order.fingerprint}
         found = []
-        for same, row in rows.related(connection, **asked):
+        for same, row in rows.related(connection, **asked, any_order=_any_order(order.price)):
             claim = rows.get(connection, row.covered_by) if row.covered_by else row
             is_held = claim.holder != attempt.token and self._is_held(connection, claim)
             is_awaited = self._attempts.is_waiting(connection, claim.attended_by)
@@ -304,6 +311,10 @@ class Ledger:
 def _next_check(claim: Claim) -> float:
     """The older a claim, the less often the chain is asked about it."""
     return (now := time.time()) + min(max(WATCH_SECONDS, (now - claim.created_at) / 4), 300)
+
+
+def _any_order(price: int) -> str:
+    return f"any order of {price}"
 
 
 def _draft(order: Order, payment: Payment, idempotency: str | None) -> Claim:

@@ -48,7 +48,7 @@ _RELATED = union_all(
     select(_BY_KEY.subquery()),
     _same(
         "request",
-        c.fingerprint == bindparam("fingerprint"),
+        c.fingerprint.in_([bindparam("fingerprint"), bindparam("any_order")]),
         c.delivered_at.is_(None),
         c.pruned_at.is_(None) | (c.reruns_left > 0),
         c.state != "void",
