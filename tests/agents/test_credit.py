@@ -13,6 +13,7 @@ from tests.support.ledger import (
     claims_of,
     keyed,
     ledger_of,
+    repeatable,
     states,
     status_and_code,
     unique_program,
@@ -32,7 +33,7 @@ def top_up(service, headers):
 
 async def test_a_top_up_is_credited_once_however_often_it_is_sent(service):
     (_, key), (_, other) = await service.agent(funds=PRICE), await service.agent(funds=PRICE)
-    payment = service.wallet().pay(50_000)
+    payment = repeatable(service.wallet().pay(50_000))
     assert (await top_up(service, payment)).status_code == 401
 
     replies = await asyncio.gather(*(top_up(service, key | payment) for _ in range(10)))

@@ -36,11 +36,12 @@ def fill(url, folder):
 
 
 def ledger_rows(url, folder):
-    """All but which servers were running."""
+    """All but which servers were running, and that it was restored."""
     engine = postgres_engine(url) if url else sqlite_engine(folder / SQLITE_FILE)
     with engine.connect() as ledger:
         tables = [table for table in metadata.tables.values() if table.name != "replicas"]
-        return {table.name: set(map(tuple, ledger.execute(select(table)))) for table in tables}
+        rows = {table.name: set(map(tuple, ledger.execute(select(table)))) for table in tables}
+    return rows | {"marks": {mark for mark in rows["marks"] if mark[0] != "restored from"}}
 
 
 def tree(folder):

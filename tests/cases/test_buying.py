@@ -7,6 +7,7 @@ import pytest
 
 from app.http import contract
 from app.units import MIB
+from tests.support.ledger import as_stored, repeatable
 from tests.support.mcp import execute
 from tests.support.services import program
 from tests.support.wallets import PRICE
@@ -16,12 +17,12 @@ JOB = program("print(2 * int(input()))", cases=CASES)
 
 
 async def test_one_payment_buys_all_the_cases_and_is_bound_to_them(service):
-    payment, before = service.wallet().pay(), service.revenue()
+    payment, before = repeatable(service.wallet().pay()), service.revenue()
 
     result, again = [(await service.execute(JOB, payment)).json() for _ in range(2)]
 
     jsonschema_rs.validate(contract.schema("execute-response"), result)
-    assert (result["success"], result["passed"], again) == (True, 3, result)
+    assert (result["success"], result["passed"], as_stored(again)) == (True, 3, result)
     changes = [{"compare": "exact"}, {"tolerance": 0}, {"caseTimeoutSecs": 3}, {"cases": None}]
     for last in (
         {"stdin": "9"},

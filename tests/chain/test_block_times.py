@@ -42,7 +42,7 @@ async def test_a_search_for_a_payment_starts_twenty_seconds_back(node, block_sec
 async def test_the_audit_keeps_no_block_that_a_reorg_may_replace(node, block_seconds, tmp_path):
     with Database(None, tmp_path) as database:
         async with Chain(node.url, NETWORK) as chain:
-            await Scan(database, chain, "0x" + "11" * 20, print).transfers(HEIGHT - 500, HEIGHT)
+            await Scan(database, chain, "0x" + "11" * 20, print).transfers(HEIGHT)
         [(kept,)] = await database.rows(select(checkpoints.c.block))
 
     assert 19 < (HEIGHT - kept) * block_seconds < 40

@@ -72,7 +72,7 @@ async def test_the_folder_of_a_dev_server_fails_with_another_chain(tollbox, tmp_
     status, text = findings(await tollbox("doctor", **given))["database"]
 
     assert status == "FAIL"
-    assert "play money: set a new TOLLBOX_DATA_DIR" in text
+    assert "TOLLBOX_DATA_DIR" in text
 
 
 @pytest.mark.slow

@@ -20,7 +20,15 @@ from app.http.bodies import LARGE_BODY
 from app.units import MIB
 from app.x402.offer import Offer
 from tests.support.faults import runs  # noqa: F401
-from tests.support.ledger import claims_of, first_claim, hanging_up, keyed, states, unique_program
+from tests.support.ledger import (
+    as_stored,
+    claims_of,
+    first_claim,
+    hanging_up,
+    keyed,
+    states,
+    unique_program,
+)
 from tests.support.mcp import connected, execute
 from tests.support.services import program
 from tests.support.wallets import PRICE
@@ -105,10 +113,10 @@ async def test_each_tier_is_sold_at_its_own_price(start_service):
 
 async def test_a_replayed_payment_gets_its_result_again_and_nothing_else(service):
     wallet, job = service.wallet(), unique_program()
-    payment = paying(wallet)
+    payment = paying(wallet) | {"tollbox/idempotency-key": "mine"}
     first, again = [await execute(service, job, payment) for _ in range(2)]
     other = await execute(service, unique_program(), payment)
-    assert again.structured_content == first.structured_content
+    assert as_stored(again.structured_content) == first.structured_content
     assert again.meta[RECEIPT] == first.meta[RECEIPT]
     assert (other.is_error, other.structured_content["code"]) == (True, "payment_reused")
     assert states(service, wallet.address) == ["paid"]
@@ -120,7 +128,8 @@ async def test_an_idempotency_key_holds_in_a_header_in_a_call_and_across_rest_an
     first = (await service.execute(job, keyed(key, "job-1"))).json()
     by_header = await execute(service, job, headers=keyed(key, "job-1"))
     by_call = await execute(service, job, {"tollbox/idempotency-key": "job-1"}, key)
-    assert by_header.structured_content == by_call.structured_content == first | {"images": []}
+    assert by_header.structured_content == by_call.structured_content
+    assert as_stored(by_call.structured_content) == as_stored(first) | {"images": []}
     assert states(service, agent).count("paid") == 1
 
 

@@ -62,7 +62,7 @@ async def test_credit_is_charged_what_the_result_shows_also_on_a_replay(service)
     time = Fraction(str(first["executionTime"])) / 1000
     cost = math.ceil(100 + 25 * time + Fraction(500 * 20_000, MIB))
     assert (units(first["charged"]), units(first["balance"])) == (cost, PRICE - cost)
-    assert again == first
+    assert again == first | {"repeated": True, "ranAt": again["ranAt"]}
     short = await service.execute(unique_program() | {"metered": True}, key)
     assert status_and_code(short) == (402, "insufficient_credit")  # The listed price comes first.
 

@@ -12,7 +12,7 @@ from app import receipts
 from app.settings import SettingsError
 from tests.support import mcp
 from tests.support.commands import run_command
-from tests.support.ledger import keyed, status_and_code
+from tests.support.ledger import as_stored, keyed, status_and_code
 from tests.support.services import program, variables
 
 REQUEST = program("print('é', 6 * 7)", "Python", "basic", receipt=True, stdin=None, note=1.0)
@@ -109,7 +109,8 @@ async def test_a_replay_a_stream_and_mcp_give_a_receipt_that_verifies(service, s
     arguments = {"code": "1", "language": "python", "receipt": "true"}
     tool = await mcp.execute(service, arguments, headers=key)
 
-    assert again == first
+    assert as_stored(again) == as_stored(first)
+    receipts.verify(again, REQUEST, signer)
     receipts.verify(json.loads(stream.text.rpartition("data: ")[2]), REQUEST, signer)
     whole = await service.http.get(tool.structured_content["links"][-1]["uri"])
     receipts.verify(whole.json(), arguments, signer)

@@ -6,7 +6,7 @@ from app.store.results import ResultBudget, Results
 from app.store.tables import result_bytes, results, runs
 from app.units import MIB
 from tests.feed.agents import Author, read_logs
-from tests.support.ledger import keyed, sql, status_and_code, unique_program
+from tests.support.ledger import keyed, run_of, sql, status_and_code, unique_program
 from tests.support.services import eventually
 
 LARGE = "head -c 400000 /dev/urandom >out/a.png"
@@ -85,5 +85,5 @@ async def test_posts_beyond_a_lowered_budget_stay_and_leave_room_for_results(ser
         await lowered.keep_to_budget()
 
     assert {(await read_logs(service, post)).status_code for post in posts} == {200}
-    assert (await service.execute(body, keyed(small))).content == first.content
+    assert run_of(await service.execute(body, keyed(small))) == run_of(first)
     assert stored(service) < 3 * 550_000 + MIB // 2

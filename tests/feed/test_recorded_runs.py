@@ -3,6 +3,7 @@ import pytest
 from app.feed.endings import ENDING
 from app.feed.records import MOST_KEPT
 from tests.feed.agents import Author, all_pages, read_logs, watching
+from tests.support.ledger import as_stored
 from tests.support.results import EVERY_STATUS, check_result
 from tests.support.services import program
 
@@ -87,7 +88,7 @@ async def test_a_retry_with_its_idempotency_key_is_recorded_once(service, author
 
     first, second = await author.run(), await author.run()
 
-    assert first == second
+    assert as_stored(first) == as_stored(second)
     assert await history(service, author) == [[first["executionId"]]]
 
 

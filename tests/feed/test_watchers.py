@@ -116,7 +116,7 @@ async def test_a_key_that_is_taken_back_gets_no_further_private_event(service, a
         ('{"type": "subscribe"}', "channel must be"),
         ('{"type": ["subscribe"]}', "type must be auth, subscribe"),
         ("hello", "must be JSON"),
-        (b"\xff", "must be valid Unicode"),
+        (b'"\xff"', "must be valid Unicode"),
         ("[" * 4000, "nested too deeply"),
         (" " * 5000, "4096 bytes"),
     ],

@@ -22,7 +22,6 @@ from tests.support.ledger import (
     keyed,
     persist,
     repeatable,
-    run_of,
     states,
     status_and_code,
     unique_program,
@@ -131,7 +130,7 @@ async def test_a_pending_settlement_is_asked_about_again_in_the_same_words(servi
     assert (await service.execute(unique_program(), service.wallet().pay())).status_code == 200
 
     first, second = facilitator.requests
-    assert run_of(first) == run_of(second)
+    assert first == second
 
 
 async def test_the_receipt_of_another_payment_does_not_pay(service, facilitator):

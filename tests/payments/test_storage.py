@@ -4,11 +4,13 @@ import asyncio
 import errno
 import shutil
 import time
+from unittest import mock
 
 import pytest
 from sqlalchemy import func, insert, select, text, update
 from structlog.testing import capture_logs
 
+from app.payments.ledger.claims import Ledger
 from app.server import application
 from app.store.db import SQLITE_FILE, WAL_BYTES, Database
 from app.store.results import ResultBudget, Results
@@ -22,6 +24,7 @@ from tests.support.ledger import (
     first_claim,
     keyed,
     persist,
+    run_of,
     sql,
     status_and_code,
     unique_program,
@@ -73,7 +76,7 @@ async def test_a_result_takes_about_its_own_size_and_replays_whole(service, code
 
     first, again = [await service.execute(body, keyed(key)) for _ in range(2)]
 
-    assert (first.json()["success"], first.content) == (True, again.content)
+    assert (first.json()["success"], run_of(first)) == (True, run_of(again))
     assert stored(service) - before <= 1.2 * own_bytes
 
 
@@ -108,7 +111,7 @@ async def test_those_who_fill_the_budget_yield_and_no_call_is_refused(
         assert (await service.execute(returning(400_000), key)).status_code == 200
     await fits(service)
 
-    assert (await service.execute(body, keyed(small))).content == first.content
+    assert run_of(await service.execute(body, keyed(small))) == run_of(first)
     assert pruned(service, absent) == [False]
     assert pruned(service, heavy[0][0])[0] or payers > 1
     assert (await service.execute(body, service.wallet().pay())).status_code == 200
@@ -125,7 +128,7 @@ async def test_results_that_nobody_collects_go_before_a_small_buyers(start_servi
         await hang_up_on(service, runs, 600_000)
     await fits(service)
 
-    assert (await service.execute(body, keyed(small))).content == first.content
+    assert run_of(await service.execute(body, keyed(small))) == run_of(first)
     assert (await service.execute(unique_program(), small)).status_code == 200
 
 
@@ -149,10 +152,13 @@ async def test_retries_that_wait_for_one_run_take_no_room_from_others(
     service = await start_service()
     usage = shutil.disk_usage(service.settings.data_dir)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=700 * MIB))
-    (agent_id, key), body = await service.agent(), unique_program()
+    monkeypatch.setattr(
+        Ledger, "attach", attach := mock.create_autospec(Ledger.attach, side_effect=Ledger.attach)
+    )
+    (_, key), body = await service.agent(), unique_program()
     runs.may_go.clear()
     calls = asyncio.gather(*(service.execute(body, keyed(key)) for _ in range(30)))
-    await eventually(lambda: len(claims_of(service, agent_id)) == 30)
+    await eventually(lambda: attach.call_count == 29)
 
     other = asyncio.create_task(service.execute(body, service.wallet().pay()))
     await eventually(lambda: runs.started == 2 or other.done())
@@ -213,7 +219,7 @@ async def test_results_make_way_when_something_else_needs_the_disk(volume, start
     (volume / "filler").write_bytes(bytes(shutil.disk_usage(volume).free - 56 * MIB))
 
     await eventually(lambda: shutil.disk_usage(volume).free >= 64 * MIB, 10)
-    assert (await service.execute(body, keyed(small))).content == first.content
+    assert run_of(await service.execute(body, keyed(small))) == run_of(first)
     assert (await persist(lambda: service.execute(unique_program(), small))).status_code == 200
 
 

@@ -119,8 +119,12 @@ async def abandon(service, runs, payer, body, headers):
 def run_of(reply):
     """A result as it was stored, without what each answer adds."""
     assert reply.status_code == 200, reply.text
+    return as_stored(reply.json())
+
+
+def as_stored(result):
     added = ("repeated", "ranAt", "balance")
-    return {name: value for name, value in reply.json().items() if name not in added}
+    return {name: value for name, value in result.items() if name not in added}
 
 
 def age(service, payer, seconds):

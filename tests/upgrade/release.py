@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import secrets
 import shutil
 import sqlite3
@@ -96,12 +97,13 @@ class Copy:
         return sqlite3.connect(f"{(self.data / 'tollbox.db').as_uri()}?mode=ro", uri=True)
 
     def command(self, *words):
-        """The exit code and the lines of `tollbox WORDS`."""
+        """The exit code and the lines of `tollbox WORDS`, without the ids of findings."""
         done = CliRunner().invoke(
             tollbox, words, env=variables(**self.settings), catch_exceptions=False
         )
-        assert not done.stderr, done.stderr
-        return done.exit_code, done.stdout.splitlines()
+        assert done.exit_code or not done.stderr, done.stderr
+        lines = done.stdout.splitlines()
+        return done.exit_code, [re.sub(r" \[\w{8}\]$", "", line) for line in lines]
 
     def migrate(self, *tables):
         """Each table's rows before and after today's code opens it, in the released columns."""

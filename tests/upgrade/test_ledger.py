@@ -30,6 +30,11 @@ def words(lines):
     return [line.split() for line in lines]
 
 
+def totals(lines):
+    """But for those that now count more: credit that is owed a result, and unexplained money."""
+    return [line for line in words(lines) if line[0] not in ("owed", "owed:", "unexplained")]
+
+
 def test_the_stored_claims_are_in_every_state(unpack):
     copy = unpack()
     claims = copy.rows("claims")
@@ -45,13 +50,18 @@ def test_every_row_is_kept(copy):
     before, after = copy.migrate(*TABLES, *(LATER_TABLES if copy.number > 1 else ()))
 
     assert all(before.values())
+    if copy.number > 1:  # More is counted now, under names of its own.
+        after["result_bytes"] = [row for row in after["result_bytes"] if ":" not in row["payer"]]
     assert after | {"claims": with_released_states(after["claims"], copy)} == before
 
 
 def test_the_reports_are_the_releases(copy):
     for command in ("ledger", "agents"):
         code, lines = copy.command(command)
-        assert (code, words(lines)) == (0, words(copy.reports[command]))
+        assert (code, totals(lines)) == (0, totals(copy.reports[command]))
+        assert all(
+            line in words(lines) for line in words(copy.reports[command]) if line[0] == "owed:"
+        )
 
     released = list(csv.DictReader(copy.reports["ledger export"]))
     exported = csv.DictReader(copy.command("ledger", "export")[1])
@@ -65,12 +75,10 @@ def test_the_audit_finds_what_the_release_found(copy):
     assert (code, sorted(lines)) == (1, sorted(copy.reports["ledger audit"]))
 
 
-def test_a_refund_that_was_due_can_be_noted(unpack):
-    copy, tx = unpack(), "0x" + "ab" * 32
+def test_a_refund_that_was_due_is_not_noted_without_its_transfer(unpack):
+    copy = unpack()
     due = copy.purchases["refund_due"]["claim"]
 
-    assert copy.command("ledger", "refunded", due, tx)[0] == 0
+    assert copy.command("ledger", "refunded", due, "0x" + "ab" * 32)[0] == 1
 
-    totals = words(copy.command("ledger")[1])
-    assert ["refund", "due", "$0.00", "0", "payments"] in totals
-    assert [row["refund_tx"] for row in copy.rows("claims") if row["id"] == due] == [tx]
+    assert ["refund", "due", "$0.02", "1", "payments"] in words(copy.command("ledger")[1])

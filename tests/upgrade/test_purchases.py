@@ -1,9 +1,11 @@
 """The release's customers come back to today's service."""
 
 import asyncio
+import json
 
 import pytest
 
+from app.store.compression import unpack
 from tests.support.services import eventually
 from tests.upgrade.release import bearer, holds
 
@@ -18,17 +20,10 @@ def status_and_code(reply):
 @pytest.mark.parametrize(
     ("name", "how"),
     [
-        ("delivered", "replay"),
-        ("delivered_v1", "replay"),
         ("keyed", "replay"),
         ("keyed", "retry"),
         ("alias", "replay"),
-        ("lost", "replay"),
-        ("owed_stored", "replay"),
-        ("owed_stored_2", "retry"),
-        ("pending_landed", "retry"),
         ("credit_keyed", "retry"),
-        ("credit_owed_stored", "retry"),
     ],
 )
 def test_a_stored_result_is_served_and_not_charged_again(upgraded, name, how):
@@ -38,20 +33,28 @@ def test_a_stored_result_is_served_and_not_charged_again(upgraded, name, how):
 
     assert reply.status_code == 200, reply.text
     assert holds(reply.json(), purchase["answer"]), reply.text
-    assert upgraded.funds(purchase) == (FUNDS if name == "lost" else FUNDS - PRICE)
+    assert upgraded.funds(purchase) == FUNDS - PRICE
+
+
+@pytest.mark.parametrize("name", ["delivered", "delivered_v1", "lost", "owed_stored"])
+def test_a_result_without_a_key_is_kept_whole_and_its_payment_opens_nothing(upgraded, name):
+    purchase = upgraded.purchases[name]
+    [stored] = [row for row in upgraded.copy.rows("results") if row["id"] == purchase["claim"]]
+
+    assert holds(json.loads(unpack(bytes(stored["body"]))), purchase["answer"])
+    assert status_and_code(upgraded.replay(purchase)) == (409, "key_required")
 
 
 @pytest.mark.parametrize(
-    ("name", "how"),
-    [("owed_unstored", "replay"), ("owed_unstored_2", "retry"), ("refused_landed", "retry")],
+    "name",
+    ["owed_unstored", "refused_landed", "owed_stored_2", "pending_landed", "credit_owed_stored"],
 )
-def test_an_owed_run_is_made_once_and_not_charged_again(upgraded, name, how):
+def test_an_owed_run_is_served_and_not_charged_again(upgraded, name):
     purchase = upgraded.purchases[name]
 
-    result = getattr(upgraded, how)(purchase).json()
+    result = upgraded.retry(purchase).json()
 
     assert (result.get("success"), result["executionId"]) == (True, f"exec_{purchase['claim']}")
-    assert upgraded.replay(purchase).json() == result
     assert upgraded.funds(purchase) == FUNDS - PRICE
 
 
@@ -59,7 +62,7 @@ def test_an_owed_run_is_made_once_and_not_charged_again(upgraded, name, how):
 def test_a_payment_that_never_came_buys_nothing_and_a_new_one_is_charged_once(upgraded, name):
     purchase = upgraded.purchases[name]
 
-    assert (upgraded.replay(purchase).status_code, upgraded.funds(purchase)) == (402, FUNDS)
+    assert (upgraded.replay(purchase).status_code, upgraded.funds(purchase)) == (409, FUNDS)
 
     result = upgraded.retry(purchase).json()
     assert result.get("success"), result
@@ -77,22 +80,14 @@ async def test_credit_for_a_run_that_never_ended_is_back_and_can_be_spent(upgrad
     assert upgraded.funds(purchase) == FUNDS - PRICE
 
 
-def test_a_pruned_result_is_gone(upgraded):
-    assert status_and_code(upgraded.replay(upgraded.purchases["pruned"])) == (410, "result_pruned")
+@pytest.mark.parametrize(
+    ("name", "funds"),
+    [("pruned", FUNDS - PRICE), ("refund_due", FUNDS - PRICE), ("refunded", FUNDS)],
+)
+def test_a_payment_whose_result_is_gone_buys_nothing(upgraded, name, funds):
+    purchase = upgraded.purchases[name]
 
-
-def test_a_run_that_failed_three_times_is_still_due_a_refund(upgraded):
-    assert status_and_code(upgraded.replay(upgraded.purchases["refund_due"])) == (500, "refund_due")
-
-
-def test_a_refunded_payment_buys_nothing(upgraded):
-    purchase = upgraded.purchases["refunded"]
-
-    status, code = status_and_code(upgraded.replay(purchase))
-
-    assert status >= 400
-    assert code in ("refund_due", "refunded")
-    assert upgraded.funds(purchase) == FUNDS
+    assert (upgraded.replay(purchase).status_code, upgraded.funds(purchase)) == (409, funds)
 
 
 def test_a_payment_and_a_key_stay_bound_to_their_request(upgraded):
@@ -111,7 +106,7 @@ def test_a_key_has_its_credit_and_a_replayed_top_up_adds_none(upgraded):
     top_up = upgraded.purchases["topup"]
 
     assert holds(upgraded.agent(top_up["apiKey"]), top_up["answer"])
-    assert holds(upgraded.replay(top_up).json(), top_up["answer"])
+    assert status_and_code(upgraded.replay(top_up)) == (409, "key_required")
 
     body = {"language": "bash", "tier": "basic", "code": "echo hello"}
     result = upgraded.http.post("/api/execute", json=body, headers=bearer(top_up["apiKey"])).json()

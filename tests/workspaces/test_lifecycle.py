@@ -11,6 +11,7 @@ from app.devnet.anvil import free_port
 from app.http import contract
 from app.http.replies import Reply
 from app.workspaces.registry import has_run
+from tests.support.ledger import repeatable
 from tests.support.services import Service, as_process, eventually, in_process, on_chain, program
 from tests.support.wallets import decoded
 from tests.workspaces.clients import PRICE, WorkspaceClient, buy, client, order, read_until
@@ -36,7 +37,7 @@ async def test_x402_buys_a_workspace_and_more_time(service):
     quote = await order(service, {})
     sale = (await order(service, wallet.pay(PRICE))).json()
     workspace = WorkspaceClient(sale["url"], service.http)
-    second_quote, payment = await extend(service, workspace, {}), wallet.pay(PRICE)
+    second_quote, payment = await extend(service, workspace, {}), repeatable(wallet.pay(PRICE))
     extended, replayed = [await extend(service, workspace, payment) for _ in range(2)]
 
     for reply in (quote, second_quote):

@@ -15,6 +15,7 @@ from tests.support.ledger import (
     first_claim,
     hanging_up,
     keyed,
+    repeatable,
     sql,
     states,
     status_and_code,
@@ -82,7 +83,7 @@ async def test_credit_goes_back_at_once(service, monkeypatch):
 async def test_time_that_was_added_is_not_refunded_by_a_later_removal(service):
     wallet = service.wallet()
     url, extend = await buy(service, (await service.agent())[1])
-    payment = wallet.pay(PRICE)
+    payment = repeatable(wallet.pay(PRICE))
     assert (await service.http.post(extend, headers=payment)).json()["secondsLeft"] == 3600
     await service.http.delete(url, headers=CONFIRMED)
 

@@ -57,10 +57,10 @@ def test_bought_time_is_kept_and_a_replay_adds_none(upgraded):
     """One test, because the fingerprint takes a new purchase, which adds time."""
     purchase = upgraded.purchases["workspace_time"]
 
-    assert upgraded.replay(purchase).json()["secondsLeft"] == 3600
+    assert upgraded.replay(purchase).json()["code"] == "key_required"
     # It covers the workspace's id, which differs between the two databases.
     assert upgraded.fingerprint_of_repeat(purchase) == purchase["fingerprint"]
-    assert upgraded.replay(purchase).json()["secondsLeft"] == 5400
+    assert upgraded.retry(purchase).json()["secondsLeft"] == 3600 + 2 * 1800
 
 
 def test_a_workspace_has_the_releases_fingerprint(upgraded):
