@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from app.accounting.refunds import Refunds
 from app.agents import money
-from app.agents.callers import caller
+from app.agents.callers import caller, callers_key
 from app.agents.money import TOPIC
 from app.agents.orders import Registration, TopUp
 from app.agents.registry import Agents
@@ -19,7 +19,7 @@ from app.web.bazaar import bazaar
 from app.web.bodies import Incoming, ignored, parsed, read_dollars, read_message, read_object
 from app.web.filters import is_blank
 from app.web.operations import Operation, quoting
-from app.web.paywall import Paywall, is_unpaid, not_metered, payment_header
+from app.web.paywall import Paywall, idempotency_key, is_unpaid, not_metered, payment_header
 from tollbox.contract.errors import InvalidError
 from tollbox.contract.keys import (
     LEAST_CREDIT,
@@ -48,6 +48,7 @@ _REGISTER = Operation(
     "send the same request with a new payment from the same wallet.",
 )
 _TOP_UP = _own("topUp", "Add credit to your key", request="topup-request", prices=(_LEAST, _MOST))
+_ROTATE = _own("rotateKey", "Replace your key", idempotent=True)
 _UPDATE = _own(
     "updateAgent",
     "Set your key's defaults and its daily limit",
@@ -127,9 +128,9 @@ def routes(
         await agents.change(agent.id, **options)
         return replace((await agents.get(agent.id)).describe(), ignored_fields=ignored(request))
 
-    @post("/api/agents/rotate", status_code=200, operation=_own("rotateKey", "Replace your key"))
+    @post("/api/agents/rotate", status_code=200, operation=_ROTATE)
     async def rotate(request: Incoming) -> Key:
-        agent = await caller(agents, request)
-        return agent.describe(await agents.new_key(agent.id))
+        agent, key = await agents.rotate(callers_key(request), idempotency_key(request))
+        return agent.describe(key)
 
     return [register, quote, top_up, me, update, rotate, *money.routes(agents, refunds, url)]
