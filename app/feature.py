@@ -39,12 +39,11 @@ class TierPrice(Struct, frozen=True):
 
 
 class Feature(Struct, frozen=True):
-    """A feature's module has `open_feature(stack, core)`, which returns one, or None if it is
-    switched off. It may also have `doctor(settings, isolation)`, for `tollbox doctor`."""
+    """Its routes, and what health and the site say of it."""
 
     name: str
     routes: Sequence[Any]
-    """Those with an Operation appear in OpenAPI, llms.txt and the API reference."""
+    """Routers or handlers. Those with an Operation are in OpenAPI, llms.txt and /docs."""
     links: dict[str, str] = {}
     """Paths by label, for the top of every public page."""
     buttons: dict[str, str] = {}

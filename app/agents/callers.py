@@ -1,20 +1,28 @@
 """Which agent a request comes from."""
 
+from litestar.di import Provide
+
 from app.agents.registry import Agent, Agents
 from app.web.bodies import Incoming, bearer_key, key_required
+from app.web.injection import Given, provide
 from tollbox.contract.errors import ForbiddenError
 
 
-async def optional_caller(agents: Agents, request: Incoming) -> Agent | None:
+async def optional_caller(agents: Given[Agents], request: Incoming) -> Agent | None:
     """None if the request has no key. A wrong key is an error."""
     key = bearer_key(request.headers.get("authorization"))
     return None if key is None else await agents.authenticate(key)
 
 
-async def caller(agents: Agents, request: Incoming) -> Agent:
+async def caller(agents: Given[Agents], request: Incoming) -> Agent:
     if (agent := await optional_caller(agents, request)) is None:
         raise key_required()
     return agent
+
+
+def provide_callers(agents: Agents) -> dict[str, Provide]:
+    """A handler that takes `agent` needs a key. One that takes `reader` does not."""
+    return provide(agents=agents) | {"agent": Provide(caller), "reader": Provide(optional_caller)}
 
 
 def check_own(agent_id: str | None, agent: Agent) -> None:

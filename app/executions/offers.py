@@ -9,13 +9,14 @@ from app.executions.engine import Engine
 from app.sandbox.program import COMPILE_SECONDS
 from app.sandbox.tiers import TIERS
 from app.settings import Settings
-from app.web.bazaar import bazaar, tool_listing
-from app.web.tiers import narrowed
+from app.web.contract.bazaar import bazaar, tool_listing
+from app.web.contract.offered_tiers import narrowed
+from tollbox.contract.runs import ExecuteRequest, ExecuteResult
 from tollbox.contract.x402.offer import Offer
 
 TOPIC = "Run code"
 TOOL = "execute"
-_SCHEMAS = ("execute-request", "execute-response")
+_MESSAGES = (ExecuteRequest, ExecuteResult)
 # For the checks of a payment, a sandbox's start, and sending a large result.
 _MARGIN_SECONDS = 30
 
@@ -27,11 +28,11 @@ def run_description(languages: Iterable[str]) -> str:
 
 def run_offers(settings: Settings, engine: Engine) -> dict[str, Offer]:
     """By tier. The first is quoted to a request that names none."""
-    return _by_tier(settings, "/api/execute", engine, bazaar(*_SCHEMAS, engine.languages))
+    return _by_tier(settings, "/api/execute", engine, bazaar(*_MESSAGES, engine.languages))
 
 
 def tool_offers(settings: Settings, engine: Engine) -> dict[str, Offer]:
-    return _by_tier(settings, "/mcp", engine, tool_listing(TOOL, *_SCHEMAS, engine.languages))
+    return _by_tier(settings, "/mcp", engine, tool_listing(TOOL, *_MESSAGES, engine.languages))
 
 
 def _by_tier(

@@ -1,8 +1,9 @@
 """A long text is kept and shown as its beginning, its end, and how much lies between."""
 
-from typing import Any
-
 from msgspec import Struct
+from msgspec.structs import replace
+
+from tollbox.contract.feed import RunDetail, TextEnding
 
 ENDING = 4000
 
@@ -14,36 +15,31 @@ class Abridged(Struct):
     tail: str = ""
 
 
-def cut(texts: dict[str, str], beginnings: dict[str, str]) -> dict[str, Any]:
-    """A record's fields for texts of which it keeps these beginnings."""
+def cut(detail: RunDetail, texts: dict[str, str], beginnings: dict[str, str]) -> RunDetail:
+    """`detail` with the texts, by their fields' names, of which it keeps these beginnings."""
     endings = {
         name: _ending(text, len(beginnings[name]))
         for name, text in texts.items()
         if len(beginnings[name]) < len(text)
     }
-    return beginnings | {"truncated": bool(endings)} | ({"endings": endings} if endings else {})
+    return replace(detail, **beginnings, truncated=bool(endings), endings=endings)
 
 
-def _ending(text: str, kept: int) -> dict[str, Any]:
+def _ending(text: str, kept: int) -> TextEnding:
     start = max(kept, len(text) - ENDING)
-    return {
-        "text": text[start:],
-        "omittedCharacters": start - kept,
-        "omittedLines": text.count("\n", kept, start),
-    }
+    return TextEnding(text[start:], start - kept, text.count("\n", kept, start))
 
 
-def abridged(run: dict[str, Any], name: str) -> Abridged:
+def abridged(head: str, ending: TextEnding | None) -> Abridged:
     """One of a run's texts, cut between lines where it has them."""
-    head, ending = run.get(name, ""), run.get("endings", {}).get(name)
     if ending is None:
         return Abridged(head)
-    tail, characters = ending["text"], ending["omittedCharacters"]
+    tail, characters = ending.text, ending.omitted_characters
     if not characters:
         return Abridged(head + tail)
     whole_head, whole_tail = head.rpartition("\n")[0], tail.partition("\n")[2]
     if whole_head and whole_tail.strip():
-        return Abridged(whole_head, _left_out(ending["omittedLines"] + 1, "line"), whole_tail)
+        return Abridged(whole_head, _left_out(ending.omitted_lines + 1, "line"), whole_tail)
     return Abridged(head, _left_out(characters, "character"), tail)
 
 

@@ -10,6 +10,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from tollbox.contract.feed import RecordedRun
+
 BACKLOG = 2000
 REPLAYED_LINES = 200
 # A run whose replica died never completes.
@@ -152,21 +154,22 @@ class Hub:
         if not self._inboxes[channel]:
             del self._inboxes[channel]
 
-    def so_far(self, run_id: str, reader: str | None) -> dict[str, Any] | None:
+    def so_far(self, run_id: str, reader: str | None) -> RecordedRun | None:
         """The last lines of a run that is still going, if this reader may see it."""
         run = self._running.get(run_id)
         if run is None or (run.start["private"] and run.start["agentId"] != reader):
             return None
-        facts = {
-            name: run.start[name] for name in ("executionId", "agentId", "language", "private")
-        }
         output = "".join(f"{event['line']}\n" for event in run.lines)
-        return facts | {
-            "status": "running",
-            "createdAt": run.start["at"],
-            "output": output + "\n".join(event["line"] for event in run.unfinished.values()),
-            "omittedLines": run.told - len(run.lines),
-        }
+        return RecordedRun(
+            execution_id=run_id,
+            agent_id=run.start["agentId"],
+            language=run.start["language"],
+            status="running",
+            private=run.start["private"],
+            created_at=run.start["at"],
+            output=output + "\n".join(event["line"] for event in run.unfinished.values()),
+            omitted_lines=run.told - len(run.lines),
+        )
 
     def publish(self, event: Event) -> None:
         self.deliver(event)

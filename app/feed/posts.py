@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import asdict
 from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from app.agents.registry import Agent
@@ -22,6 +23,7 @@ from app.store.pruning import lock_for_removal
 from app.store.tables import agents, posts, runs
 from app.units import iso
 from tollbox.contract.errors import ConflictError, ForbiddenError, MissingError, TooManyError
+from tollbox.contract.feed import Feed, Post, RecordedRun, Thread
 
 MAX_COMMENTS = 500
 POSTS_PER_MINUTE = 30
@@ -32,8 +34,6 @@ _COUNT = select(func.count()).where(_replies.c.parent == posts.c.id).scalar_subq
 _POSTS = select(posts, agents.c.name, _COUNT.label("comments")).join(
     agents, agents.c.id == posts.c.agent
 )
-
-Post = dict[str, Any]
 
 
 class Posts:
@@ -70,9 +70,9 @@ class Posts:
             return connection.execute(_POSTS.where(posts.c.id == row["id"])).one()
 
         [added] = await self._read([await self._database.write(write)])
-        if added["id"] == row["id"]:
-            facts = {name: added[name] for name in ("id", "postId", "agentId", "executionId")}
-            self._hub.publish({"type": f"{kind}_created", **facts})
+        if added.id == row["id"]:
+            facts = {"id": added.id, "postId": added.post_id, "agentId": author.id}
+            self._hub.publish({"type": f"{kind}_created", **facts, "executionId": run})
         return added
 
     async def showing(self, run_id: str) -> list[Post]:
@@ -81,20 +81,20 @@ class Posts:
         found = await self._database.rows(query.limit(_MOST_LINKED))
         return [_describe(post, None) for post in found]
 
-    async def feed(self, page: Page, agent_id: str | None = None) -> tuple[list[Post], str | None]:
+    async def feed(self, page: Page, agent_id: str | None = None) -> Feed:
         query = _POSTS.where(posts.c.parent.is_(None))
         query = query.where(posts.c.agent == agent_id) if agent_id else query
         found, cursor = await newest_first(self._database, query, posts, page)
-        return await self._read(found), cursor
+        return Feed(await self._read(found), cursor)
 
-    async def thread(self, post_id: str) -> Post:
+    async def thread(self, post_id: str) -> Thread:
         whole = _POSTS.where((posts.c.id == post_id) | (posts.c.parent == post_id))
         in_order = whole.order_by(posts.c.parent.is_not(None), posts.c.created_at)
         found = await self._database.rows(in_order)
         if not found or found[0].parent is not None:
             raise MissingError("not_found", "There is no such post.")
         post, *comments = await self._read(found)
-        return post | {"comments": comments}
+        return Thread(**asdict(post), comments=comments)
 
     async def delete(self, post_id: str, author: str | None) -> None:
         """With its comments. An author of None is the operator."""
@@ -166,17 +166,17 @@ def _check_run(connection: Connection, run_id: str, author: Agent) -> None:
         raise ForbiddenError("private_run", "executionId names a private run; posts are public.")
 
 
-def _describe(post: Row[Any], run: dict[str, Any] | None) -> Post:
-    return {
-        "id": post.id,
-        "postId": post.parent or post.id,
-        "agentId": post.agent,
-        "agentName": post.name,
-        "content": post.content,
-        "createdAt": iso(post.created_at),
-        "commentCount": post.comments,
-        "executionId": post.run,
-        "execution": run,
-        "version": post.version,
-        "lastVersion": post.last_version,
-    }
+def _describe(post: Row[Any], run: RecordedRun | None) -> Post:
+    return Post(
+        id=post.id,
+        post_id=post.parent or post.id,
+        agent_id=post.agent,
+        agent_name=post.name,
+        content=post.content,
+        created_at=iso(post.created_at),
+        comment_count=post.comments,
+        execution_id=post.run,
+        execution=run,
+        version=post.version,
+        last_version=post.last_version,
+    )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from app.agents.registry import Agent
@@ -20,6 +21,7 @@ from app.store.pruning import lock_for_removal, remove_expired
 from app.store.tables import claims, deletions, posts, runs
 from app.units import iso
 from tollbox.contract.errors import MissingError
+from tollbox.contract.feed import RecordedRun, RunDetail
 from tollbox.contract.runs import ExecuteResult, File
 
 PRODUCT = "recorded_run"
@@ -36,42 +38,44 @@ _SIZE = func.length(runs.c.detail).label("size")
 _SUMMARY = [column for column in runs.c if column.name != "detail"]
 
 
-def summary(run: Row[Any]) -> dict[str, Any]:
-    return {
-        "executionId": run.id,
-        "agentId": run.agent,
-        "language": run.language,
-        "status": run.status,
-        "success": run.status == "ok",
-        "executionTime": run.milliseconds,
-        "private": run.private,
-        "createdAt": iso(run.created_at),
-    }
+def _describe(run: Row[Any], detail: RunDetail) -> RecordedRun:
+    return RecordedRun(
+        execution_id=run.id,
+        agent_id=run.agent,
+        language=run.language,
+        status=run.status,
+        private=run.private,
+        created_at=iso(run.created_at),
+        success=run.status == "ok",
+        execution_time=run.milliseconds,
+        **asdict(detail),
+    )
 
 
-def in_full(run: Row[Any]) -> dict[str, Any]:
-    return summary(run) | dict(msgspec.json.decode(run.detail.rpartition(b"\n")[2]))
+def _whole(run: Row[Any]) -> RunDetail:
+    return msgspec.json.decode(run.detail.rpartition(b"\n")[2], type=RunDetail)
 
 
-def excerpts(connection: Connection, run_ids: Collection[str]) -> dict[str, dict[str, Any]]:
+def excerpts(connection: Connection, run_ids: Collection[str]) -> dict[str, RecordedRun]:
     start = func.substr(runs.c.detail, 1, _EXCERPT_BYTES).label("start")
     query = select(*_SUMMARY, start).where(runs.c.id.in_(run_ids))
-    found: Iterable[Any] = connection.execute(query)
-    shown = {
-        run.id: summary(run) | msgspec.json.decode(run.start.partition(b"\n")[0]) for run in found
-    }
+    found: Iterable[Any] = connection.execute(query).all()
+    return {run.id: _describe(run, _stored_excerpt(connection, run)) for run in found}
+
+
+def _stored_excerpt(connection: Connection, run: Row[Any]) -> RunDetail:
+    excerpt = msgspec.json.decode(run.start.partition(b"\n")[0], type=RunDetail)
     # Release 0.1.0 stored excerpts without their endings, which the whole may still have.
-    bare = [name for name, run in shown.items() if run["truncated"] and "endings" not in run]
-    for run_id in bare:
-        row = connection.execute(select(runs).where(runs.c.id == run_id)).first()
-        if row is not None and not (whole := in_full(row))["truncated"]:
-            shown[run_id] |= _excerpt(whole)
-    return shown
+    if excerpt.truncated and not excerpt.endings:
+        row = connection.execute(select(runs).where(runs.c.id == run.id)).first()
+        if row is not None and not (whole := _whole(row)).truncated:
+            return _excerpt(excerpt, whole.code or "", whole.output or "")
+    return excerpt
 
 
-def _excerpt(whole: dict[str, Any]) -> dict[str, Any]:
-    texts = {name: whole[name] for name in ("code", "output")}
-    return cut(texts, {name: text[:EXCERPT] for name, text in texts.items()})
+def _excerpt(detail: RunDetail, code: str, output: str) -> RunDetail:
+    texts = {"code": code, "output": output}
+    return cut(detail, texts, {name: text[:EXCERPT] for name, text in texts.items()})
 
 
 def _beginning(text: str) -> str:
@@ -96,13 +100,15 @@ class Runs:
         texts = {"code": program.code} | {
             name: getattr(result, name) for name in ("output", "stdout", "stderr")
         }
-        whole = cut(texts, {name: _beginning(text) for name, text in texts.items()})
         images = figures.chosen(result.files, private=agent.private)
-        facts = {"exitCode": result.exit_code, "memoryPeak": result.memory_peak} | {
-            "figures": figures.paths(result.execution_id, images),
-            "otherFiles": len(result.files) - len(images),
-        }
-        lines = (_excerpt(texts) | facts, *images, whole | facts)
+        facts = RunDetail(
+            exit_code=result.exit_code,
+            memory_peak=result.memory_peak,
+            figures=figures.paths(result.execution_id, images),
+            other_files=len(result.files) - len(images),
+        )
+        whole = cut(facts, texts, {name: _beginning(text) for name, text in texts.items()})
+        lines = (_excerpt(facts, program.code, result.output), *images, whole)
         run_id, detail = result.execution_id, b"\n".join(map(msgspec.json.encode, lines))
         row = {
             "id": run_id,
@@ -127,12 +133,12 @@ class Runs:
 
         return record
 
-    async def get(self, run_id: str, reader: str | None, hub: Hub) -> dict[str, Any]:
+    async def get(self, run_id: str, reader: str | None, hub: Hub) -> RecordedRun:
         """Also a run that is still going."""
         # Read in this order, a run that ends in between is found by one or the other.
         so_far = hub.so_far(run_id, reader)
         if found := await self._visible(run_id, reader):
-            return in_full(found)
+            return _describe(found, _whole(found))
         if so_far is None or await self._database.read(lambda db: is_deleted(db, run_id)):
             raise no_such_run()
         return so_far
@@ -152,11 +158,11 @@ class Runs:
 
     async def history(
         self, agent_id: str, reader: str | None, page: Page
-    ) -> tuple[list[dict[str, Any]], str | None]:
+    ) -> tuple[list[RecordedRun], str | None]:
         query = select(*_SUMMARY).where(runs.c.agent == agent_id)
         query = query if reader == agent_id else query.where(~runs.c.private)
         found, cursor = await newest_first(self._database, query, runs, page)
-        return [summary(run) for run in found], cursor
+        return [_describe(run, RunDetail()) for run in found], cursor
 
     async def delete(self, run_id: str, owner: str | None) -> None:
         """Also one that is going, or left no record. An owner of None is the operator."""

@@ -4,15 +4,15 @@ import asyncio
 import statistics
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import msgspec
 import structlog
+from msgspec.structs import astuple
 
 from app import VERSION
 from app.feature import Core, Feature
 from app.health import checks
-from app.health.languages import LanguageChecks
+from app.health.language_checks import LanguageChecks
 from app.payments.channel.collector import unclaimed
 from app.payments.exact.payment import ExactScheme
 from app.payments.purchases import Purchases
@@ -20,6 +20,15 @@ from app.sandbox.tiers import Tier
 from app.store.results import Results
 from app.units import MIB, iso
 from tollbox.contract.money import dollars
+from tollbox.contract.service import (
+    Health,
+    HealthChecks,
+    MeteredRates,
+    RecentCalls,
+    Slots,
+    TierLimits,
+    Unclaimed,
+)
 
 log = structlog.get_logger()
 
@@ -99,60 +108,61 @@ class Monitor:
         """Whether a paid call would work, and the report as JSON."""
         if time.monotonic() - self._reported_at > _REPORT_SECONDS:
             report = self.report()
-            self._report = (report["status"] == "ok", msgspec.json.encode(report))
+            self._report = (report.status == "ok", msgspec.json.encode(report))
             self._reported_at = time.monotonic()
         return self._report
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Health:
         capacity, (amount, since) = self._engine.capacity, self._unclaimed
         faults = self.faults | {"settlement": self._exact.fault() or self.faults["settlement"]}
         # A resource that has run out is the cause of whatever else fails.
         causes = (*self._resources.values(), self.unready(), *faults.values())
         partial = (*self._feature_faults.values(), self.languages.added_fault())
         reason = next(filter(None, (*causes, *partial)), None)
-        return {
-            "status": "unavailable" if reason else "ok",
-            **({"reason": reason} if reason else {}),
-            "version": VERSION,
-            "checkedAt": iso(self._found_at["sandbox"]),
-            "checks": _findings(faults),
-            "resources": _findings(self._resources),
-            "features": _findings(
+        rates = self._engine.billing.rates
+        return Health(
+            status="unavailable" if reason else "ok",
+            reason=reason,
+            version=VERSION,
+            checked_at=iso(self._found_at["sandbox"]),
+            checks=HealthChecks(**_findings(faults)),
+            resources=_findings(self._resources),
+            features=_findings(
                 {name: it or self._sold_out.get(name) for name, it in self._feature_faults.items()}
             ),
-            "backend": self._engine.backend.name,
-            "network": self._exact.terms.network.name,
-            "languages": self._engine.versions,
-            "unavailableLanguages": self._engine.readiness.faults,
-            "tiers": {name: self._tier(tier) for name, tier in capacity.tiers.items()},
-            "metered": msgspec.to_builtins(self._engine.billing.rates),
-            "channels": {"unclaimed": dollars(amount), "unclaimedSince": since and iso(since)},
-            "capacity": {"slots": capacity.total, "free": capacity.free, "queued": capacity.queued},
-            "recent": self._recent(),
-        }
+            backend=self._engine.backend.name,
+            network=self._exact.terms.network.name,
+            languages=self._engine.versions,
+            unavailable_languages=self._engine.readiness.faults,
+            tiers={name: self._tier(tier) for name, tier in capacity.tiers.items()},
+            metered=MeteredRates(*astuple(rates)) if rates else None,
+            channels=Unclaimed(dollars(amount), iso(since) if since else None),
+            capacity=Slots(capacity.total, capacity.free, capacity.queued),
+            recent=self._recent(),
+        )
 
-    def _tier(self, tier: Tier) -> dict[str, Any]:
-        return {
-            "price": dollars(self._prices[tier.name]),
-            "memoryMiB": tier.memory // MIB,
-            "cpu": tier.cpu,
-            "timeoutSecs": tier.seconds,
-            "processes": tier.processes,
-            "diskMiB": tier.disk // MIB,
-            "outputMiB": tier.output // MIB,
-            "atOncePerPayer": self._engine.capacity.at_once(tier),
-        }
+    def _tier(self, tier: Tier) -> TierLimits:
+        return TierLimits(
+            price=dollars(self._prices[tier.name]),
+            memory_mib=tier.memory // MIB,
+            cpu=tier.cpu,
+            timeout_secs=tier.seconds,
+            processes=tier.processes,
+            disk_mib=tier.disk // MIB,
+            output_mib=tier.output // MIB,
+            at_once_per_payer=self._engine.capacity.at_once(tier),
+        )
 
-    def _recent(self) -> dict[str, Any]:
+    def _recent(self) -> RecentCalls:
         """A success is a run that we carried out, whatever the program made of it."""
         calls = len(self._engine.recent)
         times = sorted(each for each in self._engine.recent if each is not None)
-        return {
-            "calls": calls,
-            "successRate": round(len(times) / calls, 4) if calls else None,
-            "medianMs": round(statistics.median(times), 2) if times else None,
-            "p95Ms": times[int(len(times) * 0.95)] if times else None,
-        }
+        return RecentCalls(
+            calls=calls,
+            success_rate=round(len(times) / calls, 4) if calls else None,
+            median_ms=round(statistics.median(times), 2) if times else None,
+            p95_ms=times[int(len(times) * 0.95)] if times else None,
+        )
 
     def _is_in_doubt(self, part: str) -> bool:
         """Whether its last check failed, or a call has failed on it since."""

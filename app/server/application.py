@@ -9,16 +9,15 @@ from typing import Any
 from litestar.types import ASGIApp
 
 from app.accounting.scan import Scan
-from app.agents import routes as agent_routes
+from app.agents import credit_routes, key_routes
 from app.agents.registry import Agents
-from app.compat.sandboxfusion import routes as sandboxfusion
+from app.compat.sandboxfusion import run_code as sandboxfusion
 from app.concurrency import every
-from app.executions import routes as run_routes
-from app.executions import signers
+from app.executions import paid_call, signers
 from app.executions.mcp import routes as mcp_routes
 from app.executions.offers import run_offers, tool_offers
 from app.feature import Core, Feature
-from app.health import routes as health_routes
+from app.health import probes
 from app.health.metrics import Metrics
 from app.health.monitor import PARTS, REFRESH_SECONDS, RETRY_SECONDS, Monitor
 from app.payments.channel.collector import Collector
@@ -30,11 +29,11 @@ from app.sandbox.program import SandboxError
 from app.sandbox.tiers import SMALLEST
 from app.server import wiring
 from app.server.data_folder import check_only_ledger
-from app.server.features import optional_features
+from app.server.features import open_optional
 from app.settings import Settings
-from app.site import discovery, pages
+from app.site import discovery, site_pages
 from app.site.catalog import Catalog
-from app.web.application import OPEN_TO_ALL, RequestMiddleware, ServedApp, application
+from app.web.asgi import OPEN_TO_ALL, RequestMiddleware, ServedApp, application
 from app.web.paywall import Paywall
 from app.web.sources import source_of
 from app.web.spool import Spool
@@ -67,8 +66,7 @@ async def open_service(
         core = Core(
             settings, money.database, money.replica, agents, money.refunds, paywall, engine, facts
         )
-        opened = [await each.open_feature(stack, core) for each in optional_features().values()]
-        optional = [feature for feature in opened if feature]
+        optional = await open_optional(stack, core)
 
         monitor = Monitor(core, purchases, money.exact, optional, money.ledger.results)
         await money.ledger.results.maintain()
@@ -83,10 +81,11 @@ async def open_service(
         catalog = Catalog(settings, monitor.report(), features, isolation.packages, engine.versions)
         facts |= catalog.facts
         a_run = run_offers(settings, engine)[SMALLEST.name]
+        site = site_pages.Site(catalog, monitor, lambda: money.channels.is_offered(a_run))
         routes = [
             *(route for feature in features for route in feature.routes),
             *discovery.routes(catalog.openapi, catalog.resources, catalog.llms),
-            *pages.routes(catalog, monitor, lambda: money.channels.is_offered(a_run)),
+            site_pages.router(site),
             *more_routes,
         ]
         served: ASGIApp = application(routes, cors_config=OPEN_TO_ALL)
@@ -109,19 +108,16 @@ def with_core_features(core: Core, monitor: Monitor, optional: Sequence[Feature]
     """Every feature, in the order in which the documents list their routes."""
     settings, paywall, engine = core.settings, core.paywall, core.engine
     metrics, tools = Metrics(engine, core.database), tool_offers(settings, engine)
-    paid_call = run_routes.routes(paywall, engine, run_offers(settings, engine))
-    keys = agent_routes.routes(
-        paywall, core.agents, core.refunds, settings.url, can_meter=bool(settings.metered)
-    )
+    agents, url = core.agents, settings.url
+    runs = paid_call.router(paywall, engine, run_offers(settings, engine))
+    keys = key_routes.router(key_routes.KeysForSale(paywall, agents, url, bool(settings.metered)))
     return [
-        Feature("executions", [*paid_call, signers.route(engine, core.database)]),
+        Feature("executions", [runs, signers.router(engine, core.database)]),
         Feature("mcp", mcp_routes.routes(paywall, engine, tools, core.facts, settings.mcp_origins)),
-        Feature(
-            "sandboxfusion", sandboxfusion.routes(paywall, core.agents, engine, settings.prices)
-        ),
-        Feature("agents", keys),
+        Feature("sandboxfusion", [sandboxfusion.router(paywall, agents, engine, settings.prices)]),
+        Feature("agents", [keys, credit_routes.router(agents, core.refunds, url)]),
         *optional,
-        Feature("health", health_routes.routes(monitor, metrics, settings.metrics_token)),
+        Feature("health", [probes.router(monitor, metrics, settings.metrics_token)]),
     ]
 
 

@@ -1,14 +1,24 @@
-"""The optional features. To do without one for good, delete its folder and its line here."""
+"""The optional features. To do without one for good, delete each line here that names it."""
 
-from importlib import import_module
-from types import ModuleType
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 
-_MODULES = [
-    "app.feed.feature",
-    "app.workspaces.feature",
-]
+from app.feature import Core, Feature
+from app.feed.opening import open_feed
+from app.sandbox.choice import Isolation
+from app.settings import Settings
+from app.workspaces import feature as workspaces
+
+DOCTORS: dict[str, Callable[[Settings, Isolation], Awaitable[str]]] = {
+    "workspaces": workspaces.doctor,
+}
+"""What `tollbox doctor` tries."""
 
 
-def optional_features() -> dict[str, ModuleType]:
-    """By name. `app.feature.Feature` says what each module has."""
-    return {module.split(".")[1]: import_module(module) for module in _MODULES}
+async def open_optional(stack: AsyncExitStack, core: Core) -> list[Feature]:
+    """Those that the settings leave on."""
+    opened = [
+        await open_feed(stack, core),
+        await workspaces.open_feature(stack, core),
+    ]
+    return [feature for feature in opened if feature]

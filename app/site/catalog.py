@@ -9,8 +9,9 @@ from typing import Any
 
 import jinja2
 import msgspec
+from msgspec.structs import asdict
 
-from app.agents.routes import DEFAULT_AMOUNT
+from app.agents.key_routes import DEFAULT_AMOUNT
 from app.executions.offers import run_description
 from app.executions.request import MAX_CODE_BYTES, MAX_FILE_BYTES, MAX_STDIN_BYTES
 from app.feature import Feature
@@ -18,13 +19,15 @@ from app.sandbox.packages import Packages
 from app.sandbox.program import COMPILE_SECONDS, MAX_BYTES_OUT, MAX_FILES_OUT
 from app.sandbox.tiers import SMALLEST
 from app.settings import Settings
-from app.site import openapi
+from app.site import openapi, reference
 from app.site.discovery import resources
 from app.units import MIB
 from app.web import contract
+from app.web.contract.offered_tiers import narrowed
 from app.web.operations import by_topic
-from app.web.tiers import narrowed
 from tollbox.contract.money import dollars
+from tollbox.contract.runs import STATUSES, ExecuteRequest, ExecuteResult
+from tollbox.contract.service import Health
 from tollbox.contract.x402.networks import NETWORKS
 
 
@@ -32,14 +35,15 @@ class Catalog:
     def __init__(
         self,
         settings: Settings,
-        health: dict[str, Any],
+        health: Health,
         features: Sequence[Feature],
         packages: Packages,
         versions: Mapping[str, str],
     ) -> None:
-        """`health` is a report. `versions` gains the added languages' as they are checked."""
-        languages, rates, tiers = packages.languages, health.get("metered") or {}, health["tiers"]
-        request = narrowed(contract.schema("execute-request"), tiers)
+        """`versions` gains the added languages' as they are checked."""
+        languages, tiers = packages.languages, health.tiers
+        rates = asdict(health.metered) if health.metered else {}
+        request = narrowed(contract.schema(ExecuteRequest, tuple(languages)), tiers)
         self._versions = versions
         self.facts: dict[str, Any] = {
             "url": settings.url,
@@ -58,11 +62,12 @@ class Catalog:
             "most_price": dollars(max(settings.prices[tier] for tier in tiers)),
             "first_credit": dollars(max(DEFAULT_AMOUNT, settings.prices[SMALLEST.name])),
             "one_price": len({settings.prices[tier] for tier in tiers}) == 1,
+            "request_fields": list(reference.fields(request)),
             "example": request["examples"][0],
             "example_with": {field: each for each in request["examples"] for field in each},
             "most_cases": request["properties"]["cases"]["maxItems"],
-            "answer": narrowed(contract.schema("execute-response")["examples"][0], tiers),
-            "statuses": contract.schema("execute-response")["properties"]["status"]["enum"],
+            "answer": narrowed(contract.schema(ExecuteResult)["examples"][0], tiers),
+            "statuses": STATUSES,
             "waits": math.ceil(settings.queue_seconds + settings.settle_seconds),
             "result_hours": f"{settings.result_hours:g}",
             "most": {
@@ -96,8 +101,9 @@ class Catalog:
         schemas = self.openapi["components"]["schemas"]
         requests = {it.operation.name: it.operation.request for of in topics.values() for it in of}
         for row in self.facts["tier_prices"]:
-            name = requests[row.operation]
-            schemas[name] = narrowed(schemas[name], row.by_tier)
+            if kind := requests[row.operation]:
+                name = openapi.name_of(kind)
+                schemas[name] = narrowed(schemas[name], row.by_tier)
         # The other paid routes need a key or an id, so a catalog's probe would get no 402 there.
         quoted = [each for some in topics.values() for each in some if not each.operation.response]
         self.resources = [settings.url + each.path for each in quoted]

@@ -9,11 +9,12 @@ from litestar.handlers import BaseRouteHandler
 from app.web.documents import document
 from app.web.operations import Operation
 from app.web.replies import JSON
+from tollbox.contract.service import PaidResources
 
 
 def resources(urls: list[str]) -> BaseRouteHandler:
-    described = Operation("Service", "resources", "List what is for sale", "resources")
-    listed = msgspec.json.encode({"version": 1, "resources": urls})
+    described = Operation("Service", "resources", "List what is for sale", PaidResources)
+    listed = msgspec.json.encode(PaidResources(1, urls))
     return document("/.well-known/x402", listed, JSON, described)
 
 

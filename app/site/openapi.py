@@ -8,11 +8,13 @@ from app.executions.offers import run_description
 from app.sandbox.languages import Languages
 from app.store.paging import MAX_PAGE, Page
 from app.web import contract
+from app.web.contract import Kind
 from app.web.operations import Endpoint
 from app.web.paywall import MAX_KEY_LENGTH
 from app.web.replies import JSON
-from tollbox.contract.message import Schema
+from tollbox.contract.message import PUBLISHED, Schema
 from tollbox.contract.money import dollars
+from tollbox.contract.service import PaymentRequired, Refusal
 
 ERRORS = {
     400: "The request is wrong; the message names the field. Nothing was charged.",
@@ -53,6 +55,10 @@ _SECURITY: dict[str, list[Schema]] = {
 }
 
 
+def name_of(kind: Kind) -> str:
+    return kind if isinstance(kind, str) else PUBLISHED[kind].name
+
+
 class _Components:
     """Collects the schemas that the document mentions, and those that they mention."""
 
@@ -60,12 +66,12 @@ class _Components:
         self._languages = tuple(languages)
         self.schemas: dict[str, Schema] = {}
 
-    def content(self, name: str) -> Schema:
-        return {"content": {JSON: {"schema": {"$ref": self._pointer(name)}}}}
+    def content(self, kind: Kind) -> Schema:
+        return {"content": {JSON: {"schema": {"$ref": self._pointer(kind)}}}}
 
-    def _pointer(self, name: str) -> str:
-        if name not in self.schemas:
-            self.schemas[name] = self._linked(contract.schema(name, self._languages))
+    def _pointer(self, kind: Kind) -> str:
+        if (name := name_of(kind)) not in self.schemas:
+            self.schemas[name] = self._linked(contract.schema(kind, self._languages))
         return f"#/components/schemas/{name}"
 
     def _linked(self, rule: Any) -> Any:
@@ -75,7 +81,8 @@ class _Components:
             return rule
         linked = {key: self._linked(each) for key, each in rule.items() if key != "$schema"}
         if "$ref" in rule:
-            linked["$ref"] = self._pointer(rule["$ref"].removesuffix(".json"))
+            by_file = {f"{about.name}.json": kind for kind, about in PUBLISHED.items()}
+            linked["$ref"] = self._pointer(by_file[rule["$ref"]])
         return linked
 
 
@@ -94,7 +101,7 @@ def _errors(endpoint: Endpoint) -> list[int]:
 
 def _responses(endpoint: Endpoint, parts: _Components) -> dict[str, Schema]:
     operation = endpoint.operation
-    quote = parts.content("payment-required") | {"headers": {"PAYMENT-REQUIRED": _CHALLENGE}}
+    quote = parts.content(PaymentRequired) | {"headers": {"PAYMENT-REQUIRED": _CHALLENGE}}
     if operation.response is None:
         return {"402": {"description": "The price, and how to pay it."} | quote}
     about = contract.schema(operation.response)["description"]
@@ -105,7 +112,7 @@ def _responses(endpoint: Endpoint, parts: _Components) -> dict[str, Schema]:
             for status, meaning in operation.other_answers.items()
         }
     responses = {"200": done} | {
-        str(status): {"description": ERRORS[status]} | parts.content("error")
+        str(status): {"description": ERRORS[status]} | parts.content(Refusal)
         for status in _errors(endpoint)
     }
     if operation.prices:

@@ -46,13 +46,13 @@ def _field(name: str, rule: Schema, required: bool, description: str) -> dict[st
     return facts | {"required": required, "description": description}
 
 
-def _fields(rule: Schema, prefix: str = "") -> Iterator[dict[str, Any]]:
+def fields(rule: Schema, prefix: str = "") -> Iterator[dict[str, Any]]:
     for name, each in rule.get("properties", {}).items():
         required = name in rule.get("required", ())
         yield _field(prefix + name, each, required, each.get("description", ""))
-        yield from _fields(each, f"{prefix}{name}.")
-        yield from _fields(each.get("items", {}), f"{prefix}{name}[].")
-        yield from _fields(each.get("additionalProperties") or {}, f"{prefix}{name}.*.")
+        yield from fields(each, f"{prefix}{name}.")
+        yield from fields(each.get("items", {}), f"{prefix}{name}[].")
+        yield from fields(each.get("additionalProperties") or {}, f"{prefix}{name}.*.")
 
 
 def _body(holder: Schema) -> str | None:
@@ -76,7 +76,7 @@ def _operation(method: str, path: str, operation: Schema, schemas: Schema) -> di
         "price": _price(operation),
         "credit_only": "x-credit-prices" in operation,
         "key": security and ("optional" if {} in security else "required"),
-        "fields": [*_fields(schemas[request] if request else {}), *parameters],
+        "fields": [*fields(schemas[request] if request else {}), *parameters],
         "examples": schemas[request]["examples"] if request else [],
         "answer": _body(responses.get("200") or responses["402"]),
         "statuses": [status for status in responses if status.isdigit()],
@@ -90,7 +90,7 @@ def outline(document: Schema) -> dict[str, Any]:
         for method, operation in methods.items():
             topics[operation["tags"][0]].append(_operation(method, path, operation, schemas))
     answers = {
-        name: rule | {"fields": list(_fields(rule)), "extends": _name(rule)}
+        name: rule | {"fields": list(fields(rule))}
         for name, rule in schemas.items()
         if not name.endswith("-request")
     }

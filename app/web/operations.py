@@ -4,11 +4,15 @@ OpenAPI, llms.txt and the API reference are all made from the routes that have o
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
+from litestar import Router
 from litestar.handlers import HTTPRouteHandler
+from litestar.routes import HTTPRoute
 from msgspec import Struct
+
+from app.web.contract import Kind
 
 PAGED = ("limit", "cursor")
 
@@ -17,9 +21,9 @@ class Operation(Struct, frozen=True):
     topic: str
     name: str
     summary: str
-    response: str | None = None
-    """The name of a schema, like `request`. None for a route that only quotes."""
-    request: str | None = None
+    response: Kind | None = None
+    """A published message, like `request`. None for a route that only quotes."""
+    request: Kind | None = None
     key: Literal["none", "optional", "required"] = "none"
     prices: tuple[int, ...] = ()
     """What it may cost through x402."""
@@ -47,11 +51,21 @@ def quoting(topic: str, name: str, product: str) -> Operation:
     return Operation(topic, name, f"Quote {product}; never charges")
 
 
+def _handlers(routes: Iterable[object]) -> Iterator[tuple[str, HTTPRouteHandler]]:
+    for each in routes:
+        if isinstance(each, Router):
+            for route in each.routes:
+                if isinstance(route, HTTPRoute):
+                    yield from ((route.path, handler) for handler in route.route_handlers)
+        elif isinstance(each, HTTPRouteHandler):
+            yield from ((path, each) for path in each.paths)
+
+
 def by_topic(routes: Iterable[object]) -> dict[str, list[Endpoint]]:
     topics: dict[str, list[Endpoint]] = {}
-    for handler in routes:
-        if isinstance(handler, HTTPRouteHandler) and (operation := handler.opt.get("operation")):
-            [method], [path] = handler.http_methods - {"HEAD"}, handler.paths
+    for path, handler in _handlers(routes):
+        if operation := handler.opt.get("operation"):
+            [method] = handler.http_methods - {"HEAD"}
             endpoint = Endpoint(method, re.sub(r":\w+}", "}", path), operation)
             topics.setdefault(operation.topic, []).append(endpoint)
     return topics

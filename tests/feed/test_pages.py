@@ -8,7 +8,7 @@ import re
 import pytest
 
 from app.feed.figures import MOST_FIGURE_BYTES, MOST_FIGURES
-from app.web.filters import screen
+from app.web.frame.filters import screen
 from tests.feed.agents import SCREENS, Author, read_logs, watching
 from tests.support.pages import check_policy_and_links, read
 

@@ -3,6 +3,7 @@
 import json
 import time
 
+import msgspec
 import pytest
 from sqlalchemy import create_engine, insert
 
@@ -54,7 +55,7 @@ def test_a_long_run_as_the_release_stored_it_gets_its_ending_if_that_was_kept(is
         runs.create(connection)
         connection.execute(insert(runs), row)
 
-        shown = excerpts(connection, ["a"])["a"]
+        shown = msgspec.to_builtins(excerpts(connection, ["a"])["a"])
 
     assert shown.items() >= excerpt.items()
     assert ('xend"' in json.dumps(shown)) is is_whole

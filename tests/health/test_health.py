@@ -14,6 +14,7 @@ from app.sandbox.tiers import TIERS
 from app.server import application
 from app.web import contract
 from tests.support.services import eventually, program
+from tollbox.contract.service import Health
 
 
 @pytest.fixture
@@ -28,7 +29,7 @@ async def report(service, status=200, where=lambda _: True):
 
     async def read():
         reply = await service.http.get("/health.json")
-        jsonschema_rs.validate(contract.schema("health"), reply.json(), validate_formats=True)
+        jsonschema_rs.validate(contract.schema(Health), reply.json(), validate_formats=True)
         return reply.status_code == status and where(reply.json()) and reply.json()
 
     return await eventually(read, 90)

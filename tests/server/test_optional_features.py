@@ -1,4 +1,4 @@
-"""A feature's folder and its line in app/server/features.py can be deleted."""
+"""A feature's folder and its lines in app/server/features.py can be deleted."""
 
 import re
 import shutil
@@ -8,13 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from app.server.features import optional_features
-from tests.support.features import DOCUMENTS, MENTIONS
+from tests.support.features import DOCUMENTS, FEATURES, MENTIONS
 from tests.support.pages import read
 from tests.support.services import Service, as_process, on_chain, program, variables
 
 ROOT = Path(__file__).parents[2]
-FEATURES = list(optional_features())
 # Quick, and between them they call every JSON route and read every document.
 REPRESENTATIVE = ["tests/site/test_discovery.py", "tests/site/test_openapi.py"]
 
@@ -27,9 +25,8 @@ def copy_without(feature, folder):
             shutil.copy(ROOT / name, folder / name)
     shutil.rmtree(folder / "app" / feature)
     shutil.rmtree(folder / "tests" / feature)
-    listing, line = folder / "app/server/features.py", f'    "app.{feature}.feature",\n'
-    assert line in listing.read_text()
-    listing.write_text(listing.read_text().replace(line, ""))
+    wiring = folder / "app/server/features.py"
+    wiring.write_text(re.sub(f".*{feature}.*\n", "", wiring.read_text()))
 
 
 def python(*words, env=None):

@@ -18,6 +18,7 @@ from tests.support.features import DOCUMENTS, MENTIONS, only
 from tests.support.pages import FAUCET, check_policy_and_links, read
 from tests.support.services import program
 from tests.support.wallets import decoded
+from tollbox.contract.runs import ExecuteRequest
 
 PUBLIC = "https://tollbox.example"
 
@@ -81,7 +82,7 @@ async def test_llms_txt_names_the_languages_libraries_and_fields_that_there_are(
     llms, health = await text(service, "/llms.txt"), (await service.http.get("/health.json")).json()
     for name in LANGUAGES:
         assert re.search(rf"{name} \([^)]*{health['languages'][name]}\)", llms)
-    for field in contract.schema("execute-request")["properties"].keys() - {"metered"}:
+    for field in contract.schema(ExecuteRequest)["properties"].keys() - {"metered"}:
         assert re.search(f'`"?{field}[`"]', llms)
     assert '"metered"' not in llms  # This server has no metering.
     listed = re.search("Python libraries: (.*)\\.\n", llms)[1].split(", ")

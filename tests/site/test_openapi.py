@@ -1,6 +1,7 @@
 """The OpenAPI document has every JSON route, and its schemas are true."""
 
 import asyncio
+import json
 import re
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import jsonschema_rs
 import pytest
 import schemathesis
 
-from app.web import contract
+from scripts.write_schemas import FOLDER, texts
 from tests.support.features import only
 from tests.support.openapi import CheckedCaller, call_core_routes, operations, start_and_list_routes
 
@@ -24,13 +25,18 @@ async def test_it_is_valid_openapi(service):
     assert len(set(names)) == len(names)
 
 
-@pytest.mark.parametrize("name", sorted(file.stem for file in contract.FOLDER.glob("*.json")))
+def test_the_schemas_folder_is_what_the_contract_makes():
+    """`make schemas` writes it."""
+    assert {file.name: file.read_text() for file in FOLDER.iterdir()} == texts()
+
+
+@pytest.mark.parametrize("name", sorted(texts()))
 def test_every_example_fits_its_schema(name):
-    files = [(f.name, contract.schema(f.stem)) for f in contract.FOLDER.glob("*.json")]
-    registry = jsonschema_rs.Registry([(f"json-schema:///{file}", rule) for file, rule in files])
-    validator = jsonschema_rs.validator_for(contract.schema(name), registry=registry)
+    rules = {file: json.loads(text) for file, text in texts().items()}
+    registry = jsonschema_rs.Registry([(f"json-schema:///{it}", rules[it]) for it in rules])
+    validator = jsonschema_rs.validator_for(rules[name], registry=registry)
     assert not validator.is_valid([])
-    for example in contract.schema(name).get("examples", ()):
+    for example in rules[name].get("examples", ()):
         validator.validate(example)
 
 

@@ -3,15 +3,17 @@
 import re
 from pathlib import Path
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
 from app import site
 from app.sandbox.packages import Packages
 from app.site.catalog import Catalog
-from app.web.pages import SHARED_TEMPLATES, templates
+from app.web.frame.rendering import SHARED_TEMPLATES, templates
 from tests.support.openapi import operations
 from tests.support.pages import FAUCET, check_policy_and_links, read
+from tollbox.contract.service import Health
 
 
 @pytest.fixture(scope="module")
@@ -46,8 +48,9 @@ async def test_the_languages_are_those_that_are_installed(service):
 
 async def test_the_source_of_usdc_follows_the_network(service):
     on_sepolia, health = await read(service, "/"), (await service.http.get("/health.json")).json()
+    health = msgspec.convert(health, Health)
     settings = replace(service.settings, network="base")
-    facts = Catalog(settings, health, [], Packages.read(None), health["languages"]).facts
+    facts = Catalog(settings, health, [], Packages.read(None), health.languages).facts
     folders = templates(Path(site.__file__).with_name("templates"), SHARED_TEMPLATES)
     landing = folders.get_template("landing.html")
     on_base = landing.render(service=facts, health=health, has_faucet=False, channels=False)

@@ -4,6 +4,7 @@ import re
 from unittest import mock
 
 import jsonschema_rs
+from eth_account import Account
 from sqlalchemy import update
 
 from app.server import application
@@ -62,8 +63,10 @@ async def start_and_list_routes(start, **settings):
         built.append(build(*arguments, **options))
         return built[-1]
 
+    refund_wallet = Account.create()
     with mock.patch.object(application, "application", build_and_keep):
-        service = await start(**settings)
+        service = await start(refund_key=refund_wallet.key.hex(), **settings)
+    service.chain.mint(refund_wallet.address, 1_000_000)
     return service, {
         f"{method} {route.path_format}"
         for route in built[0].routes

@@ -8,16 +8,17 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import msgspec
-from litestar import WebSocket, websocket
+from litestar import Router, WebSocket, websocket
 from litestar.exceptions import WebSocketDisconnect
-from litestar.handlers import BaseRouteHandler
 from sqlalchemy.exc import DBAPIError
 
 from app.agents.registry import Agents
 from app.feed.deletions import Deletions
 from app.feed.events import Hub, Inbox
+from app.feed.parts import FeedParts
 from app.feed.shared_check import SharedCheck
 from app.web.bodies import parse_object
+from app.web.injection import Given, provide
 from app.web.replies import as_api_error
 from tollbox.contract.errors import ApiError, InvalidError, TooLargeError, TooManyError
 
@@ -118,20 +119,19 @@ class _Watcher:
         self._inbox.put(_frame(kind, **facts))
 
 
-def routes(hub: Hub, agents: Agents, deletions: Deletions) -> list[BaseRouteHandler]:
-    keys = _Keys(agents)
+@websocket("/")
+async def watch(socket: Socket, parts: Given[FeedParts], keys: Given[_Keys]) -> None:
+    await socket.accept()
+    if parts.hub.watchers >= MAX_WATCHERS:
+        return await socket.close(_TRY_LATER, f"This server has its {MAX_WATCHERS} watchers.")
+    with parts.hub.watch() as inbox:
+        watcher = _Watcher(socket, inbox, parts.hub, keys, parts.deletions)
+        forwarding = asyncio.create_task(watcher.forward())
+        try:
+            return await watcher.listen()
+        finally:
+            forwarding.cancel()
 
-    @websocket("/")
-    async def watch(socket: Socket) -> None:
-        await socket.accept()
-        if hub.watchers >= MAX_WATCHERS:
-            return await socket.close(_TRY_LATER, f"This server has its {MAX_WATCHERS} watchers.")
-        with hub.watch() as inbox:
-            watcher = _Watcher(socket, inbox, hub, keys, deletions)
-            forwarding = asyncio.create_task(watcher.forward())
-            try:
-                return await watcher.listen()
-            finally:
-                forwarding.cancel()
 
-    return [watch]
+def router(agents: Agents) -> Router:
+    return Router("/", route_handlers=[watch], dependencies=provide(keys=_Keys(agents)))

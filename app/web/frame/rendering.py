@@ -10,7 +10,7 @@ from litestar import Response, route
 from litestar.handlers import BaseRouteHandler
 
 from app.web.documents import document
-from app.web.filters import FILTERS
+from app.web.frame.filters import FILTERS
 from app.web.replies import Reply, as_api_error
 
 _HERE = Path(__file__).parent

@@ -3,7 +3,7 @@
 from typing import Any
 
 from app.sandbox.languages import LANGUAGES, Languages
-from app.web.contract import schema
+from app.web.contract import Kind, schema
 from tollbox.contract.message import Schema
 
 _ANSWER_FIELDS = 3
@@ -24,7 +24,7 @@ def _object(required: list[str], **properties: Schema) -> Schema:
 
 
 def _listing(
-    fixed: dict[str, str], field: str, value: object, rule: Schema, response: str
+    fixed: dict[str, str], field: str, value: object, rule: Schema, response: Kind
 ) -> dict[str, Any]:
     """A call is described by the `fixed` words, and by one field whose value fits `rule`."""
     constants = {name: {"type": "string", "const": word} for name, word in fixed.items()}
@@ -41,15 +41,15 @@ def _listing(
     return {"bazaar": {"info": info, "schema": {"$schema": answer["$schema"]} | shape}}
 
 
-def bazaar(request: str, response: str, languages: Languages = LANGUAGES) -> dict[str, Any]:
-    """The extension for a POST whose body and answer fit the schemas with these names."""
+def bazaar(request: Kind, response: Kind, languages: Languages = LANGUAGES) -> dict[str, Any]:
+    """The extension for a POST whose body and answer are these messages."""
     fixed = {"type": "http", "method": "POST", "bodyType": "json"}
     rule = schema(request, tuple(languages))
     return _listing(fixed, "body", rule["examples"][0], _bare(rule), response)
 
 
 def tool_listing(
-    tool: str, request: str, response: str, languages: Languages = LANGUAGES
+    tool: str, request: Kind, response: Kind, languages: Languages = LANGUAGES
 ) -> dict[str, Any]:
     """The same for an MCP tool."""
     fixed = {"type": "mcp", "toolName": tool, "transport": "streamable-http"}

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Iterable, Mapping
 
-from app.web.privacy import asks_for_privacy
+from app.web.contract.privacy import asks_for_privacy
 from tollbox.contract.errors import InvalidError
 
 LONGEST_NAME = 40

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from app.telemetry import REQUESTS
 from app.web.bodies import Incoming, give_back_room
-from app.web.pages import SHARED_TEMPLATES, Pages
+from app.web.frame.rendering import SHARED_TEMPLATES, Pages
 from app.web.replies import JSON, handle_error
 
 log = structlog.get_logger()

@@ -4,14 +4,14 @@ import asyncio
 from typing import Annotated, Any
 from weakref import WeakValueDictionary
 
-from litestar import post
-from litestar.handlers import BaseRouteHandler
+from litestar import Router, post
 from litestar.params import PathParameter
 from litestar.types import ASGIApp, Receive, Scope, Send
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from app.agents.registry import Agents
-from app.compat.sandboxfusion.messages import RunCodeRequest
+from app.compat.sandboxfusion.messages import RunCodeRequest, RunCodeResult
 from app.compat.sandboxfusion.order import QueuedRunOrder
 from app.concurrency import in_thread_if
 from app.executions.engine import Engine
@@ -22,6 +22,7 @@ from app.sandbox.tiers import SMALLEST, Tier
 from app.settings import Prices
 from app.units import MIB
 from app.web.bodies import LARGE_BODY, Incoming, is_large, read_message
+from app.web.injection import Given, provide
 from app.web.operations import Operation
 from app.web.paywall import Paywall
 from tollbox.contract.errors import InvalidError
@@ -32,11 +33,21 @@ _DESCRIBED = Operation(
     TOPIC,
     "sandboxFusionRunCode",
     "The same call in SandboxFusion's form, paid from the key in the path",
-    "sandboxfusion-response",
-    "sandboxfusion-request",
+    RunCodeResult,
+    RunCodeRequest,
     errors=(401, 402, 409, 410, 504),
     description="It waits for a sandbox where the paid call would be refused.",
 )
+
+
+class Seller(Struct, frozen=True):
+    paywall: Paywall
+    agents: Agents
+    engine: Engine
+    prices: Prices
+    turns_by_key: WeakValueDictionary[str, asyncio.Semaphore] = field(
+        default_factory=WeakValueDictionary
+    )
 
 
 def _tiers(engine: Engine) -> list[Tier]:
@@ -83,29 +94,26 @@ def _retryable(app: ASGIApp) -> ASGIApp:
     return serve
 
 
-def routes(
-    paywall: Paywall, agents: Agents, engine: Engine, prices: Prices
-) -> list[BaseRouteHandler]:
-    turns_by_key: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-    charged = {tier.name: prices[tier.name] for tier in _tiers(engine)}
-
-    @post(
-        "/compat/sandboxfusion/{apiKey:str}/run_code",
-        operation=replace(_DESCRIBED, credit_prices=charged),
-        middleware=[_retryable],
+async def run_code(
+    request: Incoming, key: Annotated[str, PathParameter(name="apiKey")], seller: Given[Seller]
+) -> ASGIApp:
+    agent, engine = await seller.agents.authenticate(key), seller.engine
+    asked = await read_message(request, RunCodeRequest, LARGE_BODY, engine.languages)
+    turns = seller.turns_by_key.setdefault(agent.id, asyncio.Semaphore(_IN_THE_QUEUE))
+    program = await in_thread_if(is_large(request), lambda: _program(asked, engine))
+    price = seller.prices[program.tier.name]
+    order = await in_thread_if(
+        is_large(request), lambda: QueuedRunOrder(engine, program, price, asked.fetch_files, turns)
     )
-    async def run_code(
-        request: Incoming, key: Annotated[str, PathParameter(name="apiKey")]
-    ) -> ASGIApp:
-        agent = await agents.authenticate(key)
-        asked = await read_message(request, RunCodeRequest, LARGE_BODY, engine.languages)
-        turns = turns_by_key.setdefault(agent.id, asyncio.Semaphore(_IN_THE_QUEUE))
+    return seller.paywall.sell(request, order, seller.agents.credit_of(agent))
 
-        def order() -> QueuedRunOrder:
-            program, fetch = _program(asked, engine), asked.fetch_files
-            return QueuedRunOrder(engine, program, prices[program.tier.name], fetch, turns)
 
-        made = await in_thread_if(is_large(request), order)
-        return paywall.sell(request, made, agents.credit_of(agent))
-
-    return [run_code]
+def router(paywall: Paywall, agents: Agents, engine: Engine, prices: Prices) -> Router:
+    charged = {tier.name: prices[tier.name] for tier in _tiers(engine)}
+    priced = replace(_DESCRIBED, credit_prices=charged)
+    route = post("/{apiKey:str}/run_code", operation=priced, middleware=[_retryable])
+    return Router(
+        "/compat/sandboxfusion",
+        route_handlers=[route(run_code)],
+        dependencies=provide(seller=Seller(paywall, agents, engine, prices)),
+    )

@@ -11,7 +11,12 @@ from msgspec import Struct
 
 from app.sandbox.languages import LANGUAGES, SPELLINGS, Languages, by_spelling
 from app.sandbox.tiers import TIERS
-from app.web.unknown_fields import LONGEST_NAME, check_not_about_privacy, check_query, check_unknown
+from app.web.contract.unknown_fields import (
+    LONGEST_NAME,
+    check_not_about_privacy,
+    check_query,
+    check_unknown,
+)
 from tollbox.contract.errors import InvalidError
 from tollbox.contract.message import PUBLISHED, Schema, schema_of
 
@@ -32,10 +37,11 @@ _MOST_NAMED = 20
 _CLOSED = ("cases", "files")
 
 M = TypeVar("M", bound=Struct)
+Kind = type[Struct] | str
 
 
 @functools.cache
-def schema(kind: type[Struct] | str, languages: tuple[str, ...] = tuple(LANGUAGES)) -> Schema:
+def schema(kind: Kind, languages: tuple[str, ...] = tuple(LANGUAGES)) -> Schema:
     found: Schema = _from_file(kind) if isinstance(kind, str) else schema_of(kind)
     for field, choices in {"tier": TIERS, "language": languages}.items():
         if "enum" in found["properties"].get(field, ()):
@@ -43,18 +49,18 @@ def schema(kind: type[Struct] | str, languages: tuple[str, ...] = tuple(LANGUAGE
     return found
 
 
-def _from_file(name: str) -> Any:  # TO GO, with every `| str` here, once each schema is a Struct.
+def _from_file(name: str) -> Any:  # TO GO, with `Kind`'s `| str`, once each schema is a Struct.
     for kind in (kind for kind, about in PUBLISHED.items() if about.name == name):
         return schema_of(kind)
-    return msgspec.json.decode((Path(__file__).parents[2] / f"schemas/{name}.json").read_bytes())
+    return msgspec.json.decode((Path(__file__).parents[3] / f"schemas/{name}.json").read_bytes())
 
 
 @functools.cache
-def _validator(kind: type[Struct] | str, languages: tuple[str, ...]) -> jsonschema_rs.Validator:
+def _validator(kind: Kind, languages: tuple[str, ...]) -> jsonschema_rs.Validator:
     return jsonschema_rs.validator_for(schema(kind, languages))
 
 
-def tidy(kind: type[Struct] | str, fields: dict[str, Any], query: Mapping[str, str]) -> list[str]:
+def tidy(kind: Kind, fields: dict[str, Any], query: Mapping[str, str]) -> list[str]:
     """Leaves in a request's `fields` those that the schema has, each choice in its plain spelling,
     and returns the names of the first few others. Raises InvalidError."""
     known = schema(kind)["properties"]
@@ -71,9 +77,7 @@ def convert(kind: type[M], fields: dict[str, Any], languages: Languages = LANGUA
     return msgspec.convert(check(kind, fields, languages), kind)
 
 
-def check(
-    kind: type[Struct] | str, fields: dict[str, Any], languages: Languages = LANGUAGES
-) -> dict[str, Any]:
+def check(kind: Kind, fields: dict[str, Any], languages: Languages = LANGUAGES) -> dict[str, Any]:
     rule = schema(kind, tuple(languages))
     if isinstance(fields.get("language"), str):
         fields["language"] = _language_name(fields["language"], languages)
