@@ -36,15 +36,12 @@ async def _sandbox(settings: Settings) -> str:
 
 def _of_features() -> dict[str, Check]:
     from app.server import wiring
-    from app.server.features import optional_features
+    from app.server.features import DOCTORS
 
-    def check(feature: Any) -> Check:
-        return lambda settings: feature.doctor(
-            settings, wiring.isolation(settings, for_strangers=False)
-        )
+    def check(doctor: Any) -> Check:
+        return lambda settings: doctor(settings, wiring.isolation(settings, for_strangers=False))
 
-    features = optional_features().items()
-    return {name: check(each) for name, each in features if hasattr(each, "doctor")}
+    return {name: check(doctor) for name, doctor in DOCTORS.items()}
 
 
 async def _database(settings: Settings) -> str:

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import msgspec
 from eth_account import Account
-from litestar import post
-from litestar.handlers import HTTPRouteHandler
+from litestar import Router, post
 
 from app.accounting.origin import LOCAL, LOCAL_FOLDER, check_origin
 from app.devnet import anvil
@@ -18,6 +17,7 @@ from app.sandbox.toolchain import Progress
 from app.settings import LocalSettings, Settings
 from app.store.db import Database
 from app.web.bodies import Incoming, read_object
+from app.web.injection import Given, provide
 from tollbox.contract.errors import ForbiddenError, InvalidError
 from tollbox.contract.money import UNITS_PER_DOLLAR
 
@@ -72,19 +72,21 @@ def _pointed_at(settings: Settings, url: str) -> Settings:
     )
 
 
-def faucet(chain: anvil.Anvil) -> HTTPRouteHandler:
-    one_at_a_time = asyncio.Lock()
+@post("/dev/faucet", status_code=200, name="faucet")
+async def give(
+    request: Incoming, chain: Given[anvil.Anvil], one_at_a_time: Given[asyncio.Lock]
+) -> dict[str, str]:
+    # With money, any site that the developer visits could run programs on this machine.
+    if (origin := request.headers.get("origin")) and not re.fullmatch(_OWN_ORIGIN, origin):
+        raise ForbiddenError("foreign_origin", "Only this machine's pages may use the faucet.")
+    address = str((await read_object(request) or {}).get("address"))
+    if not re.fullmatch("0x[0-9a-fA-F]{40}", address):
+        raise InvalidError("invalid_request", "address must be 0x and 40 hex digits.")
+    async with one_at_a_time:
+        await asyncio.to_thread(chain.mint, address, FAUCET_AMOUNT)
+    return {"rpcUrl": chain.url, "asset": anvil.NETWORK.usdc}
 
-    @post("/dev/faucet", status_code=200, name="faucet")
-    async def give(request: Incoming) -> dict[str, str]:
-        # With money, any site that the developer visits could run programs on this machine.
-        if (origin := request.headers.get("origin")) and not re.fullmatch(_OWN_ORIGIN, origin):
-            raise ForbiddenError("foreign_origin", "Only this machine's pages may use the faucet.")
-        address = str((await read_object(request) or {}).get("address"))
-        if not re.fullmatch("0x[0-9a-fA-F]{40}", address):
-            raise InvalidError("invalid_request", "address must be 0x and 40 hex digits.")
-        async with one_at_a_time:
-            await asyncio.to_thread(chain.mint, address, FAUCET_AMOUNT)
-        return {"rpcUrl": chain.url, "asset": anvil.NETWORK.usdc}
 
-    return give
+def faucet(chain: anvil.Anvil) -> Router:
+    given = provide(chain=chain, one_at_a_time=asyncio.Lock())
+    return Router("/", route_handlers=[give], dependencies=given)

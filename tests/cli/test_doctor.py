@@ -3,10 +3,10 @@ import re
 import pytest
 
 from app.devnet.anvil import free_port
-from app.server.features import optional_features
+from app.server.features import DOCTORS
 from tests.support.services import as_process, on_chain
 
-OF_FEATURES = [name for name, module in optional_features().items() if hasattr(module, "doctor")]
+OF_FEATURES = list(DOCTORS)
 PARTS = ["sandbox", "database", *OF_FEATURES, "chain", "settlement", "public URL"]
 
 
