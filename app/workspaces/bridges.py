@@ -4,9 +4,8 @@ import asyncio
 import re
 import secrets
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -20,8 +19,8 @@ from app.workspaces import replies
 from app.workspaces.guest.mux import splice
 from app.workspaces.workspace import Workspace
 from tollbox.contract.errors import InvalidError, MissingError
+from tollbox.contract.workspaces import MAX_BRIDGES, WantedBridge
 
-MAX_BRIDGES = 32
 OWN_ROUTES = frozenset(
     {"", "exec", "fs", "browse", "shell", "mcp", "bridges", "previews", "status", "restart"}
     | {"health", "llms.txt", "static", "favicon.ico"}
@@ -50,8 +49,8 @@ def plain_path(path: str) -> str:
     return f"/{path.strip().strip('/')}"
 
 
-def _checked(workspace_id: str, fields: dict[str, Any]) -> Bridge:
-    path, target = plain_path(fields["path"]), fields["target"]
+def _checked(workspace_id: str, wanted: WantedBridge) -> Bridge:
+    path, target = plain_path(wanted.path), wanted.target
     if path.split("/")[1].lower() in OWN_ROUTES:
         own = ", ".join(f"/{name}" for name in sorted(OWN_ROUTES))
         raise InvalidError("invalid_request", f"path must not be one of our own routes: {own}.")
@@ -62,7 +61,7 @@ def _checked(workspace_id: str, fields: dict[str, Any]) -> Bridge:
         message = "target must be a port inside the workspace, such as http://127.0.0.1:8000/app."
         raise InvalidError("invalid_request", message)
     target = f"http://127.0.0.1:{int(found[1] or 80)}{found[2]}"
-    bridge = Bridge(workspace_id, path, target, _new_preview(), bool(fields.get("keepPrefix")))
+    bridge = Bridge(workspace_id, path, target, _new_preview(), wanted.keep_prefix)
     if bridge.keeps_prefix and bridge.target_path:
         raise InvalidError("invalid_request", "keepPrefix needs a target without a path.")
     return bridge
@@ -95,9 +94,9 @@ class Bridges:
             raise MissingError("not_found", "There is no such preview; it may have been revoked.")
         return Bridge(*found[0])
 
-    async def put(self, workspace_id: str, wanted: list[dict[str, Any]], *, only: bool) -> None:
+    async def put(self, workspace_id: str, wanted: Sequence[WantedBridge], *, only: bool) -> None:
         """A bridge keeps its preview for as long as it keeps its target."""
-        new = {each.path: each for each in (_checked(workspace_id, fields) for fields in wanted)}
+        new = {each.path: each for each in (_checked(workspace_id, one) for one in wanted)}
         ours = bridges.c.workspace == workspace_id
 
         def save(connection: Connection) -> None:

@@ -10,13 +10,12 @@ from app.sandbox.choice import Isolation
 from app.sandbox.tiers import usual_tier
 from app.settings import Settings
 from app.workspaces.bridges import Bridges
-from app.workspaces.deliveries import Deliveries
 from app.workspaces.egress import Egress
 from app.workspaces.holders import CHECK_SECONDS
 from app.workspaces.host import open_workspaces
 from app.workspaces.previews import Previews
-from app.workspaces.routes import buying, lifecycle, owned
-from app.workspaces.routes.routing import Routing, own_routes
+from app.workspaces.routes import buying, owned, routing
+from app.workspaces.routes.context import Hosting
 from app.workspaces.session import try_out
 from tollbox.contract.money import dollars
 
@@ -33,18 +32,16 @@ async def open_feature(stack: AsyncExitStack, core: Core) -> Feature | None:
     seconds = min(_PRUNE_SECONDS, settings.workspace_days * 86400)
     await stack.enter_async_context(every(seconds, workspaces.prune))
     await stack.enter_async_context(every(CHECK_SECONDS, workspaces.holders.end_outdated))
-    deliveries = Deliveries(core.database, core.paywall.stored_result)
-    bridges, previews = Bridges(core.database), Previews(settings.url, settings.preview_domain)
-    routing = Routing(workspaces, bridges, previews, core.replica, settings.url)
-    routes = [*own_routes(settings, bridges, previews), *lifecycle.owner_routes(workspaces)]
-    owners = owned.routes(core.agents, workspaces, deliveries, settings.url)
+    previews = Previews(settings.url, settings.preview_domain)
+    hosting = Hosting(settings, core.replica, workspaces, Bridges(core.database), previews)
+    routes = [owned.router(core.agents, workspaces), *routing.bought(hosting)]
     feature = Feature(
         "workspaces",
-        owners,
+        routes,
         check=workspaces.check,
         sold_out=workspaces.sold_out,
         drain=workspaces.close,
-        middleware=lambda service: routing.in_front_of(service, routes, deliveries),
+        middleware=lambda service: routing.before_service(service, previews),
     )
     if not (tiers := engine.capacity.workspace_tiers):
         return feature
@@ -54,7 +51,7 @@ async def open_feature(stack: AsyncExitStack, core: Core) -> Feature | None:
     listed = ", ".join(f"{tier} {price}" for tier, price in prices.items())
     return replace(
         feature,
-        routes=[*buying.routes(core.paywall, workspaces, core.replica, settings, tiers), *owners],
+        routes=[buying.router(hosting, core.paywall, tiers), *routes],
         tier_prices=[TierPrice("workspace", "createWorkspace", by_tier)],
         notes={buying.TOPIC: f'Send `{{"tier": "{usual_tier(tiers)}"}}`. Prices: {listed}.'},
     )

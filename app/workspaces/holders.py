@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from app.concurrency import BackgroundTasks
-from app.workspaces.registry import Registry
 from app.workspaces.workspace import Workspace
+from app.workspaces.workspace_registry import Registry
 
 CHECK_SECONDS = 0.5
 

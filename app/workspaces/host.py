@@ -6,9 +6,10 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self
+from typing import Self
 
 import structlog
+from msgspec.structs import replace
 from sqlalchemy.exc import SQLAlchemyError
 
 from app.executions.engine import busy_error
@@ -19,14 +20,15 @@ from app.sandbox.tiers import TIERS, Tier
 from app.settings import Settings
 from app.store.db import Database
 from app.units import MIB
-from app.workspaces import disks
+from app.workspaces import disk_space
 from app.workspaces.egress import Egress
 from app.workspaces.holders import CHECK_SECONDS, Holders
 from app.workspaces.readers import Readers
-from app.workspaces.registry import Record, Registry
 from app.workspaces.session import try_out
 from app.workspaces.workspace import STOP_MESSAGES, Machine, Workspace
+from app.workspaces.workspace_registry import Record, Registry
 from tollbox.contract.errors import ConflictError, MissingError, UnavailableError
+from tollbox.contract.workspaces import WorkspaceStatus
 
 log = structlog.get_logger()
 
@@ -34,7 +36,7 @@ log = structlog.get_logger()
 def open_workspaces(
     settings: Settings, backend: Backend, capacity: Capacity, database: Database, node: str
 ) -> "Workspaces":
-    registry = Registry(database, settings.workspace_days * 86400, settings.workspace_minutes * 60)
+    registry = Registry(database, settings)
     egress = Egress(settings.allowed_hosts, settings.private_hosts)
     folder = settings.data_dir / "workspaces"
     idle_seconds = settings.workspace_idle_minutes * 60
@@ -69,23 +71,23 @@ class Workspaces:
             self._workspaces[record.id] = Workspace(self._machine, record.id, TIERS[record.tier])
         return self._workspaces[record.id]
 
-    def describe(self, record: Record) -> dict[str, Any]:
-        workspace, known = self.workspace(record), self.registry.describe(record)
+    def describe(self, record: Record) -> WorkspaceStatus:
+        workspace, known = self.workspace(record), record.describe()
         if workspace.is_running:
-            return known | {"state": "running"}
+            return replace(known, state="running")
         reason = workspace.stop_reason(record)
-        why = {"stopReason": reason, "stopMessage": STOP_MESSAGES[reason]} if reason else {}
-        return known | {"state": "stopped"} | why
+        message = reason and STOP_MESSAGES[reason]
+        return replace(known, state="stopped", stop_reason=reason, stop_message=message)
 
-    async def new_token(self, record: Record) -> str:
-        """Ends all that was opened under the previous one."""
-        token = await self.registry.new_token(record.id)
+    async def new_url(self, record: Record, *, by_purchase: bool = False) -> WorkspaceStatus:
+        """Returns once all that was opened under the previous one has ended."""
+        status = await self.registry.new_url(record, by_purchase=by_purchase)
         if record.node == self.node:
             await self.holders.end_outdated()
             await self.workspace(record).stop("url_replaced")
         elif record.token_hash:  # For the replica that keeps it to do the same.
             await asyncio.sleep(3 * CHECK_SECONDS)
-        return token
+        return status
 
     @asynccontextmanager
     async def room_for(self, tier: Tier, workspace_id: str, payer: str) -> AsyncIterator[None]:
@@ -135,20 +137,20 @@ class Workspaces:
 
     def _check_room(self, tier: Tier, held: dict[str, tuple[str | None, Tier]]) -> None:
         sizes = {name: its_tier.disk_image for name, (_, its_tier) in held.items()}
-        disks.check_room_for_new(self._machine.disks, tier.disk_image, sizes)
+        disk_space.check_room_for_new(self._machine.disks, tier.disk_image, sizes)
 
     async def _allocate(self, workspace_id: str, tier: Tier, payer: str) -> None:
         folder = self._machine.disks
         try:
             async with self._allocating:
-                held, most = await self._disks_held(), disks.share(folder) // 2
+                held, most = await self._disks_held(), disk_space.share(folder) // 2
                 own = sum(each.disk_image for owner, each in held.values() if owner == payer)
                 if own and own + tier.disk_image > most:
                     message = f"One buyer's disks may take {most // MIB} MiB here: remove one."
                     raise ConflictError("too_many_workspaces", f"{message} Nothing was charged.")
                 await asyncio.to_thread(self._check_room, tier, held)
                 self._being_sold[workspace_id] = payer, tier
-                await asyncio.to_thread(disks.allocate, folder / workspace_id, tier.disk_image)
+                await asyncio.to_thread(disk_space.allocate, folder / workspace_id, tier.disk_image)
         except OSError as error:
             log.warning("no_disk_for_workspace", reason=error.strerror)
             message = f"There is no disk for a workspace: {error.strerror}. Nothing was charged."
@@ -156,7 +158,7 @@ class Workspaces:
 
     async def _erase_unsold(self) -> None:
         # Listed before the registry is read, so that a sale which ends meanwhile is in it.
-        files = self._machine.disks.glob(f"*{disks.UNFORMATTED}")
+        files = self._machine.disks.glob(f"*{disk_space.UNFORMATTED}")
         if settled := [file for file in files if file.stem not in self._being_sold]:
             sold = {record.id for record in await self.registry.on_node(self.node)}
             for file in settled:
@@ -187,7 +189,7 @@ class Workspaces:
         if await self.registry.remove(record.id, due_by):
             if workspace := self._workspaces.pop(record.id, None):
                 await workspace.stop("removed")
-            await asyncio.to_thread(disks.erase, self._machine.disks / record.id)
+            await asyncio.to_thread(disk_space.erase, self._machine.disks / record.id)
 
     async def prune(self) -> None:
         await self._erase_unsold()

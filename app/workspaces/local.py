@@ -11,12 +11,13 @@ from app.settings import Settings
 from app.store.db import Database
 from app.store.locks import StoreError
 from app.store.replicas import Replica
-from app.web.application import RequestMiddleware, ServedApp
-from app.workspaces import registry
+from app.web.application import RequestMiddleware, ServedApp, application
+from app.workspaces import workspace_registry
 from app.workspaces.bridges import Bridges
 from app.workspaces.host import open_workspaces
 from app.workspaces.previews import Previews
-from app.workspaces.routes.routing import Routing, own_routes
+from app.workspaces.routes import routing
+from app.workspaces.routes.context import Hosting
 
 _LOCAL = "local"
 
@@ -36,7 +37,9 @@ async def open_local(
             open_workspaces(settings, backend, capacity, database, _LOCAL)
         )
         if not await workspaces.registry.on_node(_LOCAL):
-            await database.write(lambda db: registry.add(db, _LOCAL, _LOCAL, tier.name, math.inf))
+            await database.write(
+                lambda db: workspace_registry.add(db, _LOCAL, _LOCAL, tier.name, math.inf)
+            )
         record = await workspaces.registry.get(_LOCAL)
         workspace = workspaces.workspace(record)
         if workspace.stop_reason(record) == "disk_missing":
@@ -45,7 +48,7 @@ async def open_local(
         async with workspace.channel("ping"):  # So that a box that cannot start stops us now.
             pass
         # Browsers resolve every name under "localhost" to this machine.
-        bridges, previews = Bridges(database), Previews(settings.url, "localhost")
-        routing = Routing(workspaces, bridges, previews, replica, settings.url)
-        served = routing.local(record, own_routes(settings, bridges, previews))
+        previews = Previews(settings.url, "localhost")
+        hosting = Hosting(settings, replica, workspaces, Bridges(database), previews)
+        served = routing.before_local(application(routing.local(hosting, record)), hosting)
         yield ServedApp(RequestMiddleware(served), workspaces.close)

@@ -14,15 +14,15 @@ from app.sandbox.backends.box import Backend
 from app.sandbox.capacity import WORKSPACES, BusyError, Capacity, slots
 from app.sandbox.program import SandboxError
 from app.sandbox.tiers import Tier
-from app.workspaces import disks
+from app.workspaces import disk_space
 from app.workspaces.egress import Egress
 from app.workspaces.guest.mux import MAX_CHANNELS, Channel, ClosedError
 from app.workspaces.interpreter import TURN_SECONDS, Interpreters
 from app.workspaces.jobs import Jobs
 from app.workspaces.process import Process
 from app.workspaces.readers import Readers
-from app.workspaces.registry import Record, Registry
 from app.workspaces.session import Session
+from app.workspaces.workspace_registry import Record, Registry
 from tollbox.contract.errors import (
     ConflictError,
     GoneError,
@@ -110,7 +110,7 @@ class Workspace:
 
     def _lacks_disk(self, record: Record) -> bool:
         disk = self._machine.disks / self.id
-        is_new = record.stop_reason is None and disk.with_suffix(disks.UNFORMATTED).exists()
+        is_new = record.stop_reason is None and disk.with_suffix(disk_space.UNFORMATTED).exists()
         return record.has_run and not (is_new or disk.exists())
 
     def touch(self) -> None:
@@ -284,8 +284,10 @@ class Workspace:
         """A start allocates what a sparse disk lacks, since a full volume would lose its writes."""
         disk = self._machine.disks / self.id
         try:
-            if not disk.is_dir() and (lacking := disks.unallocated(disk, self.tier.disk_image)):
-                disks.check_room(disk.parent, lacking + disks.KEPT_FREE_AT_START)
+            if not disk.is_dir() and (
+                lacking := disk_space.unallocated(disk, self.tier.disk_image)
+            ):
+                disk_space.check_room(disk.parent, lacking + disk_space.KEPT_FREE_AT_START)
         except OSError as error:
             log.error("no_disk_for_workspace", workspace=self.id, reason=error.strerror)
             message = f"The workspace cannot start: {error.strerror}. Its files are kept."

@@ -12,7 +12,7 @@ from app.sandbox.tiers import TIERS
 from app.server.listener import listening
 from app.settings import read_settings
 from app.workspaces.local import open_local
-from app.workspaces.registry import Registry
+from app.workspaces.workspace_registry import Registry
 from tests.support.services import as_process, variables
 
 PRICE = 50_000
@@ -94,7 +94,7 @@ class WorkspaceClient:
         await self.ask("POST", "/restart")
         status = (await self.get("/status")).json()
         with service.database() as database:
-            await Registry(database, 7 * 86400, 1800).spend(
+            await Registry(database, service.settings).spend(
                 status["workspaceId"], status["secondsLeft"] - seconds
             )
 

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from tests.workspaces.clients import open_socket, read_until
+from tests.workspaces.clients import WorkspaceClient, open_socket, read_until
 
 ROUTES = [
     *(("POST", "/exec"), ("GET", "/fs"), ("PUT", "/fs/a"), ("POST", "/mcp"), ("GET", "/bridges")),
@@ -27,6 +27,32 @@ async def test_a_page_from_another_origin_is_refused(either, origin):
         assert "access-control-allow-origin" not in reply.headers
     with pytest.raises(InvalidStatus, match="403"):
         await either.socket("/shell", origin=origin)
+
+
+async def test_the_rest_of_the_service_is_open_to_a_page_with_no_origin(service):
+    reply = await service.http.post("/api/execute", headers={"origin": "null"})
+
+    assert (reply.status_code, reply.headers["access-control-allow-origin"]) == (402, "*")
+
+
+@pytest.mark.parametrize("spelling", ["//w/", "/%77/"])
+async def test_another_spelling_of_the_url_does_not_open_it_to_other_origins(bought, spelling):
+    other = WorkspaceClient(bought.url.replace("/w/", spelling), bought._http)
+
+    assert (await other.get("/status", headers={"origin": "https://other.test"})).status_code == 404
+
+
+@pytest.mark.parametrize("path", ["/browse", "/shell", "/fs/a", "/status"])
+async def test_a_browser_with_a_wrong_secret_gets_a_page(service, path):
+    reply = await service.http.get(f"/w/wrong{path}", headers={"sec-fetch-dest": "document"})
+
+    assert (reply.status_code, reply.headers["content-type"][:9]) == (404, "text/html")
+
+
+async def test_a_preview_is_served_only_at_its_own_host(local):
+    await local.bridge()
+
+    assert (await local.get("/(preview)")).status_code == 404
 
 
 async def test_our_own_pages_are_let_in(either):

@@ -8,11 +8,10 @@ import pytest
 from litestar import Router
 from websockets.exceptions import InvalidStatus
 
-from app.settings import read_settings
-from app.workspaces.bridges import MAX_BRIDGES, OWN_ROUTES
-from app.workspaces.routes import guide, lifecycle
-from app.workspaces.routes.routing import own_routes
+from app.workspaces.bridges import OWN_ROUTES
+from app.workspaces.routes import guide, lifecycle, routing
 from tests.workspaces.clients import WorkspaceClient, buy, client, open_socket
+from tollbox.contract.workspaces import MAX_BRIDGES
 
 DOMAIN = "previews.test"
 
@@ -67,7 +66,7 @@ async def test_a_method_outside_the_http_standard_crosses_a_bridge_and_its_previ
 
 def test_the_reserved_paths_cover_every_route_of_a_workspace():
     """Otherwise a bridge could be made at a path where it would never be reached."""
-    routes = [*own_routes(read_settings({}), None, None), *lifecycle.owner_routes(None)]
+    routes = [*routing.own_routes(), lifecycle.FOR_BOUGHT]
 
     served = {route.path.split("/")[1] for route in Router("/", route_handlers=routes).routes}
 

@@ -10,7 +10,7 @@ import pytest
 
 from app.sandbox.tiers import TIERS
 from app.units import MIB
-from app.workspaces.disks import KEPT_FREE
+from app.workspaces.disk_space import KEPT_FREE
 from tests.support.services import eventually, in_process, on_chain, program
 from tests.support.volumes import mounted, run
 from tests.workspaces.clients import PRICE, buy, order
@@ -151,7 +151,7 @@ async def test_a_disk_that_was_not_sold_is_erased(service, volume, monkeypatch):
     async def fail(*_):
         raise RuntimeError("a failure of ours")
 
-    monkeypatch.setattr("app.workspaces.orders.NewWorkspace._work", fail)
+    monkeypatch.setattr("app.workspaces.workspace_orders.NewWorkspace._work", fail)
 
     assert (await order(service, service.wallet().pay(PRICE))).status_code == 503
     assert allocated(volume) == []

@@ -12,8 +12,8 @@ from sqlalchemy import update
 from app.payments.purchases import Purchases
 from app.store.tables import workspaces
 from app.workspaces.host import Workspaces
-from app.workspaces.orders import MoreTime, NewWorkspace
-from app.workspaces.registry import Registry
+from app.workspaces.workspace_orders import MoreTime, NewWorkspace
+from app.workspaces.workspace_registry import Registry
 from tests.support.ledger import balance, first_claim, hanging_up, keyed, sql, status_and_code
 from tests.workspaces.clients import PRICE, WorkspaceClient, buy, order
 

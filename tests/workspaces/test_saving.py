@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from app.units import MIB
-from app.workspaces import files
+from app.workspaces import filesystem
 from tests.workspaces import clients
 
 
@@ -64,14 +64,14 @@ async def test_a_files_links_and_its_writers_stay_with_it(each_workspace, save):
 
 
 async def test_an_edit_keeps_what_was_appended_since_it_read_the_file(local, monkeypatch):
-    read_whole = files.read_whole
+    read_whole = filesystem.read_whole
 
     async def then_a_program_writes(*arguments):
         data = await read_whole(*arguments)
         await local.run(change)
         return data
 
-    monkeypatch.setattr(files, "read_whole", then_a_program_writes)
+    monkeypatch.setattr(filesystem, "read_whole", then_a_program_writes)
     await local.put("growing", "first\n")
     change = "echo later >>growing"
     await edit(local, "growing")

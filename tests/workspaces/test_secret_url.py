@@ -113,6 +113,21 @@ async def test_a_revoked_key_does_too(service):
         await service.command("agents", "revoke", agent)
 
 
+async def test_the_operator_reaches_a_revoked_keys_workspace(service):
+    agent, key = await service.agent()
+    workspace, name = await buy_with(service, key)
+    await workspace.put("kept", "mine")
+
+    said = await service.command("agents", "revoke", agent)
+    url = await service.command("agents", "workspace-url", name)
+
+    assert f"tollbox agents workspace-url {name}" in said.stdout
+    renewed = WorkspaceClient(url.stdout.strip(), service.http)
+    await eventually(renewed.is_stopped)
+    assert (await renewed.get("/fs/kept")).text == "mine"
+    assert (await workspace.get("/status")).status_code == 404
+
+
 @asynccontextmanager
 async def two_replicas(start_service, chain, isolation, postgres, folder, **private):
     """The first forwards to the second."""

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import delete
 
 from app.store.tables import workspaces
-from app.workspaces.orders import MoreTime, NewWorkspace
+from app.workspaces.workspace_orders import MoreTime, NewWorkspace
 from tests.support.faults import own_chain, resume_mining, stop_mining  # noqa: F401
 from tests.support.ledger import (
     balance,

@@ -1,7 +1,10 @@
 """The release's workspaces: their disk, their bridges and their purchases."""
 
 import base64
+import sqlite3
+from contextlib import closing
 
+import psycopg
 import pytest
 
 FUNDS = 1_000_000
@@ -74,3 +77,16 @@ def test_the_releases_workspaces_get_their_buyers_as_owners(upgraded):
 
     assert len(owners) >= 2
     assert all(owners)
+
+
+def test_a_workspace_whose_url_was_lost_knows_the_purchase_that_owes_it(unpack):
+    copy = unpack()
+    lost = next(row["id"] for row in copy.rows("claims") if row["product"] == "workspace")
+    url = copy.database_url
+    with closing(psycopg.connect(url) if url else sqlite3.connect(copy.data / "tollbox.db")) as db:
+        db.execute(f"UPDATE claims SET delivered_at = NULL WHERE id = '{lost}'")
+        db.commit()
+
+    copy.migrate()
+
+    assert {row["undelivered_claim"] for row in copy.rows("workspaces")} == {lost, None}

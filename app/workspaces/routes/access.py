@@ -8,14 +8,16 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from litestar.connection import ASGIConnection
-from litestar.types import ASGIApp
+from litestar.exceptions import NotFoundException
+from litestar.types import ASGIApp, Empty
 from litestar.utils.scope.state import ScopeState
+from msgspec import Struct
 
 from app.store.replicas import Replica
-from app.workspaces.host import Workspaces
-from app.workspaces.registry import Record
-from app.workspaces.routes.context import WorkspaceContext, context_of
+from app.workspaces.bridges import Bridge
+from app.workspaces.routes.context import Hosting, WorkspaceContext, context_of
 from app.workspaces.routes.proxy import Headers, ProxyRequest, forward, query_of
+from app.workspaces.workspace_registry import Record
 from tollbox.contract.errors import (
     ApiError,
     ForbiddenError,
@@ -28,8 +30,17 @@ _FORWARDED = b"x-tollbox-forwarded"
 _REVOKED = 1008
 _FILE_FLAGS = frozenset({"append", "mkdir", "recursive"})
 
-Locate = Callable[[Any], Awaitable[tuple[Record, str]]]
-"""From a request's scope: its workspace, and the path that the workspace is served under."""
+
+class Found(Struct, frozen=True):
+    """What a request's address leads to. The fields are those of WorkspaceContext."""
+
+    record: Record
+    base: str
+    previewed: Bridge | None = None
+
+
+Find = Callable[[Hosting, Any], Awaitable[Found]]
+"""Takes a request's scope."""
 
 
 def header(scope: Any, name: bytes) -> str:
@@ -70,21 +81,33 @@ async def end_revoked(scope: Any, send: Any, message: str) -> None:
         raise MissingError("not_found", message) from None
 
 
-def with_workspace(
-    locate: Locate, workspaces: Workspaces, replica: Replica, url: str
-) -> Callable[..., ASGIApp]:
-    """Middleware that gives a request its WorkspaceContext, or passes it to the replica that
-    keeps the workspace."""
+def hide_origin(scope: Any) -> None:
+    """The application's CORS opens every route to every origin, and acts before any router. So it
+    is not shown the Origin of a request for a workspace, which `with_workspace` puts back."""
+    scope["sent_headers"] = scope["headers"]
+    scope["headers"] = [each for each in scope["headers"] if each[0] != b"origin"]
+
+
+def with_workspace(hosting: Hosting, find: Find) -> Callable[..., ASGIApp]:
+    """Middleware that passes a request to the replica that keeps its workspace, or else serves it
+    for as long as its URL is not taken back."""
+    workspaces = hosting.workspaces
 
     def wrap(app: ASGIApp) -> ASGIApp:
         async def serve(scope: Any, receive: Any, send: Any) -> None:
             # Metrics and logs name a route in the same way wherever it is served.
             scope["path_template"] = scope["path_template"].removeprefix("/w/{token}") or "/"
-            record, base = await locate(scope)
+            if "sent_headers" not in scope:  # Spelt as //w/ or /%77/, it has passed through CORS.
+                raise NotFoundException
+            scope["headers"] = scope.pop("sent_headers")
+            ScopeState.from_scope(scope).headers = Empty  # CORS has cached those that it saw.
+            found = await find(hosting, scope)
+            record = found.record
             if record.node != workspaces.node:
-                return await pass_on(replica, record.node, scope, receive, send)
+                return await pass_on(hosting.replica, record.node, scope, receive, send)
             workspace = workspaces.workspace(record)
-            scope["workspace"] = WorkspaceContext(record, workspace, base, url + base)
+            context = WorkspaceContext(hosting, record, workspace, found.base, found.previewed)
+            scope["workspace"] = context
             try:
                 async with workspaces.holders.request(workspace, record.token_hash):
                     return await app(scope, receive, send)

@@ -1,39 +1,19 @@
 """The routes that lead into a workspace's own servers: its bridges, and their previews."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from litestar import HttpMethod, WebSocket, route, websocket
-from litestar.connection import ASGIConnection
-from litestar.handlers import BaseRouteHandler
-from litestar.types import ASGIApp
+from litestar.types import ASGIApp, Scope
 
-from app.web.bodies import Incoming
 from app.web.replies import Reply
-from app.workspaces.bridges import Bridges
-from app.workspaces.previews import Previews
+from app.workspaces.bridges import Bridge, Bridges
 from app.workspaces.routes.access import end_revoked, header
 from app.workspaces.routes.bridge_proxy import BridgeProxy
-from app.workspaces.routes.context import context_of
+from app.workspaces.routes.context import Context, WorkspaceContext
 from app.workspaces.routes.proxy import query_of
 from tollbox.contract.errors import MissingError, UnavailableError
 
-_Connection = ASGIConnection[Any, Any, Any, Any]
 _SHOWN_AS_PAGES = ("document", "iframe", "frame", "embed", "object")
-
-
-def _any_request(
-    paths: list[str], choose: Callable[[_Connection], Awaitable[ASGIApp]]
-) -> list[BaseRouteHandler]:
-    @route(paths, http_method=list(HttpMethod))
-    async def over_http(request: Incoming) -> ASGIApp:
-        return await choose(request)
-
-    @websocket(paths)
-    async def over_websocket(socket: WebSocket[Any, Any, Any]) -> None:
-        await (await choose(socket))(socket.scope, socket.receive, socket.send)
-
-    return [over_http, over_websocket]
 
 
 def _with_slash(scope: Any) -> ASGIApp:
@@ -63,46 +43,51 @@ def _until_revoked(bridges: Bridges, proxy: BridgeProxy) -> ASGIApp:
     return serve
 
 
-def bridge_routes(bridges: Bridges, previews: Previews) -> list[BaseRouteHandler]:
-    """For every path that is not one of the workspace's own routes."""
-
-    async def choose(connection: _Connection) -> ASGIApp:
-        scope: Any = connection.scope
-        context, scope["path_template"] = context_of(connection), "bridge"
-        raw: bytes = scope["raw_path"][len(context.base) :]
-        if (bridge := await bridges.match(context.record.id, raw.decode("latin-1"))) is None:
-            raise MissingError("not_found", "There is no such route or bridge; see llms.txt.")
-        rest = raw[len(bridge.path) :]
-        is_page = _is_page(scope)
-        # Here a page runs no scripts, since they could read the secret URL.
-        if is_page and (there := previews.url(bridge)):
-            location = there + (rest.removeprefix(b"/") + query_of(scope)).decode("latin-1")
-            return Reply(307, b"{}", {"location": location})
-        if is_page and not rest:
-            return _with_slash(scope)
-        prefix, inner = context.base + bridge.path, previews.inner_path(bridge)
-        proxy = BridgeProxy(context.workspace, bridge, prefix, rest, inner, is_preview=False)
-        return _until_revoked(bridges, proxy)
-
-    return _any_request(["/{path:path}"], choose)
+async def _to_bridge(scope: Any, context: WorkspaceContext) -> ASGIApp:
+    scope["path_template"] = "bridge"
+    bridges, previews = context.hosting.bridges, context.hosting.previews
+    raw: bytes = scope["raw_path"][len(context.base) :]
+    if (bridge := await bridges.match(context.record.id, raw.decode("latin-1"))) is None:
+        raise MissingError("not_found", "There is no such route or bridge; see llms.txt.")
+    rest, is_page = raw[len(bridge.path) :], _is_page(scope)
+    # Here a page runs no scripts, since they could read the secret URL.
+    if is_page and (there := previews.url(bridge)):
+        location = there + (rest.removeprefix(b"/") + query_of(scope)).decode("latin-1")
+        return Reply(307, b"{}", {"location": location})
+    if is_page and not rest:
+        return _with_slash(scope)
+    prefix, inner = context.base + bridge.path, previews.inner_path(bridge)
+    proxy = BridgeProxy(context.workspace, bridge, prefix, rest, inner, is_preview=False)
+    return _until_revoked(bridges, proxy)
 
 
-def preview_routes(bridges: Bridges, previews: Previews) -> list[BaseRouteHandler]:
-    """For every path of a preview, whose bridge is in the scope."""
+def _to_preview(scope: Any, context: WorkspaceContext, bridge: Bridge) -> ASGIApp:
+    scope["path_template"] = "preview"
+    # Waking would spend its owner's time, and would not bring its server back.
+    if not context.workspace.is_running:
+        raise UnavailableError("workspace_stopped", "This preview's workspace is stopped.")
+    rest = scope["raw_path"][len(context.base) :]
+    if not rest and scope.get("method") in ("GET", "HEAD"):
+        return _with_slash(scope)
+    prefix, inner = context.base or None, context.hosting.previews.inner_path(bridge)
+    proxy = BridgeProxy(context.workspace, bridge, prefix, rest, inner, is_preview=True)
+    return _until_revoked(context.hosting.bridges, proxy)
 
-    async def choose(connection: _Connection) -> ASGIApp:
-        scope: Any = connection.scope
-        context, scope["path_template"] = context_of(connection), "preview"
-        # Waking would spend its owner's time, and would not bring its server back.
-        if not context.workspace.is_running:
-            raise UnavailableError("workspace_stopped", "This preview's workspace is stopped.")
-        rest = scope["raw_path"][len(context.base) :]
-        if not rest and scope.get("method") in ("GET", "HEAD"):
-            return _with_slash(scope)
-        bridge, inner = scope["bridge"], previews.inner_path(scope["bridge"])
-        proxy = BridgeProxy(
-            context.workspace, bridge, context.base or None, rest, inner, is_preview=True
-        )
-        return _until_revoked(bridges, proxy)
 
-    return _any_request(["/", "/{path:path}"], choose)
+async def _answer(scope: Any, context: WorkspaceContext) -> ASGIApp:
+    if context.previewed:
+        return _to_preview(scope, context, context.previewed)
+    return await _to_bridge(scope, context)
+
+
+async def _over_http(scope: Scope, context: Context) -> ASGIApp:
+    return await _answer(scope, context)
+
+
+async def _over_websocket(socket: WebSocket[Any, Any, Any], context: Context) -> None:
+    await (await _answer(socket.scope, context))(socket.scope, socket.receive, socket.send)
+
+
+def any_request(*paths: str) -> list[Any]:
+    over_http = route(list(paths), http_method=list(HttpMethod))(_over_http)
+    return [over_http, websocket(list(paths))(_over_websocket)]

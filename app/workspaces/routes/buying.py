@@ -3,24 +3,25 @@
 import functools
 import urllib.parse
 
-from litestar import get, post
-from litestar.handlers import BaseRouteHandler
-from litestar.params import FromPath
+from litestar import Router, get, post
+from litestar.di import NamedDependency, Provide
+from litestar.params import FromPath, SkipValidation
 from litestar.types import ASGIApp
+from msgspec import Struct
 from msgspec.structs import replace
 
 from app.sandbox.tiers import TIERS
 from app.settings import Settings
-from app.store.replicas import Replica
 from app.web.bazaar import bazaar
-from app.web.bodies import Incoming, checked, read_no_fields, read_object
+from app.web.bodies import Incoming, parsed, read_no_fields, read_object
 from app.web.operations import Operation, quoting
 from app.web.paywall import Paywall, is_unpaid
 from app.web.tiers import check_offered, narrowed
-from app.workspaces.host import Workspaces
-from app.workspaces.orders import MoreTime, MoreTimeForRemoved, NewWorkspace
 from app.workspaces.routes.access import pass_on
+from app.workspaces.routes.context import Hosting
+from app.workspaces.workspace_orders import MoreTime, MoreTimeForRemoved, NewWorkspace
 from tollbox.contract.errors import MissingError
+from tollbox.contract.workspaces import WorkspaceRequest
 from tollbox.contract.x402.offer import Offer
 
 TOPIC = "Workspaces"
@@ -60,43 +61,67 @@ def _operations(settings: Settings, tiers: list[str]) -> tuple[Operation, Operat
     return create, extend
 
 
-def routes(
-    paywall: Paywall, workspaces: Workspaces, replica: Replica, settings: Settings, tiers: list[str]
-) -> list[BaseRouteHandler]:
-    offers, (creating, extending) = _offers(settings, tiers), _operations(settings, tiers)
-    listed, seconds = next(iter(offers.values())), settings.workspace_minutes * 60
+class Terms(Struct, frozen=True):
+    hosting: Hosting
+    paywall: Paywall
+    offers: dict[str, Offer]
+    """By tier."""
+    seconds: float
 
-    @post("/api/workspaces", operation=creating)
-    async def buy(request: Incoming) -> ASGIApp:
-        fields = await read_object(request)
-        if fields is None and is_unpaid(request):
-            return paywall.quote(request, listed)
-        check_offered((fields or {}).get("tier"), offers)
-        tier = TIERS[checked(request, "workspace-request", fields or {})["tier"]]
-        offer = offers[tier.name]
-        order = NewWorkspace(workspaces, tier, offer.price, seconds, settings.url)
-        return await paywall.charge(request, offer, order)
+    @property
+    def listed(self) -> Offer:
+        """What is quoted to a request that names no tier."""
+        return next(iter(self.offers.values()))
 
-    @get("/api/workspaces", operation=quoting(TOPIC, "quoteWorkspace", "a workspace"))
-    async def quote(request: Incoming) -> ASGIApp:
-        return paywall.quote(request, listed)
 
-    # By id, not under the secret URL, because a 402 names its route to the facilitator.
-    @post("/api/workspaces/{workspace_id:str}/extend", operation=extending)
-    async def extend(request: Incoming, workspace_id: FromPath[str]) -> ASGIApp:
-        workspace_id = urllib.parse.quote(workspace_id[:_LONGEST_ID])
-        try:
-            record = await workspaces.registry.get(workspace_id)
-            # Only the replica that keeps its disk can tell whether it starts.
-            if record.node != workspaces.node and not is_unpaid(request):
-                return functools.partial(pass_on, replica, record.node)
-            check_offered(record.tier, offers)
-            offer, kind = offers[record.tier], MoreTime
-        except MissingError:  # Directories probe with a made-up id, and expect a 402.
-            offer, kind = listed, MoreTimeForRemoved
-        await read_no_fields(request)
-        offer = replace(offer, url=f"{offer.url}/{workspace_id}/extend", extensions={})
-        order = kind(workspaces, workspace_id, offer.price, seconds)
-        return await paywall.charge(request, offer, order)
+_Terms = NamedDependency[SkipValidation[Terms]]
 
-    return [buy, quote, extend]
+
+async def buy(request: Incoming, terms: _Terms) -> ASGIApp:
+    fields = await read_object(request)
+    if fields is None and is_unpaid(request):
+        return terms.paywall.quote(request, terms.listed)
+    check_offered((fields or {}).get("tier"), terms.offers)
+    tier = TIERS[parsed(request, WorkspaceRequest, fields or {}).tier]
+    offer = terms.offers[tier.name]
+    order = NewWorkspace(terms.hosting.workspaces, tier, offer.price, terms.seconds)
+    return await terms.paywall.charge(request, offer, order)
+
+
+async def quote(request: Incoming, terms: _Terms) -> ASGIApp:
+    return terms.paywall.quote(request, terms.listed)
+
+
+async def extend(request: Incoming, workspace_id: FromPath[str], terms: _Terms) -> ASGIApp:
+    """By id, not under the secret URL, because a 402 names its route to the facilitator."""
+    workspaces = terms.hosting.workspaces
+    workspace_id = urllib.parse.quote(workspace_id[:_LONGEST_ID])
+    try:
+        record = await workspaces.registry.get(workspace_id)
+        # Only the replica that keeps its disk can tell whether it starts.
+        if record.node != workspaces.node and not is_unpaid(request):
+            return functools.partial(pass_on, terms.hosting.replica, record.node)
+        check_offered(record.tier, terms.offers)
+        offer, kind = terms.offers[record.tier], MoreTime
+    except MissingError:  # Directories probe with a made-up id, and expect a 402.
+        offer, kind = terms.listed, MoreTimeForRemoved
+    await read_no_fields(request)
+    offer = replace(offer, url=f"{offer.url}/{workspace_id}/extend", extensions={})
+    order = kind(workspaces, workspace_id, offer.price, terms.seconds)
+    return await terms.paywall.charge(request, offer, order)
+
+
+def router(hosting: Hosting, paywall: Paywall, tiers: list[str]) -> Router:
+    """The routes are declared here, since their descriptions have this server's prices."""
+    settings = hosting.settings
+    terms = Terms(hosting, paywall, _offers(settings, tiers), settings.workspace_minutes * 60)
+    creating, extending = _operations(settings, tiers)
+    return Router(
+        "/api/workspaces",
+        route_handlers=[
+            post("/", operation=creating)(buy),
+            get("/", operation=quoting(TOPIC, "quoteWorkspace", "a workspace"))(quote),
+            post("/{workspace_id:str}/extend", operation=extending)(extend),
+        ],
+        dependencies={"terms": Provide(lambda: terms, sync_to_thread=False)},
+    )

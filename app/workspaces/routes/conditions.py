@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from email.utils import formatdate, mktime_tz, parsedate_tz
 
-from app.workspaces.files import Facts
+from app.workspaces.filesystem import Facts
 from app.workspaces.replies import PreconditionError
 from tollbox.contract.errors import ApiError
 

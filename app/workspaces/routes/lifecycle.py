@@ -1,45 +1,38 @@
 """A workspace's state, its restart and its removal. Nothing here wakes one."""
 
-from typing import Any
-
-from litestar import delete, get, post
-from litestar.handlers import BaseRouteHandler
+from litestar import Router, delete, get, post
 
 from app.web.bodies import Incoming
-from app.workspaces.host import Workspaces
-from app.workspaces.routes.context import context_of
+from app.workspaces.routes.context import Context, ThisWorkspace
 from tollbox.contract.errors import InvalidError
+from tollbox.contract.workspaces import WorkspaceChange, WorkspaceHealth, WorkspaceStatus
 
 
 @get("/health")
-async def health(request: Incoming) -> dict[str, str]:
-    is_running = context_of(request).workspace.is_running
-    return {"status": "healthy", "state": "running" if is_running else "stopped"}
+async def health(workspace: ThisWorkspace) -> WorkspaceHealth:
+    return WorkspaceHealth("healthy", "running" if workspace.is_running else "stopped")
 
 
 @post("/restart", status_code=200)
-async def restart(request: Incoming) -> dict[str, bool]:
-    await context_of(request).workspace.stop()
-    return {"success": True}
+async def restart(workspace: ThisWorkspace) -> WorkspaceChange:
+    await workspace.stop()
+    return WorkspaceChange(success=True)
 
 
-ROUTES: list[BaseRouteHandler] = [health, restart]
+@get("/status")
+async def status(context: Context) -> WorkspaceStatus:
+    return context.hosting.workspaces.describe(context.record)
 
 
-def owner_routes(workspaces: Workspaces) -> list[BaseRouteHandler]:
-    """Under a bought workspace's own URL."""
+@delete("/", status_code=200)
+async def remove(request: Incoming, context: Context) -> WorkspaceChange:
+    # A client turns DELETE /fs/.. into DELETE /, and a file's path can hold any query too.
+    if request.headers.get("x-confirm", "").lower() != "remove":
+        message = "To remove the whole workspace, send the header X-Confirm: remove."
+        raise InvalidError("invalid_request", message)
+    await context.hosting.workspaces.remove(context.record)
+    return WorkspaceChange(success=True, deleted=True)
 
-    @get("/status")
-    async def status(request: Incoming) -> dict[str, Any]:
-        return workspaces.describe(context_of(request).record)
 
-    @delete("/", status_code=200)
-    async def remove(request: Incoming) -> dict[str, bool]:
-        # A client turns DELETE /fs/.. into DELETE /, and a file's path can hold any query too.
-        if request.headers.get("x-confirm", "").lower() != "remove":
-            message = "To remove the whole workspace, send the header X-Confirm: remove."
-            raise InvalidError("invalid_request", message)
-        await workspaces.remove(context_of(request).record)
-        return {"success": True, "deleted": True}
-
-    return [status, remove]
+ROUTER = Router("/", route_handlers=[health, restart])
+FOR_BOUGHT = Router("/", route_handlers=[status, remove])

@@ -1,19 +1,17 @@
 """/api/agents/me/workspaces: the workspaces that a key's credit bought."""
 
-from typing import Any
-
-from litestar import get, post
-from litestar.handlers import BaseRouteHandler
+from litestar import Router, get, post
+from litestar.di import NamedDependency, Provide
 from litestar.params import FromPath
 
 from app.agents.callers import caller
 from app.agents.registry import Agents
 from app.web.bodies import Incoming
 from app.web.operations import Operation
-from app.workspaces.deliveries import Deliveries
 from app.workspaces.host import Workspaces
-from app.workspaces.registry import no_such_workspace
 from app.workspaces.routes.buying import TOPIC
+from app.workspaces.workspace_registry import no_such_workspace
+from tollbox.contract.workspaces import WorkspaceList, WorkspaceStatus
 
 _LIST = Operation(
     TOPIC,
@@ -34,24 +32,35 @@ _RENEW = Operation(
 )
 
 
-def routes(
-    agents: Agents, workspaces: Workspaces, deliveries: Deliveries, url: str
-) -> list[BaseRouteHandler]:
-    @get("/api/agents/me/workspaces", operation=_LIST)
-    async def list_owned(request: Incoming) -> dict[str, Any]:
-        registry = workspaces.registry
-        owned = await registry.owned_by((await caller(agents, request)).id)
-        return {"workspaces": [registry.describe(record) for record in owned]}
+@get("/", operation=_LIST)
+async def list_owned(
+    request: Incoming, agents: NamedDependency[Agents], workspaces: NamedDependency[Workspaces]
+) -> WorkspaceList:
+    owned = await workspaces.registry.owned_by((await caller(agents, request)).id)
+    return WorkspaceList([record.describe() for record in owned])
 
-    @post("/api/agents/me/workspaces/{workspace_id:str}/url", status_code=200, operation=_RENEW)
-    async def renew_url(request: Incoming, workspace_id: FromPath[str]) -> dict[str, Any]:
-        registry = workspaces.registry
-        for record in await registry.owned_by((await caller(agents, request)).id):
-            if record.id == workspace_id:
-                await deliveries.note(record)
-                token = await workspaces.new_token(record)
-                await caller(agents, request)  # A key that was ended meanwhile gets no URL.
-                return {"url": f"{url}/w/{token}"} | registry.describe(record)
-        raise no_such_workspace()
 
-    return [list_owned, renew_url]
+@post("/{workspace_id:str}/url", status_code=200, operation=_RENEW)
+async def renew_url(
+    request: Incoming,
+    workspace_id: FromPath[str],
+    agents: NamedDependency[Agents],
+    workspaces: NamedDependency[Workspaces],
+) -> WorkspaceStatus:
+    for record in await workspaces.registry.owned_by((await caller(agents, request)).id):
+        if record.id == workspace_id:
+            status = await workspaces.new_url(record)
+            await caller(agents, request)  # A key that was ended meanwhile gets no URL.
+            return status
+    raise no_such_workspace()
+
+
+def router(agents: Agents, workspaces: Workspaces) -> Router:
+    return Router(
+        "/api/agents/me/workspaces",
+        route_handlers=[list_owned, renew_url],
+        dependencies={
+            "agents": Provide(lambda: agents, sync_to_thread=False),
+            "workspaces": Provide(lambda: workspaces, sync_to_thread=False),
+        },
+    )

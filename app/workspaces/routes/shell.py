@@ -11,7 +11,7 @@ from litestar.exceptions import WebSocketDisconnect
 from msgspec import Meta, Struct
 
 from app.workspaces import shells
-from app.workspaces.routes.context import context_of
+from app.workspaces.routes.context import ThisWorkspace
 from tollbox.contract.errors import ApiError, InvalidError
 
 _Side = Annotated[int, Meta(ge=1, le=1000)]
@@ -47,13 +47,13 @@ async def _show(socket: WebSocket[Any, Any, Any], terminal: shells.Terminal) -> 
 
 
 @websocket("/shell")
-async def shell(socket: WebSocket[Any, Any, Any]) -> None:
+async def shell(socket: WebSocket[Any, Any, Any], workspace: ThisWorkspace) -> None:
     """Binary messages are keys and screen. A text message is a new size: {"rows", "cols"}."""
     await socket.accept()
     code, reason = 1000, ""
     with suppress(WebSocketDisconnect, OSError, RuntimeError):
         try:
-            query, workspace = socket.query_params, context_of(socket).workspace
+            query = socket.query_params
             size, launch, name = (
                 _size(dict(query)),
                 query.get("launch", ""),

@@ -5,12 +5,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from app.payments.claim import Claim
 from app.payments.order import Fulfilled, Order, Unfulfillable, Work
 from app.sandbox.tiers import Tier
-from app.workspaces import registry
+from app.workspaces import workspace_registry
 from app.workspaces.host import Workspaces
 from tollbox.contract.errors import MissingError
 
@@ -21,15 +22,13 @@ class NewWorkspace(Order):
     product = "workspace"
     secret = True
 
-    def __init__(
-        self, workspaces: Workspaces, tier: Tier, price: int, seconds: float, url: str
-    ) -> None:
+    def __init__(self, workspaces: Workspaces, tier: Tier, price: int, seconds: float) -> None:
         super().__init__(price, tier.name)
-        self._workspaces, self._tier, self._running_time, self._url = workspaces, tier, seconds, url
+        self._workspaces, self._tier, self._running_time = workspaces, tier, seconds
 
     @asynccontextmanager
     async def reserve(self, payer: str) -> AsyncIterator[Work]:
-        name = registry.new_id()
+        name = workspace_registry.new_id()
         async with self._workspaces.room_for(self._tier, name, payer):
             yield functools.partial(self._work, name)
 
@@ -38,14 +37,12 @@ class NewWorkspace(Order):
         return Fulfilled(
             msgspec.json.encode({"workspaceId": name}),
             claim.amount,
-            lambda db: registry.add(db, name, node, tier, self._running_time, claim.payer),
+            lambda db: workspace_registry.add(db, name, node, tier, self._running_time, claim),
         )
 
     async def reveal(self, body: bytes) -> bytes:
-        known = self._workspaces.registry
-        record = await known.get(msgspec.json.decode(body)["workspaceId"])
-        url = f"{self._url}/w/{await self._workspaces.new_token(record)}"
-        return msgspec.json.encode({"url": url} | known.describe(record))
+        record = await self._workspaces.registry.get(msgspec.json.decode(body)["workspaceId"])
+        return msgspec.json.encode(await self._workspaces.new_url(record, by_purchase=True))
 
 
 class MoreTime(Order):
@@ -69,15 +66,17 @@ class MoreTime(Order):
             return _REMOVED if left is None else None
 
         try:
-            before = self._known.describe(await self._known.get(self._id))
+            before = (await self._known.get(self._id)).describe()
         except MissingError:
             return _REMOVED
         # The stored body is the answer for a retry that comes after the workspace's removal.
-        return Fulfilled(msgspec.json.encode(before | {"secondsLeft": 0}), claim.amount, add_time)
+        return Fulfilled(
+            msgspec.json.encode(replace(before, seconds_left=0)), claim.amount, add_time
+        )
 
     async def reveal(self, body: bytes) -> bytes:
         try:
-            return msgspec.json.encode(self._known.describe(await self._known.get(self._id)))
+            return msgspec.json.encode((await self._known.get(self._id)).describe())
         except MissingError:
             if body == b"{}":  # As an earlier release stored it.
                 raise
@@ -88,4 +87,4 @@ class MoreTimeForRemoved(MoreTime):
     """Not for sale. It lets a retry learn what became of a payment made before the removal."""
 
     def check_for_sale(self) -> None:
-        raise registry.no_such_workspace()
+        raise workspace_registry.no_such_workspace()

@@ -7,14 +7,19 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select, update
 
 from app.hashing import hashed
+from app.payments.claim import Claim
+from app.payments.ledger.rows import note_delivered
+from app.settings import Settings
 from app.store.db import Database
 from app.store.tables import bridges, workspaces
 from app.store.workspace_urls import take_back
 from app.units import iso
 from tollbox.contract.errors import MissingError
+from tollbox.contract.workspaces import WorkspaceStatus
 
 _ROUNDING_ERROR = 1e-9
 _LAST_DATE = 2**37  # In the year 6325; ISO dates end with 9999.
@@ -34,6 +39,16 @@ class Record(Struct, frozen=True):
     removed_at: float
     stop_reason: str | None
     has_run: bool
+    undelivered_claim: str | None
+    """Its purchase, until we know that a URL has reached its buyer."""
+
+    def describe(self) -> WorkspaceStatus:
+        return WorkspaceStatus(
+            workspace_id=self.id,
+            tier=self.tier,
+            seconds_left=round(self.seconds_left, 1),
+            removed_at=iso(min(self.removed_at, _LAST_DATE)),
+        )
 
 
 def has_run(row: Row[Any]) -> bool:
@@ -57,25 +72,41 @@ def add(
     node: str,
     tier: str,
     seconds: float,
-    owner: str | None = None,
+    bought_by: Claim | None = None,
 ) -> None:
     now = time.time()
-    row = {"id": workspace_id, "node": node, "tier": tier, "seconds_left": seconds, "owner": owner}
+    row = {"id": workspace_id, "node": node, "tier": tier, "seconds_left": seconds}
+    if bought_by:
+        row |= {"owner": bought_by.payer, "undelivered_claim": bought_by.id}
     connection.execute(insert(workspaces).values(created_at=now, used_at=now, **row))
 
 
+def _count_as_delivered(connection: Connection, record: Record) -> None:
+    """An undelivered purchase is refunded if its workspace is gone, so one that was used must
+    never pass for that."""
+    if record.undelivered_claim:
+        note_delivered(connection, record.undelivered_claim)
+        this = update(workspaces).where(_w.id == record.id)
+        connection.execute(this.values(undelivered_claim=None))
+
+
 class Registry:
-    def __init__(self, database: Database, keep_seconds: float, sold_seconds: float) -> None:
-        """A disk is kept free for `keep_seconds` from its sale. After that, each such period
-        for which it is stopped costs `sold_seconds` of running time, as rent."""
-        self.database, self._keep_seconds = database, keep_seconds
-        self._rent = sold_seconds / keep_seconds
+    def __init__(self, database: Database, settings: Settings) -> None:
+        """A disk is kept free for `workspace_days` from its sale. After that, each such period
+        for which it is stopped costs `workspace_minutes` of running time, as rent."""
+        self.database, self._url = database, settings.url
+        self._keep_seconds = settings.workspace_days * 86400
+        self._rent = settings.workspace_minutes * 60 / self._keep_seconds
 
     async def get(self, workspace_id: str) -> Record:
         return await self._one(_w.id == workspace_id)
 
     async def by_token(self, token: str) -> Record:
-        return await self._one(_w.token_hash == hashed(token))
+        """Whoever has the token has had the purchase's answer, even if we took that for lost."""
+        record = await self._one(_w.token_hash == hashed(token))
+        if record.undelivered_claim:
+            await self.database.write(lambda db: _count_as_delivered(db, record))
+        return record
 
     async def on_node(self, node: str) -> list[Record]:
         return await self._all(_w.node == node)
@@ -87,11 +118,18 @@ class Registry:
         query = select(_w.id, _w.token_hash).where(_w.id.in_(ids))
         return dict(await self.database.rows(query)) if ids else {}
 
-    async def new_token(self, workspace_id: str) -> str:
-        """The previous one stops working."""
+    async def new_url(self, record: Record, *, by_purchase: bool = False) -> WorkspaceStatus:
+        """The only source of URLs. It ends the previous one, and counts the purchase as delivered,
+        unless the purchase itself asks: if its answer is lost, the workspace is still owed."""
         token = secrets.token_urlsafe(24)
-        await self.database.write(lambda db: take_back(db, _w.id == workspace_id, hashed(token)))
-        return token
+
+        def write(connection: Connection) -> None:
+            if not by_purchase:
+                _count_as_delivered(connection, record)
+            take_back(connection, _w.id == record.id, hashed(token))
+
+        await self.database.write(write)
+        return replace(record.describe(), url=f"{self._url}/w/{token}")
 
     def add_time(self, connection: Connection, workspace_id: str, seconds: float) -> float | None:
         """`seconds` may be negative. Returns what is left, or None if the workspace is gone."""
@@ -132,14 +170,6 @@ class Registry:
 
         return await self.database.write(forget)
 
-    def describe(self, record: Record) -> dict[str, Any]:
-        return {
-            "workspaceId": record.id,
-            "tier": record.tier,
-            "secondsLeft": round(record.seconds_left, 1),
-            "removedAt": iso(min(record.removed_at, _LAST_DATE)),
-        }
-
     async def _one(self, which: ColumnElement[bool]) -> Record:
         if not (found := await self._all(which)):
             raise no_such_workspace()
@@ -161,4 +191,6 @@ class Registry:
         spent_at = rent_from + row.seconds_left / self._rent if row.seconds_left else 0
         removed_at = max(spent_at, row.used_at + self._keep_seconds)
         known = (row.id, row.node, row.tier, row.owner, row.token_hash)
-        return Record(*known, left, removed_at, row.stop_reason, has_run(row))
+        return Record(
+            *known, left, removed_at, row.stop_reason, has_run(row), row.undelivered_claim
+        )

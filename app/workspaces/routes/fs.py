@@ -8,19 +8,21 @@ from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
-from litestar import Response, delete, post, put, route
-from litestar.handlers import BaseRouteHandler
+from litestar import Response, Router, delete, post, put, route
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from app.units import MIB
 from app.web import replies
 from app.web.bodies import Incoming, chunks
-from app.workspaces import files
+from app.workspaces import filesystem
 from app.workspaces.guest.mux import Channel, ClosedError
 from app.workspaces.guest.paths import as_text
 from app.workspaces.routes import conditions
-from app.workspaces.routes.context import INERT, context_of
+from app.workspaces.routes.context import INERT, ThisWorkspace, context_of
+from app.workspaces.routes.error_pages import page_for_browsers
+from app.workspaces.workspace import Workspace
 from tollbox.contract.errors import InvalidError, MissingError, TooLargeError
+from tollbox.contract.workspaces import FileChange
 
 _PATHS = ["/fs", "/fs/{path:path}"]
 
@@ -30,7 +32,7 @@ def path_of(request: Incoming) -> str:
     if "\ufffd" in path:  # The server has put this for each byte that is not UTF-8.
         raw = unquote_to_bytes(request.scope["raw_path"])
         path = as_text(re.split(rb"/(?:fs|browse)/", raw, maxsplit=1)[-1])
-    return files.absolute(path.lstrip("/"))
+    return filesystem.absolute(path.lstrip("/"))
 
 
 def _offset(request: Incoming) -> int:
@@ -49,7 +51,7 @@ def _attachment(name: str) -> str:
     return f'attachment; filename="{plain}"{exact}'
 
 
-def _headers(path: str, facts: files.Facts, *, download: bool) -> dict[str, str]:
+def _headers(path: str, facts: filesystem.Facts, *, download: bool) -> dict[str, str]:
     name = posixpath.basename(path)
     headers = {
         "x-file-type": "directory" if facts.is_folder else "file",
@@ -83,20 +85,20 @@ async def _stream(channel: Channel, receive: Receive, send: Send) -> None:
 
 
 async def _listing(
-    request: Incoming, facts: files.Facts, channel: Channel, headers: dict[str, str]
+    request: Incoming, facts: filesystem.Facts, channel: Channel, headers: dict[str, str]
 ) -> ASGIApp:
     path = path_of(request)
     if request.headers.get("sec-fetch-dest") == "document":
-        there = f"{context_of(request).base}/browse{quote(path.removeprefix(files.ROOT))}"
+        there = f"{context_of(request).base}/browse{quote(path.removeprefix(filesystem.ROOT))}"
         return replies.Reply(303, b"{}", {"location": there})
-    entries = await files.entries(channel)
-    rest = files.rest_of_listing(facts, _offset(request) + len(entries))
+    entries = await filesystem.entries(channel)
+    rest = filesystem.rest_of_listing(facts, _offset(request) + len(entries))
     listing = {"path": path, "type": "directory", "entries": entries, **rest}
     return replies.Reply(200, msgspec.json.encode(listing), headers)
 
 
 def _choose_part(
-    request: Incoming, facts: files.Facts, headers: dict[str, str]
+    request: Incoming, facts: filesystem.Facts, headers: dict[str, str]
 ) -> tuple[int, range]:
     """The status, and the bytes of a file to send. It changes `headers` to suit."""
     if conditions.is_current(request.headers, facts):
@@ -112,14 +114,13 @@ def _choose_part(
 
 
 @route(_PATHS, http_method=["GET", "HEAD"])
-async def read(request: Incoming) -> ASGIApp:
+async def read(request: Incoming, workspace: ThisWorkspace) -> ASGIApp:
     path, download, is_head = path_of(request), _flag(request, "download"), request.method == "HEAD"
 
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
         form: Any = "facts" if is_head else "download" if download else "content"
-        workspace = context_of(request).workspace
         in_part = any(name in request.headers for name in (*conditions.CONDITIONS, "range"))
-        reading = files.read(workspace, path, form, in_part=in_part, offset=_offset(request))
+        reading = filesystem.read(workspace, path, form, in_part=in_part, offset=_offset(request))
         async with reading as (facts, channel):
             status, headers = 200, _headers(path, facts, download=download)
             if facts.is_folder and form == "content":
@@ -127,19 +128,19 @@ async def read(request: Incoming) -> ASGIApp:
                 return await reply(scope, receive, send)
             if in_part and not facts.is_folder:
                 status, part = _choose_part(request, facts, headers)
-                await files.ask_for(channel, part)
+                await filesystem.ask_for(channel, part)
             await replies.start(send, status, headers)
             return await _stream(channel, receive, send)
 
     return answer
 
 
-async def _expected_version(request: Incoming) -> str | None:
+async def _expected_version(request: Incoming, workspace: Workspace) -> str | None:
     """Checks a change's conditions. The guest checks the version again when it makes the change."""
     if conditions.CONDITIONS.isdisjoint(request.headers):
         return None
     try:
-        async with files.read(context_of(request).workspace, path_of(request), "facts") as found:
+        async with filesystem.read(workspace, path_of(request), "facts") as found:
             facts = found[0]
     except MissingError:
         facts = None
@@ -156,8 +157,8 @@ async def _content(request: Incoming, path: str, disk: int) -> AsyncIterator[byt
         raise TooLargeError(error.code, message, **error.details, path=path) from None
 
 
-async def _write(request: Incoming, *, append: bool) -> dict[str, Any]:
-    path, workspace = path_of(request), context_of(request).workspace
+async def _write(request: Incoming, workspace: Workspace, *, append: bool) -> FileChange:
+    path = path_of(request)
     # Else a request that forgot its data would empty the file.
     if not {"content-length", "transfer-encoding"} & set(request.headers):
         message = "Send the file's content as the body; Content-Length: 0 writes an empty one."
@@ -165,41 +166,41 @@ async def _write(request: Incoming, *, append: bool) -> dict[str, Any]:
     if "content-range" in request.headers:  # Else the part would replace the whole.
         message = "A write takes no Content-Range: send the whole file, or use ?append=1."
         raise InvalidError("invalid_request", message, path=path)
-    content, expected = (
-        _content(request, path, workspace.tier.disk),
-        await _expected_version(request),
-    )
-    size = await files.write(workspace, path, content, append=append, expected=expected)
-    return {"success": True, "path": path, "size": size}
+    content = _content(request, path, workspace.tier.disk)
+    expected = await _expected_version(request, workspace)
+    size = await filesystem.write(workspace, path, content, append=append, expected=expected)
+    return FileChange(success=True, path=path, size=size)
 
 
 @put(_PATHS)
-async def replace(request: Incoming) -> dict[str, Any]:
+async def replace(request: Incoming, workspace: ThisWorkspace) -> FileChange:
     if _flag(request, "append") or _flag(request, "mkdir"):
         raise InvalidError("invalid_request", "PUT replaces a file. Use POST to append or mkdir.")
-    return await _write(request, append=False)
+    return await _write(request, workspace, append=False)
 
 
 @post(_PATHS)
-async def add(request: Incoming) -> Response[dict[str, Any]]:
+async def add(request: Incoming, workspace: ThisWorkspace) -> Response[FileChange]:
     if _flag(request, "mkdir") == _flag(request, "append"):
         raise InvalidError(
             "invalid_request", "POST takes one of ?mkdir=1 and ?append=1; PUT writes."
         )
     if _flag(request, "append"):
-        return Response(await _write(request, append=True), status_code=200)
-    await files.make_folder(context_of(request).workspace, path_of(request))
-    return Response(
-        {"success": True, "path": path_of(request), "type": "directory"}, status_code=201
-    )
+        return Response(await _write(request, workspace, append=True), status_code=200)
+    await filesystem.make_folder(workspace, path := path_of(request))
+    return Response(FileChange(success=True, path=path, type="directory"), status_code=201)
 
 
 @delete(_PATHS, status_code=200)
-async def remove(request: Incoming) -> dict[str, Any]:
+async def remove(request: Incoming, workspace: ThisWorkspace) -> FileChange:
     path = path_of(request)
-    recursive, expected = _flag(request, "recursive"), await _expected_version(request)
-    await files.remove(context_of(request).workspace, path, recursive=recursive, expected=expected)
-    return {"success": True, "path": path, "deleted": True}
+    recursive, expected = _flag(request, "recursive"), await _expected_version(request, workspace)
+    await filesystem.remove(workspace, path, recursive=recursive, expected=expected)
+    return FileChange(success=True, path=path, deleted=True)
 
 
-ROUTES: list[BaseRouteHandler] = [read, replace, add, remove]
+ROUTER = Router(
+    "/",
+    route_handlers=[read, replace, add, remove],
+    exception_handlers={Exception: page_for_browsers},
+)
