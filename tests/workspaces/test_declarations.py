@@ -3,7 +3,7 @@
 import pytest
 
 from app.settings import SettingsError, read_settings
-from app.workspaces import feature
+from app.workspaces import for_sale
 from tests.support.features import only
 from tests.support.manual import run_snippet, snippets
 from tests.support.openapi import CheckedCaller, call_core_routes, operations, start_and_list_routes
@@ -48,7 +48,7 @@ async def test_discovery_lists_them_after_runs_and_keys(service):
 
 
 async def test_the_check_for_doctor_starts_one(isolation, tmp_path):
-    said = await feature.doctor(read_settings(variables(data_dir=tmp_path)), isolation)
+    said = await for_sale.doctor(read_settings(variables(data_dir=tmp_path)), isolation)
     assert said == "one started, with a disk; they get no network"
 
 

@@ -10,7 +10,7 @@ from app.web.bodies import Incoming
 from app.web.pages import HEADERS, SHARED_STATIC
 from app.web.replies import as_api_error, handle_error
 from app.workspaces.routes.context import context_of
-from app.workspaces.routes.rendering import TEMPLATES, render
+from app.workspaces.routes.templating import TEMPLATES, render
 
 # In the page itself, because a preview or a removed workspace has no /static.
 _STYLE = (SHARED_STATIC / "site.css").read_text()

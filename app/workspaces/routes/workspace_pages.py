@@ -17,7 +17,7 @@ from app.workspaces.routes import guide
 from app.workspaces.routes.context import Context, WorkspaceContext
 from app.workspaces.routes.error_pages import always_a_page
 from app.workspaces.routes.fs import path_of
-from app.workspaces.routes.rendering import render
+from app.workspaces.routes.templating import render
 
 _STATIC = [
     *(SHARED_STATIC / name for name in ("site.css", "favicon.svg")),
