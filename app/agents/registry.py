@@ -159,6 +159,10 @@ class Agents:
     async def change(self, agent_id: str, **options: object) -> None:
         await self.database.change(update(agents).where(_a.id == agent_id), **options)
 
+    async def workspace_ids(self, agent_id: str) -> list[str]:
+        owned = select(workspaces.c.id).where(workspaces.c.owner == agent_id)
+        return [name for (name,) in await self.database.rows(owned)]
+
     async def revoke(self, agent_id: str) -> list[Claim]:
         """Returns the refunds that are now due, for the credit that was paid for."""
 

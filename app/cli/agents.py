@@ -42,7 +42,7 @@ def _with_agents(data_dir: Path | None, act: Callable[["Agents"], Awaitable[str]
 @data_option
 @click.pass_context
 def agents(context: click.Context, data_dir: Path | None) -> None:
-    """List agents; or issue, credit or revoke a key."""
+    """List agents; or issue, credit or revoke a key; or give a workspace a new URL."""
 
     async def show(registry: "Agents") -> str:
         lines = (
@@ -103,10 +103,28 @@ def revoke(agent_id: str, data_dir: Path | None) -> None:
 
     async def end(registry: "Agents") -> str:
         due = await registry.revoke(agent_id)
-        lines = (f"${dollars(each.amount)} is due to {each.payer}." for each in due)
+        lines = [f"${dollars(each.amount)} is due to {each.payer}." for each in due]
+        lines += (
+            f"Its workspace {name} is kept. For a new URL: tollbox agents workspace-url {name}"
+            for name in await registry.workspace_ids(agent_id)
+        )
         return "\n".join((f"Revoked {agent_id}.", *lines))
 
     _with_agents(data_dir, end)
+
+
+@agents.command("workspace-url")
+@click.argument("workspace_id")
+@data_option
+def workspace_url(workspace_id: str, data_dir: Path | None) -> None:
+    """Print a new URL for a workspace. Its previous one stops working."""
+    from app.workspaces.workspace_registry import Registry
+
+    async def renew(registry: Registry) -> str | None:
+        return (await registry.new_url(await registry.get(workspace_id))).url
+
+    with existing_database(data_dir or click.get_current_context().obj) as (settings, database):
+        click.echo(asyncio.run(renew(Registry(database, settings))))
 
 
 @click.command()

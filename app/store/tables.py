@@ -301,6 +301,8 @@ workspaces = Table(
     Column("stop_reason", Text),
     # JSON: the language of each of its sessions, by name.
     Column("sessions", Text),
+    # The claim that bought it, until a URL is known to have reached its buyer.
+    Column("undelivered_claim", Text),
 )
 
 bridges = Table(

@@ -14,7 +14,7 @@ from tests.support.ledger import sql
 from tests.support.services import program
 from tests.support.wallets import PRICE
 
-_NOT_JSON = r"/(|api/results/.*|docs|static/.*|llms\.txt|metrics|openapi\.json)"
+_NOT_JSON = r"/(|api/results/.*|docs|[wp]/.*|\(preview\)|static/.*|llms\.txt|metrics|openapi\.json)"
 
 
 def operations(document):

@@ -1,5 +1,6 @@
 """The statements that read and write claims. Only `transition` changes a claim's state."""
 
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -84,6 +85,12 @@ def add(connection: Connection, claim: Claim) -> None:
 def change(connection: Connection, claim_id: str, **values: object) -> None:
     """Sets any columns but the state."""
     _CHANGE.run(connection, claim=claim_id, **values)
+
+
+def note_delivered(connection: Connection, claim_id: str) -> None:
+    """For what is known to have reached its buyer, whatever became of the purchase's answer."""
+    owed = update(claims).where(c.id == claim_id, c.delivered_at.is_(None))
+    connection.execute(owed.values(delivered_at=time.time()))
 
 
 def transition(connection: Connection, claim_id: str, event: str, **values: object) -> Claim | None:
