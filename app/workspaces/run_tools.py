@@ -1,92 +1,75 @@
 """A workspace's sessions and jobs, as tools for a model. The routes under /exec use them too."""
 
-import signal
-from typing import Annotated, Any, Literal
+from signal import Signals
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from app.executions.request import MAX_STDIN_BYTES
 from app.units import MIB
 from app.workspaces.jobs import KEPT_BYTES
-from app.workspaces.tools import Tool
+from app.workspaces.tools import tool
 from app.workspaces.workspace import Workspace
 from tollbox.contract.errors import TooLargeError
 
 _Offset = Annotated[int, Meta(ge=0, description="In bytes: the nextOffset of the last read.")]
 _Limit = Annotated[int, Meta(ge=0, description="The most bytes to return.")]
 _Wait = Annotated[float, Meta(ge=0, le=3600, description="First wait this long for it to end.")]
+_Close = Annotated[bool, Meta(description="Then end its input.")]
+_Signal = Literal["KILL", "TERM", "INT", "SIGKILL", "SIGTERM", "SIGINT"]
 
 
-class ListSessions(Tool):
+@tool(read_only=True)
+async def list_sessions(workspace: Workspace) -> object:
     """Lists the sessions that execute has made."""
-
-    async def use(self, workspace: Workspace) -> dict[str, Any]:
-        return {"sessions": await workspace.interpreters.describe()}
+    return {"sessions": await workspace.interpreters.describe()}
 
 
-class ResetSession(Tool):
+@tool()
+async def reset_session(workspace: Workspace, session: str) -> object:
     """Ends a session's interpreter. The next cell with its name starts with no variables."""
-
-    session: str
-
-    async def use(self, workspace: Workspace) -> dict[str, Any]:
-        await workspace.interpreters.reset(self.session)
-        return {"success": True, "session": self.session}
+    await workspace.interpreters.reset(session)
+    return {"success": True, "session": session}
 
 
-class ListJobs(Tool):
+@tool(read_only=True)
+async def list_jobs(workspace: Workspace) -> object:
     """Lists the background jobs that execute has started, with their status."""
-
-    async def use(self, workspace: Workspace) -> dict[str, Any]:
-        return {"jobs": workspace.jobs.describe()}
+    return {"jobs": workspace.jobs.describe()}
 
 
-class ReadJob(Tool):
+@tool(read_only=True)
+async def read_job(
+    workspace: Workspace,
+    job_id: str,
+    offset: _Offset = 0,
+    limit: _Limit = KEPT_BYTES,
+    wait_secs: _Wait = 0,
+) -> object:
     """Gives a background job's status and output, and can wait for it to end."""
-
-    job_id: str
-    offset: _Offset = 0
-    limit: _Limit = KEPT_BYTES
-    wait_secs: _Wait = 0
-
-    async def use(self, workspace: Workspace) -> dict[str, Any]:
-        job = workspace.jobs.get(self.job_id)
-        await job.wait(self.wait_secs)
-        return job.read(self.offset, self.limit)
+    job = workspace.jobs.get(job_id)
+    await job.wait(wait_secs)
+    return job.read(offset, limit)
 
 
-class WriteJob(Tool):
+@tool()
+async def write_job(
+    workspace: Workspace, job_id: str, stdin: str = "", close: _Close = False
+) -> object:
     """Writes to a background job's standard input. End a line with a newline."""
-
-    job_id: str
-    stdin: str = ""
-    close: Annotated[bool, Meta(description="Then end its input.")] = False
-
-    async def use(self, workspace: Workspace) -> dict[str, Any]:
-        job, data = workspace.jobs.get(self.job_id), self.stdin.encode()
-        if len(data) > MAX_STDIN_BYTES:
-            raise TooLargeError("too_large", f"stdin may be at most {MAX_STDIN_BYTES // MIB} MiB.")
-        job.write(data, is_last=self.close)
-        return job.describe()
+    job, data = workspace.jobs.get(job_id), stdin.encode()
+    if len(data) > MAX_STDIN_BYTES:
+        raise TooLargeError("too_large", f"stdin may be at most {MAX_STDIN_BYTES // MIB} MiB.")
+    job.write(data, is_last=close)
+    return job.describe()
 
 
-class KillJob(Tool):
+@tool()
+async def kill_job(workspace: Workspace, job_id: str, signal: _Signal = "KILL") -> object:
     """Ends a background job and the processes that it started."""
-
-    job_id: str
-    signal: Literal["KILL", "TERM", "INT", "SIGKILL", "SIGTERM", "SIGINT"] = "KILL"
-
-    async def use(self, workspace: Workspace) -> dict[str, Any]:
-        job = workspace.jobs.get(self.job_id)
-        await job.kill(signal.Signals["SIG" + self.signal.removeprefix("SIG")])
-        return job.describe()
+    job = workspace.jobs.get(job_id)
+    await job.kill(Signals["SIG" + signal.removeprefix("SIG")])
+    return job.describe()
 
 
-RUN_TOOLS: dict[str, type[Tool]] = {
-    "list-sessions": ListSessions,
-    "reset-session": ResetSession,
-    "list-jobs": ListJobs,
-    "read-job": ReadJob,
-    "write-job": WriteJob,
-    "kill-job": KillJob,
-}
+RUN_TOOLS = (list_sessions, reset_session, list_jobs, read_job, write_job, kill_job)

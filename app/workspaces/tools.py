@@ -1,219 +1,57 @@
-"""A workspace's files, as tools for a model."""
+"""A workspace's tool is a function of the workspace. Its other parameters are the tool's arguments,
+and its docstring is what a model reads."""
 
-import base64
-import posixpath
-import re
-from collections.abc import AsyncIterator
-from typing import Annotated, Any, ClassVar
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 import msgspec
-from msgspec import Meta, Struct, to_builtins
+from msgspec import Struct
 
-from app.units import MIB
-from app.web.mcp.images import MAX_IMAGE_BYTES, image_type
 from app.web.unknown_fields import check_unknown
-from app.workspaces import commands, files
 from app.workspaces.workspace import Workspace
-from tollbox.contract.errors import ConflictError, InvalidError, TooLargeError
+from tollbox.contract.errors import InvalidError
 
-MAX_MATCHES = 100
-_DEFAULT_LINES = 200
 _AS_IF_LEFT_OUT = (None, False, "utf-8", "utf8", "UTF-8")
-_MOST_EDITED = 8 * MIB
-_SEARCH = f"""
-rg --line-number --with-filename --null --sort path --hidden --no-require-git --crlf \\
-  --no-ignore-messages --max-columns 300 --max-columns-preview $FLAGS ${{GLOB:+--glob "$GLOB"}} \\
-  --glob '!{{.git,.local,.venv,node_modules}}' --regexp "$PATTERN" -- "$WHERE" |
-  head -n {MAX_MATCHES + 1}
-"""
-# A file's name may hold a newline.
-_MATCH = r"(?m)^(/sandbox(?:(?!\n/sandbox)[^\0]){0,4096})\0(\d{1,18}):(.*?)\r?$"
-_UNREAD = r"(?m)^(?:rg: )?(/sandbox.{0,4096}): [^:\n]{1,80} \(os error \d+\)$"
 
-_Path = Annotated[str, Meta(description="Relative to /sandbox, or absolute.")]
-_Mode = Annotated[int, Meta(ge=0, le=0o777, description="Permissions: 493 is 0o755.")]
-_Text = Annotated[str, Meta(min_length=1)]
+_Function = Callable[..., Awaitable[object]]
 
 
-class Tool(Struct, rename="camel"):
-    """Its fields are its arguments, and its docstring is what a model reads."""
-
-    refused: ClassVar[frozenset[str]] = frozenset()
+class Tool(Struct, frozen=True):
+    name: str
+    description: str
+    arguments: type[Struct]
+    function: _Function
+    read_only: bool
+    refused: tuple[str, ...]
     """Arguments that it lacks, and that would cost data if they were only ignored."""
 
-    async def use(self, workspace: Workspace) -> dict[str, Any]:
-        raise NotImplementedError
+
+def tool(*, read_only: bool = False, refused: tuple[str, ...] = ()) -> Callable[[_Function], Tool]:
+    def declare(function: _Function) -> Tool:
+        _, *parameters = inspect.signature(function).parameters.values()
+        fields = [
+            (it.name, it.annotation, msgspec.NODEFAULT if it.default is it.empty else it.default)
+            for it in parameters
+        ]
+        arguments = msgspec.defstruct("Arguments", fields, rename="camel")
+        name, description = function.__name__.replace("_", "-"), function.__doc__ or ""
+        return Tool(name, " ".join(description.split()), arguments, function, read_only, refused)
+
+    return declare
 
 
-async def use_tool(
-    workspace: Workspace, kind: type[Tool], arguments: dict[str, Any]
-) -> dict[str, Any]:
+async def use_tool(workspace: Workspace, tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     """As /exec does, it takes null for a field that is left out, and checks unknown fields."""
-    unknown = check_unknown(arguments, kind.__struct_encode_fields__)
+    unknown = check_unknown(arguments, tool.arguments.__struct_encode_fields__)
     given = {name: value for name, value in arguments.items() if value is not None}
-    if refused := sorted(name for name in kind.refused if given.get(name) not in _AS_IF_LEFT_OUT):
+    if refused := [name for name in tool.refused if given.get(name) not in _AS_IF_LEFT_OUT]:
         raise InvalidError("invalid_request", f"This tool has no {refused[0]}: use execute.")
     try:
-        tool = msgspec.convert(given, kind, strict=False)
+        asked = msgspec.convert(given, tool.arguments, strict=False)
     except msgspec.ValidationError as error:
         raise InvalidError("invalid_request", f"{error}.") from None
-    return await tool.use(workspace) | ({"ignoredFields": unknown} if unknown else {})
-
-
-async def _once(text: str) -> AsyncIterator[bytes]:
-    yield text.encode()
-
-
-def _as_text(data: bytes, path: str) -> str:
-    try:
-        return data.decode()
-    except UnicodeError:
-        # With replacement characters, a model that wrote it back would ruin it.
-        raise ConflictError("not_text", f"{path} is not UTF-8: use execute, or /fs.") from None
-
-
-class WriteFile(Tool):
-    """Writes a text file, and makes the folders above it."""
-
-    path: _Path
-    content: str
-    mode: _Mode | None = None
-
-    refused = frozenset({"append", "encoding", "offset"})
-
-    async def use(self, workspace: Workspace) -> dict[str, Any]:
-        path = files.absolute(self.path)
-        await files.write(workspace, path, _once(self.content), mode=self.mode)
-        return {"success": True, "path": path}
-
-
-class ReadFile(Tool):
-    """Reads a text file or some of its lines, or shows a PNG, JPEG or GIF image."""
-
-    path: _Path
-    start_line: Annotated[int, Meta(ge=1, description="The first line is 1.")] | None = None
-    line_count: Annotated[int, Meta(ge=1, description="200 if only startLine is given.")] | None = (
-        None
+    answer: dict[str, Any] = msgspec.to_builtins(
+        await tool.function(workspace, **msgspec.structs.asdict(asked))
     )
-
-    async def use(self, workspace: Workspace) -> dict[str, Any]:
-        path, most = files.absolute(self.path), workspace.tier.output
-        if self.start_line or self.line_count:
-            return await self._read_lines(workspace, path)
-        advice = f"{path} is too large: give startLine to read text in parts, or shrink an image."
-        try:
-            data = await files.read_whole(workspace, path, max(most, MAX_IMAGE_BYTES))
-        except TooLargeError:
-            raise TooLargeError("too_large", advice) from None
-        kind = image_type(base64.b64encode(data[:12]).decode())
-        if len(data) > (MAX_IMAGE_BYTES if kind else most):
-            raise TooLargeError("too_large", advice)
-        if kind:
-            return {"path": path, "mimeType": kind, "image": base64.b64encode(data).decode()}
-        return {"content": _as_text(data, path), "path": path}
-
-    async def _read_lines(self, workspace: Workspace, path: str) -> dict[str, Any]:
-        first, count = self.start_line or 1, self.line_count or _DEFAULT_LINES
-        to_skip, data, ends, most = first - 1, bytearray(), 0, workspace.tier.output
-        async with files.read(workspace, path, "content") as (facts, channel):
-            files.check_is_file(path, facts)
-            async for chunk in channel:
-                *skipped, wanted = chunk.split(b"\n", min(to_skip, len(chunk)))
-                if not (to_skip := to_skip - len(skipped)):
-                    data, ends = data + wanted, ends + wanted.count(b"\n")
-                # One byte past the last line shows whether there is more.
-                if len(data) > most or ends > count or (ends == count and data[-1:] != b"\n"):
-                    break
-        more = data.split(b"\n", min(count, ends))[-1] if ends >= count or len(data) > most else b""
-        if not (data := data[: len(data) - len(more)]) and more:
-            raise TooLargeError("too_large", f"Line {first} is over {most // MIB} MiB.")
-        lines = min(count, ends) + (bool(data) and not data.endswith(b"\n"))
-        where = {"startLine": first, "endLine": first + lines - 1, "hasMore": bool(more)}
-        return {"content": _as_text(bytes(data), path), "path": path} | where
-
-
-class EditFile(Tool):
-    """Replaces exact text in a file. It must be there once, unless replaceAll is set."""
-
-    path: _Path
-    old_text: _Text
-    new_text: str
-    replace_all: bool = False
-
-    async def use(self, workspace: Workspace) -> dict[str, Any]:
-        async with workspace.editing:
-            return await self._edit(workspace)
-
-    async def _edit(self, workspace: Workspace) -> dict[str, Any]:
-        path, old, new = files.absolute(self.path), self.old_text, self.new_text
-        data = await files.read_whole(workspace, path, _MOST_EDITED)
-        text = _as_text(data, path)
-        # A model writes LF, whatever the file has in all its lines, or in some.
-        if 0 < text.count("\r\n") == text.count("\n") or old not in text:
-            old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
-        if not (count := text.count(old)):
-            raise ConflictError("no_match", f"oldText is not in {path}. White space counts too.")
-        if text.find(old) != text.rfind(old) and not self.replace_all:  # Matches may overlap.
-            advice = "Add the text around it, or set replaceAll."
-            raise ConflictError(
-                "many_matches", f"oldText is in {path} {max(count, 2)} times. {advice}"
-            )
-        if len(text) + count * (len(new) - len(old)) > _MOST_EDITED:
-            raise TooLargeError("too_large", f"{path} would be over {_MOST_EDITED // MIB} MiB.")
-        await files.write(workspace, path, _once(text.replace(old, new)), in_place_of=data)
-        return {"success": True, "path": path, "replacements": count}
-
-
-class SearchFiles(Tool):
-    """Finds the lines that match a regular expression, in a folder or a file. It leaves out
-    binary files, installed packages, and what .gitignore names."""
-
-    pattern: _Text
-    path: _Path | None = None
-    glob: Annotated[str, Meta(description="Only such files, as in *.py.")] = ""
-    ignore_case: bool = False
-    literal: Annotated[bool, Meta(description="The pattern is plain text.")] = False
-
-    async def use(self, workspace: Workspace) -> dict[str, Any]:
-        async with files.read(workspace, path := files.absolute(self.path or ""), "facts"):
-            flags = "--ignore-case " * self.ignore_case + "--fixed-strings" * self.literal
-        # ripgrep would match a glob with a slash only from /sandbox, whatever `path` is.
-        glob = self.glob and re.sub(r"^(!?)(/sandbox/|\./)?", r"\1**/", self.glob)
-        env = {"PATTERN": self.pattern, "WHERE": path, "GLOB": glob, "FLAGS": flags}
-        done = await commands.execute(workspace, {"command": _SEARCH, "env": env})
-        unread = re.findall(_UNREAD, done["stderr"])
-        failure = re.sub(_UNREAD, "", done["stderr"]).strip()
-        if failure and "No files were searched" not in failure:
-            raise InvalidError("invalid_request", f"The search failed: {failure[:1000]}")
-        found = re.findall(_MATCH, done["stdout"])
-        matches = [{"path": file, "line": int(line), "text": text} for file, line, text in found]
-        has_more = max(len(matches), len(unread)) > MAX_MATCHES
-        not_searched = {"notSearched": unread[:MAX_MATCHES]} if unread else {}
-        return {"matches": matches[:MAX_MATCHES], "hasMore": has_more} | not_searched
-
-
-class ListFiles(Tool):
-    """Lists a folder, which is /sandbox unless given."""
-
-    path: _Path | None = None
-    offset: Annotated[int, Meta(ge=0, description="The nextOffset of a listing that hasMore.")] = 0
-
-    async def use(self, workspace: Workspace) -> dict[str, Any]:
-        path = files.absolute(self.path or "")
-        async with files.read(workspace, path, "content", offset=self.offset) as (facts, channel):
-            if not facts.is_folder:
-                raise ConflictError("not_a_folder", f"{path} is a file: use read-file.")
-            entries = await files.entries(channel)
-        found = [to_builtins(each) | {"path": posixpath.join(path, each.name)} for each in entries]
-        return {"path": path, "files": found} | files.rest_of_listing(
-            facts, self.offset + len(found)
-        )
-
-
-FILE_TOOLS: dict[str, type[Tool]] = {
-    "write-file": WriteFile,
-    "read-file": ReadFile,
-    "list-files": ListFiles,
-    "edit-file": EditFile,
-    "search-files": SearchFiles,
-}
+    return answer | ({"ignoredFields": unknown} if unknown else {})

@@ -16,13 +16,14 @@ from x402.mechanisms.evm.exact.register import register_exact_evm_client
 from x402.schemas import PaymentRequired
 
 from app.units import MIB
-from app.web import contract, streams
+from app.web import streams
 from app.web.bodies import LARGE_BODY
 from tests.support.faults import runs  # noqa: F401
 from tests.support.ledger import claims_of, first_claim, hanging_up, keyed, states, unique_program
 from tests.support.mcp import connected, execute
 from tests.support.services import program
 from tests.support.wallets import PRICE
+from tollbox.contract.runs import ExecuteRequest
 from tollbox.contract.x402.offer import Offer
 
 PAYMENT, RECEIPT = "x402/payment", "x402/payment-response"
@@ -45,9 +46,7 @@ async def test_the_tool_is_listed_with_the_published_schema_and_its_libraries(se
         with pytest.raises(MCPError, match="tools are: execute"):
             await client.call_tool("other", {})
     assert tool.name == "execute"
-    assert set(tool.input_schema["properties"]) == set(
-        contract.schema("execute-request")["properties"]
-    )
+    assert set(tool.input_schema["properties"]) == set(ExecuteRequest.__struct_encode_fields__)
     assert "numpy" in tool.description
     assert "$0.02" in tool.description
 

@@ -8,10 +8,12 @@ import secrets
 
 import msgspec
 
+from app.units import MIB
 from app.web.paywall import Paywall
-from tollbox.contract.errors import MissingError
+from tollbox.contract.errors import MissingError, TooLargeError
 
 PATH = "/api/results"
+_LARGEST_RESOURCE = 2 * MIB
 _PLACE = re.compile(
     r"exec_([0-9a-f]{32})/([0-9a-f]{32})/(result|output|stdout|stderr|files/\d{1,3})"
 )
@@ -55,3 +57,9 @@ class Links:
             if part is not None:
                 return part
         raise MissingError("not_found", "There is no such result, or it is no longer kept.")
+
+    async def read_resource(self, uri: str) -> bytes:
+        if len(data := await self.read(uri.partition(PATH)[2])) > _LARGEST_RESOURCE:
+            message = f"This is over {_LARGEST_RESOURCE // MIB} MiB: GET its URI over HTTP."
+            raise TooLargeError("too_large", message)
+        return data

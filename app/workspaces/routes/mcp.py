@@ -1,85 +1,113 @@
 """/mcp: a workspace's tools."""
 
-from typing import TYPE_CHECKING, Any
+import functools
 
 import msgspec
-from litestar.handlers import BaseRouteHandler
+from litestar import Router, post
+from litestar.di import NamedDependency, Provide
+from litestar.types import ASGIApp
 
-from app.executions.mcp.result import as_text, take_images
+from app.sandbox.languages import by_spelling
 from app.web import contract, replies
 from app.web.bodies import Incoming, checked, ignored
-from app.web.mcp.arguments import unquoted
-from app.web.mcp.endpoint import endpoint
-from app.web.mcp.excerpts import excerpt
+from app.web.mcp.arguments import portable, unquoted
+from app.web.mcp.endpoint import McpEndpoint
+from app.web.mcp.shortening import Json, excerpt, take_images
+from app.web.mcp.tool_server import Image, McpTool, Text, ToolCall, ToolResult, ToolServer
+from app.web.spool import Spool
 from app.workspaces import runs
 from app.workspaces.cells import MORE_OMITTED
+from app.workspaces.file_tools import FILE_TOOLS, list_files
 from app.workspaces.routes.context import context_of
 from app.workspaces.run_tools import RUN_TOOLS
-from app.workspaces.tools import FILE_TOOLS, use_tool
+from app.workspaces.tools import Tool, use_tool
+from app.workspaces.workspace import Workspace
+from tollbox.contract.message import Schema
 
-if TYPE_CHECKING:
-    from app.web.mcp.transport import Transport
-
-
-TOOLS = FILE_TOOLS | RUN_TOOLS
+_COMMAND = "exec-request"
+_ABOUT_EXECUTE = (
+    "Runs a shell command, or a program in another language, in /sandbox. Files there last. With "
+    "`session`, Python or JavaScript keeps its variables, as in a notebook, and figures come back "
+    "as images. With `background`, it starts a job."
+)
 _STREAM_BYTES = 12_000
 _IN_A_FILE = "send it to a file, and read parts of that"
 _ADVICE = {"stdout": _IN_A_FILE, "stderr": _IN_A_FILE, "output": "read a part, by offset and limit"}
 
 
-async def _use(request: Incoming, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+@post("/mcp")
+async def mcp(request: Incoming, endpoint: NamedDependency[McpEndpoint]) -> ASGIApp:
     workspace = context_of(request).workspace
-    if name in TOOLS:
-        return await use_tool(workspace, TOOLS[name], arguments)
-    fields = unquoted(arguments, contract.schema("exec-request"))
-    checked(request, "exec-request", fields, workspace.languages)
-    return await runs.run(workspace, fields) | (
-        {"ignoredFields": ignored(request)} if ignored(request) else {}
-    )
+    others = [_offered(workspace, tool) for tool in (*FILE_TOOLS, *RUN_TOOLS)]
+    server = ToolServer("tollbox-workspace", "Tollbox workspace", [_execute(workspace), *others])
+    return await endpoint.answer(request, server)
 
 
-def _content(answer: dict[str, Any]) -> list[dict[str, Any]]:
+def routes() -> list[Router]:
+    endpoint = McpEndpoint(Spool())
+    dependencies = {"endpoint": Provide(lambda: endpoint, sync_to_thread=False)}
+    return [Router("/", route_handlers=[mcp], dependencies=dependencies)]
+
+
+def _execute(workspace: Workspace) -> McpTool:
+    async def use(call: ToolCall) -> ToolResult:
+        try:
+            fields = unquoted(call.arguments, contract.schema(_COMMAND))
+            asked = checked(call.request, _COMMAND, fields, workspace.languages)
+            facts = msgspec.to_builtins(await runs.run(workspace, asked))
+        except Exception as error:
+            return _result(_refusal(call, error))
+        facts |= {"ignoredFields": unknown} if (unknown := ignored(call.request)) else {}
+        return _result(facts, has_failed=bool(facts.get("exitCode")))
+
+    schema = portable(contract.schema(_COMMAND))
+    schema["properties"]["language"]["enum"] = list(by_spelling(workspace.languages.values()))
+    return McpTool("execute", _ABOUT_EXECUTE, schema, use)
+
+
+def _offered(workspace: Workspace, tool: Tool) -> McpTool:
+    async def use(call: ToolCall) -> ToolResult:
+        try:
+            facts = await use_tool(workspace, tool, call.arguments)
+        except Exception as error:
+            facts = _refusal(call, error) | ({"files": []} if tool is list_files else {})
+        return _result(facts)
+
+    hints = {"readOnlyHint": tool.read_only}
+    return McpTool(tool.name, tool.description, _input_schema(tool), use, hints=hints)
+
+
+@functools.cache
+def _input_schema(tool: Tool) -> Schema:
+    [schema] = msgspec.json.schema(tool.arguments)["$defs"].values()
+    return portable(schema)
+
+
+def _refusal(call: ToolCall, error: Exception) -> Json:
+    asked = {"path": call.arguments["path"]} if "path" in call.arguments else {}
+    return {"success": False, **asked, **replies.as_api_error(error).describe()}
+
+
+def _result(facts: Json, *, has_failed: bool = False) -> ToolResult:
     """A text block of JSON that a model's context can take, and a block for each image."""
-    facts, images = msgspec.to_builtins(answer), []
     for name in _ADVICE.keys() & facts.keys():
         facts[name] = excerpt(facts[name], _STREAM_BYTES, _ADVICE[name])
     if raised := facts.get("exception"):
         facts["exception"] = {name: excerpt(text, 2000) for name, text in raised.items()}
+    images = []
     if "image" in facts:
-        images = [{"type": "image", "data": facts.pop("image"), "mimeType": facts["mimeType"]}]
-    elif "stdout" in facts and (written := [file["path"] for file in facts.get("files", ())]):
-        images = take_images(facts)
-        if len(facts["omittedFiles"]) < len(answer["omittedFiles"]):
-            facts["omittedFiles"].append(MORE_OMITTED)
-        shown = {*facts["images"], *(file["path"] for file in facts["files"])}
-        facts["files"] += [{"path": path} for path in written if path not in shown]
-    return [as_text(facts), *images]
+        images = [Image(facts.pop("image"), facts["mimeType"])]
+    elif "stdout" in facts and facts.get("files"):
+        images = _take_figures(facts)
+    return ToolResult([Text.as_json(facts), *images], is_error=has_failed or "error" in facts)
 
 
-class _Call:
-    def __init__(self, request: Incoming, arguments: dict[str, Any]) -> None:
-        self._request, self._arguments = request, arguments
-
-    async def answer(self, name: str, meta: dict[str, Any]) -> dict[str, Any]:
-        arguments = self._arguments
-        try:
-            facts = await _use(self._request, name, arguments)
-        except Exception as error:
-            asked = {"path": arguments["path"]} if "path" in arguments else {}
-            facts = {"success": False, **asked, **replies.as_api_error(error).describe()}
-            facts |= {"files": []} if name == "list-files" else {}
-        has_failed = "error" in facts or (name == "execute" and bool(facts.get("exitCode")))
-        return {"isError": has_failed, "content": _content(facts)}
-
-    def leave(self, *, delivered: bool = False) -> None:
-        """Does nothing: a command runs to its end even if the client disconnects."""
-
-
-def _load(request: Incoming) -> "Transport":
-    from app.workspaces.routes.mcp_listing import transport  # noqa: PLC0415
-
-    return transport(context_of(request).workspace.languages)
-
-
-def routes() -> list[BaseRouteHandler]:
-    return [endpoint(_load, _Call)]
+def _take_figures(cell: Json) -> list[Image]:
+    """A file that does not fit is still named, since it is in the workspace."""
+    written, omitted = cell["files"], cell["omittedFiles"]
+    images = take_images(cell)
+    if cell["omittedFiles"] != omitted:
+        cell["omittedFiles"].append(MORE_OMITTED)
+    shown = {*cell["images"], *(file["path"] for file in cell["files"])}
+    cell["files"] += [{"path": file["path"]} for file in written if file["path"] not in shown]
+    return images
