@@ -1,8 +1,8 @@
 """POST /mcp. The SDK answers each message, but we read it and write the answer.
 
 The SDK would read a body outside the memory that large ones share, and cannot say whether an answer
-was delivered. Its JSON is silent through a long run, and its event streams are cut off as soon as
-the server begins to drain.
+was delivered. Its JSON is silent through a long run. Its event streams are not, but they refuse a
+client that takes only JSON, and hold a large answer outside the spool.
 """
 
 import asyncio
