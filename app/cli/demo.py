@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from app.cli.console import say
 from app.cli.serving import prepared
 from app.settings import Settings, read_settings
+from tollbox.cli.console import say
 from tollbox.contract.money import dollars
 
 if TYPE_CHECKING:
@@ -58,14 +58,15 @@ def _buy_one_call(settings: Settings, chain: "Anvil") -> None:
     from eth_account import Account
 
     from app.devnet.service import FAUCET_AMOUNT
-    from app.web.contract import schema
+    from tollbox.contract.message import PUBLISHED
+    from tollbox.contract.runs import ExecuteRequest
     from tollbox.payer import pay, read_challenge
 
     def show_balances(when: str) -> None:
         agent, payee = (dollars(chain.balance(str(a))) for a in (wallet.address, settings.pay_to))
         click.echo(f"\nBalances {when}: agent ${agent}, payee ${payee}")
 
-    wallet, request = Account.create(), schema("execute-request")["examples"][0]
+    wallet, request = Account.create(), PUBLISHED[ExecuteRequest].examples[0]
     chain.mint(wallet.address, FAUCET_AMOUNT)
     show_balances("before")
     with httpx.Client(

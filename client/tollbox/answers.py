@@ -1,5 +1,7 @@
 """A server's answer, over HTTP or MCP."""
 
+import base64
+import json
 from contextlib import suppress
 from typing import Any
 
@@ -7,9 +9,7 @@ import httpx
 from msgspec import Struct
 
 from tollbox import credentials
-from tollbox.contract.errors import InvalidError
 from tollbox.contract.money import UNITS_PER_DOLLAR
-from tollbox.contract.x402.wire import from_header
 from tollbox.errors import TollboxError
 
 
@@ -76,6 +76,6 @@ def read(reply: httpx.Response) -> Answer:
         raise TollboxError("no_answer", "the answer is not a JSON object: check the URL")
     headers: dict[str, Any] = {"payment-required": None, "payment-response": None}
     for name in headers.keys() & reply.headers.keys():
-        with suppress(InvalidError):
-            headers[name] = from_header(reply.headers[name])
+        with suppress(ValueError, RecursionError):
+            headers[name] = json.loads(base64.urlsafe_b64decode(reply.headers[name] + "=="))
     return Answer(reply.status_code, body if isinstance(body, dict) else {}, *headers.values())

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from tollbox import payer
 from tollbox.answers import Answer
+from tollbox.challenge import read_option
 from tollbox.contract.money import dollars
 from tollbox.errors import SpendCapError, TollboxError, UnfinishedError
 from tollbox.methods import Headers, Method
@@ -106,6 +106,6 @@ class Buyer:
             challenge = answer.challenge
             self._quotes[kind] = (time.monotonic() + _QUOTE_SECONDS, challenge)
         try:
-            return challenge, payer.read_option(challenge, method.scheme)[1].price
+            return challenge, read_option(challenge, method.scheme).offer.price
         except ValueError as error:
             raise TollboxError("no_terms", str(error)) from None

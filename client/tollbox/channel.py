@@ -4,17 +4,17 @@ import secrets
 import threading
 from typing import Any
 
-from eth_account.signers.local import LocalAccount
 from eth_utils.conversions import to_bytes
 from msgspec.structs import replace
 
 from tollbox import payer
 from tollbox.answers import Answer
 from tollbox.budget import Budget
+from tollbox.challenge import read_option
 from tollbox.contract.x402 import channel, escrow, typed_data
 from tollbox.contract.x402.channel import ChannelPayload, ChannelTerms
 from tollbox.contract.x402.escrow import Deposit, Voucher
-from tollbox.contract.x402.wire import to_header
+from tollbox.contract.x402.wire import Terms, to_header
 from tollbox.errors import TollboxError
 from tollbox.methods import Headers, Method
 
@@ -28,10 +28,9 @@ class Channel(Method):
 
     scheme = channel.SCHEME
 
-    def __init__(
-        self, wallet: LocalAccount, number: int, most_deposit: int, budget: Budget
-    ) -> None:
-        self._wallet, self._salt, self._most_deposit = wallet, f"0x{number:064x}", most_deposit
+    def __init__(self, wallet_key: str, number: int, most_deposit: int, budget: Budget) -> None:
+        self._wallet = payer.account(wallet_key)
+        self._salt, self._most_deposit = f"0x{number:064x}", most_deposit
         self._budget, self.turn = budget, threading.Lock()
         self._charged = self._balance = 0
         """As the server says."""
@@ -45,8 +44,8 @@ class Channel(Method):
         self._last: tuple[ChannelTerms, ChannelPayload] | None = None
 
     def pay(self, challenge: Any, key: str, *, is_refund: bool = False) -> Headers:
-        exact, offer, option = payer.read_option(challenge, self.scheme)
-        extra = option["extra"]
+        option = read_option(challenge, self.scheme)
+        exact, offer, extra = Terms(option.network, option.payee), option.offer, option.extra
         least = int(extra.get("minDeposit", 5 * offer.price))
         terms = ChannelTerms(exact, extra["receiverAuthorizer"], extra["withdrawDelay"], least)
         network, address = exact.network, self._wallet.address
@@ -65,7 +64,7 @@ class Channel(Method):
             if (earlier := self._open_deposit) is None:
                 earlier, self._first_sent_for = Deposit(0, 0, 0, secrets.randbits(256)), key
             self._open_deposit = replace(earlier, amount=max(earlier.amount, amount))
-            deposit = Deposit(amount, 0, payer.valid_until(option), earlier.salt)
+            deposit = Deposit(amount, 0, option.valid_until(), earlier.salt)
             signed = typed_data.sign(self._wallet, deposit.digest(network, config))
             deposit = replace(deposit, signature=signed)
         sent = ChannelPayload(network.caip2, config, channel_id, voucher, deposit, is_refund)
@@ -79,8 +78,10 @@ class Channel(Method):
         if self._last[1].deposit and (answer.is_success or was_made_earlier):
             self._open_deposit = None
         is_refused = answer.status == 402 and answer.code.startswith(channel.ERROR)
-        told = payer.read_option(answer.challenge, self.scheme)[2] if is_refused else answer.receipt
-        told = (told or {}).get("extra", {})
+        if is_refused:
+            told = read_option(answer.challenge, self.scheme).extra
+        else:
+            told = (answer.receipt or {}).get("extra", {})
         if not (state := told.get("channelState")):
             return was_made_earlier
         charged = int(state["chargedCumulativeAmount"])

@@ -4,7 +4,7 @@ import base64
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import httpx
 import msgspec
@@ -13,23 +13,37 @@ from tollbox import answers, buyer, credentials
 from tollbox.answers import Answer
 from tollbox.budget import Budget
 from tollbox.buyer import Buyer, Exchange
-from tollbox.channel import Channel
+from tollbox.contract.keys import (
+    Entry,
+    Key,
+    KeyRequest,
+    Refund,
+    Statement,
+    TopUpRequest,
+    Withdrawal,
+    WithdrawRequest,
+)
+from tollbox.contract.languages import LanguageList
 from tollbox.contract.money import UNITS_PER_DOLLAR, atomic
+from tollbox.contract.runs import Case, ExecuteRequest, Upload
 from tollbox.errors import TollboxError
 from tollbox.methods import Credit, Headers, Method, Wallet
-from tollbox.results import Case, Entry, Key, Refund, Result, WorkspaceStatus, given
+from tollbox.results import Result, WorkspaceStatus, given
 from tollbox.workspace import Workspace
+
+if TYPE_CHECKING:
+    from tollbox.channel import Channel
 
 Dollars = float | str
 _EXECUTE, _WORKSPACES = "/api/execute", "/api/workspaces"
 _LEAST_DEPOSIT = atomic("0.10")
 
 
-def _upload(path: str, content: str | bytes | Path) -> dict[str, str]:
+def _upload(path: str, content: str | bytes | Path) -> Upload:
     if isinstance(content, str):
-        return {"path": path, "content": content}
+        return Upload(path, content)
     data = content.read_bytes() if isinstance(content, Path) else content
-    return {"path": path, "content": base64.b64encode(data).decode(), "encoding": "base64"}
+    return Upload(path, base64.b64encode(data).decode(), "base64")
 
 
 def _no_wallet() -> TollboxError:
@@ -67,20 +81,13 @@ class Client:
             self._key_server = credentials.server_url() if api_key else self.url
         self.api_key = credentials.read_api_key(api_key) if api_key else None
         self.buyer = Buyer(atomic(max_price))
-        self._budget = funds = Budget(None if budget is None else atomic(budget))
-        account = credentials.read_wallet(wallet_key) if wallet_key else None
-        most_deposit = max(5 * self.buyer.max_price, _LEAST_DEPOSIT)
-        if channel and not account:
-            raise _no_wallet()
-        self._exact = Wallet(account, funds) if account else None
-        self._channel = (
-            Channel(account, channel_number, most_deposit, funds) if account and channel else None
-        )
+        self._budget = Budget(None if budget is None else atomic(budget))
+        wallet_key = wallet_key and credentials.read_wallet_key(wallet_key)
+        self._exact = Wallet(wallet_key, self._budget) if wallet_key else None
+        self._channel = self._new_channel(wallet_key, channel_number) if channel else None
         # Over plain HTTP, a proxy that the environment names would read the keys.
-        is_encrypted, timeout = (
-            self.url.lower().startswith("https:"),
-            httpx.Timeout(420, connect=10),
-        )
+        is_encrypted = self.url.lower().startswith("https:")
+        timeout = httpx.Timeout(420, connect=10)
         self.http = httpx.Client(base_url=self.url, timeout=timeout, trust_env=is_encrypted)
 
     def __enter__(self) -> Self:
@@ -112,14 +119,13 @@ class Client:
         timeout: float | None = None,
         cases: Sequence[Case | Mapping[str, Any]] | None = None,
         case_timeout: float | None = None,
-        compare: str | None = None,
-        tolerance: float | None = None,
-        metered: bool | None = None,
-        receipt: bool | None = None,
         idempotency_key: str | None = None,
+        **fields: Any,
     ) -> Result:
-        """Runs `code` in a fresh sandbox. `files` has contents, or paths to read, by name."""
-        request = given(
+        """Runs `code` in a fresh sandbox. `files` has contents, or paths to read, by name.
+
+        `fields` are any others of `ExecuteRequest`, such as `compare` or `receipt`."""
+        own = given(
             code=code,
             language=language,
             tier=tier,
@@ -128,14 +134,11 @@ class Client:
             stdin=stdin,
             args=args,
             env=env and dict(env),
-            timeoutSecs=timeout,
-            cases=msgspec.to_builtins(cases),
-            caseTimeoutSecs=case_timeout,
-            compare=compare,
-            tolerance=tolerance,
-            metered=metered,
-            receipt=receipt,
+            timeout_secs=timeout,
+            cases=cases,
+            case_timeout_secs=case_timeout,
         )
+        request = msgspec.to_builtins(ExecuteRequest(**own, **given(**fields)))
         answer = self.execute(request, idempotency_key)
         return msgspec.convert(answer | {"request": request, "raw": answer}, Result)
 
@@ -145,6 +148,11 @@ class Client:
         """The same, with the request and the result as the HTTP API has them."""
         exchange, kind = self._exchange(_EXECUTE, request), (_EXECUTE, request.get("tier"))
         return self.buyer.buy(exchange, self.method_for_runs, kind, idempotency_key)
+
+    def languages(self) -> LanguageList:
+        """Needs no key."""
+        reply = answers.send(self.http, "GET", f"{self.url}/api/languages")
+        return msgspec.convert(answers.read(reply).checked(), LanguageList)
 
     def refund_channel(self) -> float:
         """Gets back what is left in the channel, and returns that in dollars."""
@@ -170,12 +178,12 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Key:
         """The wallet buys a key with `amount` of credit. This client does not start to use it."""
-        request = given(name=name, amount=amount, metered=metered, dailyLimit=daily_limit)
+        request = KeyRequest(name, amount, metered=metered, daily_limit=daily_limit)
         return self._buy_credit(self._exchange("/api/agents", request), amount, idempotency_key)
 
     def top_up(self, amount: Dollars = "0.10", *, idempotency_key: str | None = None) -> Key:
         """The wallet adds credit to this client's key."""
-        exchange = self._exchange("/api/agents/topup", {"amount": amount}, self._authorization)
+        exchange = self._exchange("/api/agents/topup", TopUpRequest(amount), self._authorization)
         return self._buy_credit(exchange, amount, idempotency_key)
 
     def key(self) -> Key:
@@ -186,18 +194,19 @@ class Client:
         """The key's whole history, newest first. Pages are fetched as they are needed."""
         query: dict[str, Any] = {"limit": 100}
         while query.get("cursor", True):
-            page = self.ask("GET", "/api/agents/me/statement", params=query)
-            yield from msgspec.convert(page["entries"], list[Entry])
-            query["cursor"] = page["nextCursor"]
+            answer = self.ask("GET", "/api/agents/me/statement", params=query)
+            page = msgspec.convert(answer, Statement)
+            yield from page.entries
+            query["cursor"] = page.next_cursor
 
     def withdraw(
         self, amount: Dollars | None = None, *, idempotency_key: str | None = None
     ) -> list[Refund]:
         """Has `amount` of the key's credit, or all, sent back to the wallets that paid it."""
-        body, key = given(amount=amount), buyer.idempotency_key(idempotency_key)
+        body, key = WithdrawRequest(amount), buyer.idempotency_key(idempotency_key)
         exchange = self._exchange("/api/agents/me/withdraw", body, self._authorization)
         answer = buyer.finished(buyer.retried(exchange, key), key)
-        return msgspec.convert(answer["refunds"], list[Refund])
+        return msgspec.convert(answer, Withdrawal).refunds
 
     def buy_workspace(
         self, tier: str = "standard", *, idempotency_key: str | None = None
@@ -262,13 +271,23 @@ class Client:
             raise TollboxError("other_servers_key", message)
         return {"Authorization": f"Bearer {self.api_key}"}
 
+    def _new_channel(self, wallet_key: str, number: int) -> "Channel":
+        from tollbox.channel import Channel  # noqa: PLC0415 - It is slow to import.
+
+        if not wallet_key:
+            raise _no_wallet()
+        most_deposit = max(5 * self.buyer.max_price, _LEAST_DEPOSIT)
+        return Channel(wallet_key, number, most_deposit, self._budget)
+
     def _buy_credit(self, exchange: Exchange, amount: Dollars, key: str | None) -> Key:
         wallet, price = self._wallet, atomic(amount)
         return msgspec.convert(self.buyer.buy(exchange, wallet, exchange, key, price), Key)
 
     def _exchange(self, path: str, body: object, always: Headers | None = None) -> Exchange:
+        fields = msgspec.to_builtins(body)
+
         def exchange(headers: Headers) -> Answer:
             url, sent = self.url + path, headers | (always or {})
-            return answers.read(answers.send(self.http, "POST", url, json=body, headers=sent))
+            return answers.read(answers.send(self.http, "POST", url, json=fields, headers=sent))
 
         return exchange

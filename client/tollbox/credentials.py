@@ -1,20 +1,21 @@
 """Reads a buyer's keys, and says where they may be sent. No message here quotes one."""
 
+import difflib
 import ipaddress
 import os
 import re
 from contextlib import suppress
 
 import httpx
-from eth_account import Account
-from eth_account.signers.local import LocalAccount
 
 from tollbox.errors import TollboxError
 
-VARIABLES = ("TOLLBOX_URL", "TOLLBOX_API_KEY", "TOLLBOX_WALLET_KEY")
+_PREFIX = "TOLLBOX_"
+_VARIABLES = ("TOLLBOX_URL", "TOLLBOX_API_KEY", "TOLLBOX_WALLET_KEY")
 _LOCAL_SERVER = "http://localhost:3000"
 _PRIVATE_NAME = re.compile(r"[^.]+|.+\.(localhost|local|internal)")
 _PRIVATE_KEY = re.compile(r"(0[xX])?[0-9a-fA-F]{64}")
+_CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141  # Of secp256k1.
 
 
 def trimmed(text: str | None) -> str:
@@ -24,6 +25,16 @@ def trimmed(text: str | None) -> str:
 
 def variable(name: str) -> str:
     return trimmed(os.environ.get(name))
+
+
+def check_spelling() -> None:
+    """A misspelt variable would leave the wrong key to pay. A server's settings are let be."""
+    ours = [name.removeprefix(_PREFIX) for name in _VARIABLES]
+    for name in os.environ.keys() - set(_VARIABLES):
+        before, _, rest = trimmed(name).upper().partition(_PREFIX)
+        if not before and (near := difflib.get_close_matches(rest, ours, 1, 0.75)):
+            message = f"{name} is not a setting: did you mean {_PREFIX}{near[0]}?"
+            raise TollboxError("invalid_setting", message)
 
 
 def read_api_key(text: str) -> str:
@@ -36,11 +47,9 @@ def read_api_key(text: str) -> str:
     return text
 
 
-def read_wallet(text: str) -> LocalAccount:
-    with suppress(ValueError):
-        if _PRIVATE_KEY.fullmatch(text) and int(text, 16):
-            wallet: LocalAccount = Account.from_key(text)
-            return wallet
+def read_wallet_key(text: str) -> str:
+    if _PRIVATE_KEY.fullmatch(text) and 0 < int(text, 16) < _CURVE_ORDER:
+        return text
     raise TollboxError("invalid_key", "the wallet's key must be a private key of 64 hex digits")
 
 

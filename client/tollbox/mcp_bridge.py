@@ -8,8 +8,7 @@ from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from app import VERSION
-from tollbox import answers
+from tollbox import __version__, answers
 from tollbox.answers import Answer
 from tollbox.client import Client
 from tollbox.errors import TollboxError
@@ -28,7 +27,7 @@ class Bridge:
         """Until standard input ends."""
         server: Server[Any] = Server(
             "tollbox",
-            version=VERSION,
+            version=__version__,
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
             on_list_resources=self._list_resources,

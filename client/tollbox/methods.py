@@ -4,16 +4,16 @@ import secrets
 import threading
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from eth_account.signers.local import LocalAccount
 from msgspec import Struct
 
-from tollbox import payer
 from tollbox.answers import Answer
 from tollbox.budget import Budget
-from tollbox.contract.x402.authorization import Authorization
-from tollbox.contract.x402.wire import to_header
+from tollbox.challenge import read_option
+
+if TYPE_CHECKING:
+    from eth_account.signers.local import LocalAccount
 
 Headers = dict[str, str]
 _EXPIRED = "invalid_exact_evm_payload_authorization_valid_before"
@@ -58,7 +58,7 @@ class Credit(Method):
         self._authorization, self._budget = authorization, budget
 
     def pay(self, challenge: Any, key: str) -> Headers:
-        self._budget.hold(key, payer.read_option(challenge, self.scheme)[1].price)
+        self._budget.hold(key, read_option(challenge, self.scheme).offer.price)
         return self._authorization
 
     def end(self, answer: Answer, key: str, price: int) -> int:
@@ -84,8 +84,9 @@ class Wallet(Method):
     """A server can settle a payment that it says it has refused. So that payment stays in the
     budget, and its nonce serves the next purchase, which then takes no more of the budget."""
 
-    def __init__(self, wallet: LocalAccount, budget: Budget) -> None:
-        self._wallet, self._budget = wallet, budget
+    def __init__(self, wallet_key: str, budget: Budget) -> None:
+        self._wallet_key, self._budget = wallet_key, budget
+        self._account: LocalAccount | None = None
         self._sent: dict[str, _Nonce] = {}
         self._spare: list[_Nonce] = []
         self._choosing = threading.Lock()
@@ -95,14 +96,13 @@ class Wallet(Method):
         return super().most_payments + len(self._spare)
 
     def pay(self, challenge: Any, key: str) -> Headers:
-        terms, offer, option = payer.read_option(challenge, self.scheme)
-        nonce = self._nonce_for(key, offer.price)
-        value, until = 0 if nonce.is_proof else offer.price, payer.valid_until(option)
-        parties = (self._wallet.address.lower(), terms.payee.lower())
-        signed = payer.sign(
-            self._wallet, terms, Authorization(*parties, value, 0, until, nonce.text)
-        )
-        return {"PAYMENT-SIGNATURE": to_header(terms.payment(offer, signed, 2))}
+        from tollbox import payer  # noqa: PLC0415 - Slow to import, and a key needs none of it.
+
+        self._account = self._account or payer.account(self._wallet_key)
+        option = read_option(challenge, self.scheme)
+        nonce = self._nonce_for(key, option.offer.price)
+        value = 0 if nonce.is_proof else option.offer.price
+        return payer.pay_option(self._account, option, value, nonce.text)
 
     def wants_new_payment(self, answer: Answer, key: str) -> bool:
         with self._choosing:

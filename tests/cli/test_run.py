@@ -133,6 +133,8 @@ async def test_a_lost_answer_is_fetched_again_and_paid_once(run, spent, script, 
         (["--max-price", "0.01"], {"api_key": "any"}, "above --max-price 0.01"),
         (["--timeout", "999"], {}, "400: timeoutSecs"),
         (["--language", "cobol"], {}, "Pass --language with one of"),
+        (["--tier", "huge"], {}, "400: tier"),
+        ([], {"apikey": "any"}, "did you mean TOLLBOX_API_KEY"),
         (["--url", "http://127.0.0.1:{closed}"], {}, "no answer from"),
         ([], {"wallet_key": None}, "set TOLLBOX_WALLET_KEY"),
         ([], {"wallet_key": "5a" * 32}, "402: "),
@@ -150,6 +152,19 @@ async def test_a_refusal_is_explained_and_costs_nothing(
 
     assert (done.returncode > 0, done.stdout, service.revenue()) == (True, "", before)
     assert said in done.stderr
+
+
+async def test_a_servers_settings_are_ignored(run, script):
+    assert (await run(script, "--tier", "BASIC", port="none", colour="red")).stdout == "6\n"
+
+
+async def test_the_server_says_which_language_a_file_is_in(run, write, spent):
+    write({"six.MJS": "console.log(6)", "six.cobol": "6", "six": "6"})
+
+    known, *unknown = [await run(name) for name in ("six.MJS", "six.cobol", "six")]
+
+    assert (known.stdout, spent()) == ("6\n", PRICE)
+    assert all("--language" in each.stderr for each in unknown)
 
 
 async def test_a_source_in_another_encoding_is_refused(run, spent, tmp_path):

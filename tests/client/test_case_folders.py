@@ -34,7 +34,7 @@ def folder_of(root, names):
 )
 def test_every_input_is_found_with_its_answer(tmp_path, pair):
     others = "._9.in .old/8.in .DS_Store README.md notes.txt gen_input2.py 9.desc"
-    cases = find_cases(folder_of(tmp_path, f"{pair} 9.in 9.out {others}"))
+    cases = find_cases(folder_of(tmp_path, f"{pair} 9.in 9.out {others}"), [".py"])
 
     found = {" ".join(path.read_text() for path in case) for case in cases.values()}
     assert found == {pair, "9.in 9.out"}
@@ -54,4 +54,4 @@ def test_every_input_is_found_with_its_answer(tmp_path, pair):
 )
 def test_a_file_that_makes_no_whole_case_is_named(tmp_path, names, named):
     with pytest.raises(click.ClickException, match=named):
-        find_cases(folder_of(tmp_path, f"1.in 1.out {names}"))
+        find_cases(folder_of(tmp_path, f"1.in 1.out {names}"), [])

@@ -73,6 +73,7 @@ def test_a_run_takes_files_and_gives_typed_results(connect, spent, tmp_path):
 
     assert (result.stdout, result.files[0].data) == ("4\n", "é".encode() + b"\0\xff")
     result.verify(signer)
+    assert (result.receipt["signer"], result.request["receipt"]) == (signer, True)
     with pytest.raises(ReceiptError):
         graded.verify(signer)
     assert ([each.passed for each in graded.cases], graded.passed) == ([True, False], 1)
@@ -141,7 +142,7 @@ def test_a_new_client_collects_a_channels_first_result_after_later_calls(connect
 
 async def test_a_server_cannot_talk_a_channel_into_owing_more(service, wallet):
     challenge = decoded((await service.http.get("/api/execute")).headers["payment-required"])
-    channel = Channel(wallet.account, 0, 100_000, Budget(None))
+    channel = Channel(wallet.account.key.hex(), 0, 100_000, Budget(None))
     sent = decoded(channel.pay(challenge, "key")["PAYMENT-SIGNATURE"])["payload"]["voucher"]
     challenge["accepts"][1]["extra"] |= {
         "channelState": {"chargedCumulativeAmount": "90000", "balance": "100000"},

@@ -11,7 +11,7 @@ from app.devnet.anvil import free_port
 from tollbox import Client, TollboxError
 
 KEY, WALLET = "tb_first-half_second-half", "5a" * 32
-ME = {"agentId": "agent_1", "name": "me", "balance": 1}
+ME = {"agentId": "agent_1", "name": "me", "private": False, "balance": 1}
 
 
 @pytest.fixture

@@ -2,7 +2,11 @@
 
 import ast
 import itertools
+import re
+import shutil
+import subprocess
 import sys
+import sysconfig
 import tomllib
 from importlib.metadata import packages_distributions
 from pathlib import Path
@@ -18,10 +22,12 @@ ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 DECLARED = PROJECT["project"]["dependencies"]
 GROUPS = PROJECT["dependency-groups"]
+CLIENT = tomllib.loads((ROOT / "client/pyproject.toml").read_text())["project"]
+CLIENT_DECLARED = CLIENT["dependencies"] + CLIENT["optional-dependencies"]["mcp"]
 
 
-def imported_by_the_server():
-    for file in (ROOT / "app").rglob("*.py"):
+def imported_by(folder):
+    for file in (ROOT / folder).rglob("*.py"):
         if {"inside", "recipe"}.isdisjoint(file.relative_to(ROOT).parts):
             for node in ast.walk(ast.parse(file.read_bytes())):
                 if isinstance(node, ast.Import):
@@ -30,14 +36,44 @@ def imported_by_the_server():
                     yield node.module.partition(".")[0]
 
 
-def test_every_library_that_the_server_imports_is_declared():
-    declared = {canonicalize_name(Requirement(line).name) for line in DECLARED}
+@pytest.mark.parametrize(
+    ("folder", "lines"), [("app", DECLARED), ("client/tollbox", CLIENT_DECLARED)]
+)
+def test_every_library_that_is_imported_is_declared(folder, lines):
+    declared = {canonicalize_name(Requirement(line).name) for line in lines}
     providers = packages_distributions()
-    libraries = set(imported_by_the_server()) - sys.stdlib_module_names - {"app"}
+    libraries = set(imported_by(folder)) - sys.stdlib_module_names - {"app", "tollbox"}
 
-    assert "litestar" in libraries
+    assert "msgspec" in libraries
     for library in libraries:
         assert declared & set(map(canonicalize_name, providers.get(library, [library]))), library
+
+
+def test_the_server_declares_all_that_the_client_does():
+    assert set(CLIENT_DECLARED) <= set(DECLARED)
+
+
+def test_the_server_uses_the_libraries_that_it_is_required_to():
+    required = {"docker", "eth_account", "litestar", "msgspec", "structlog", "uvicorn", "web3"}
+
+    assert required <= set(imported_by("app"))
+
+
+def test_the_images_runtime_layer_copies_all_that_it_imports(tmp_path):
+    layer = (ROOT / "Dockerfile").read_text().partition("python -um app.sandbox")[0]
+    for sources, target in re.findall(r"(?m)^COPY (.+) /tmp/source/(\S+)$", layer):
+        for source in (ROOT / each for each in sources.split()):
+            (tmp_path / target).mkdir(parents=True, exist_ok=True)
+            if source.is_dir():
+                shutil.copytree(source, tmp_path / target, dirs_exist_ok=True)
+            else:
+                shutil.copy(source, tmp_path / target)
+    # With -S no .pth file is read, so an editable install cannot supply what is missing.
+    words = [sys.executable, "-S", "-c", "import app.sandbox.__main__"]
+
+    subprocess.run(
+        words, cwd=tmp_path, env={"PYTHONPATH": sysconfig.get_path("purelib")}, check=True
+    )
 
 
 @pytest.mark.parametrize(

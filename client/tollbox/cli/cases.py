@@ -2,14 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 
-from app.cli.console import printable
-from app.sandbox.languages import EXTENSIONS
+from tollbox.cli.console import printable
 from tollbox.cli.files import text_of
 
 # A word of a file's path that says which half of a case it is. The rest of the path is its name.
@@ -18,7 +17,7 @@ _HALF = re.compile(
     r"|(?:std)?out|outputs?|ans|answers?|exp|expected|o(?=\.\d)|(?<=\.)(?:a|ok|sol|res)$)(?![a-z])",
     re.IGNORECASE,
 )
-_NOT_CASES = {*EXTENSIONS, ".h", ".pyc", ".md", ".pdf", ".png", ".yaml", ".desc", ".hint"}
+_NOT_CASES = {".h", ".pyc", ".md", ".pdf", ".png", ".yaml", ".desc", ".hint"}
 
 
 class CaseFiles(NamedTuple):
@@ -26,9 +25,9 @@ class CaseFiles(NamedTuple):
     answer: Path
 
 
-def find_cases(folder: Path) -> dict[str, CaseFiles]:
+def find_cases(folder: Path, source_extensions: Collection[str]) -> dict[str, CaseFiles]:
     """By name, with numbers in their order. Refuses a folder in which a case may go unchecked."""
-    inputs, answers, others = _halves_in(folder)
+    inputs, answers, others = _halves_in(folder, {*_NOT_CASES, *source_extensions})
     stems = Counter(path.with_suffix("") for path in others)
     for name, path in inputs.items():
         if name not in answers:
@@ -50,13 +49,16 @@ def read_case(files: CaseFiles, *, is_exact: bool) -> dict[str, str]:
     return {"stdin": stdin, "expectedOutput": answer}
 
 
-def _halves_in(folder: Path) -> tuple[dict[str, Path], dict[str, Path], list[Path]]:
+def _halves_in(
+    folder: Path, skipped: set[str]
+) -> tuple[dict[str, Path], dict[str, Path], list[Path]]:
     """The inputs and the answers by name, and the files that are neither."""
     inputs: dict[str, Path] = {}
     answers: dict[str, Path] = {}
     others = []
     words = {
-        path: list(_HALF.finditer(str(path.relative_to(folder)))) for path in _files_in(folder)
+        path: list(_HALF.finditer(str(path.relative_to(folder))))
+        for path in _files_in(folder, skipped)
     }
     # A file with no such word comes last. It is an input if it has an answer, as `01` has `01.a`.
     for path in sorted(words, key=lambda each: not words[each]):
@@ -70,12 +72,12 @@ def _halves_in(folder: Path) -> tuple[dict[str, Path], dict[str, Path], list[Pat
     return inputs, answers, others
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
+def _files_in(folder: Path, skipped: set[str]) -> Iterator[Path]:
     """Unlike `rglob`, it follows links and fails on a folder that it cannot read."""
     for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.suffix.lower() in _NOT_CASES:
+        if path.name.startswith(".") or path.suffix.lower() in skipped:
             continue
-        yield from _files_in(path) if path.is_dir() else [path]
+        yield from _files_in(path, skipped) if path.is_dir() else [path]
 
 
 def _refusal(message: str) -> click.ClickException:

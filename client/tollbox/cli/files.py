@@ -9,8 +9,7 @@ from typing import Any
 
 import click
 
-from app.cli.console import printable
-from app.sandbox.program import path_fault
+from tollbox.cli.console import printable
 
 
 def text_of(saved: bytes, name: object, *, keep_line_ends: bool = False) -> str:
@@ -31,7 +30,7 @@ def save(result: dict[str, Any], folder: Path, own: dict[str, Any]) -> list[str]
     notes = [f"Not returned: {file['path']} ({file['reason']})" for file in result["omittedFiles"]]
     for file in sorted(result["files"], key=lambda each: not each["path"].startswith("out/")):
         name, text = file["path"].removeprefix("out/"), file["content"]
-        if path_fault(name):  # The server is not trusted with our disk.
+        if not _stays_inside(name):  # The server is not trusted with our disk.
             notes.append(f"Not saved: {name}")
             continue
         while any(_collide(name, taken) for taken in contents):
@@ -41,6 +40,13 @@ def save(result: dict[str, Any], folder: Path, own: dict[str, Any]) -> list[str]
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     return [*(f"Saved {folder / name}" for name in contents), *notes]
+
+
+def _stays_inside(name: str) -> bool:
+    """As this system reads it: on Windows, a backslash or a drive's letter could lead elsewhere."""
+    path = Path(name)
+    is_plain = bool(path.parts) and path.as_posix() == name and "\0" not in name
+    return is_plain and not path.anchor and ".." not in path.parts
 
 
 def _collide(one: str, other: str) -> bool:

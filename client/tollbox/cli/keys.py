@@ -6,7 +6,9 @@ import sys
 import click
 import msgspec
 
-from app.cli.console import optional_dollars, printable, read_dollars, say, url_option
+from tollbox.cli.console import optional_dollars, printable, read_dollars, say, url_option
+from tollbox.cli.purchase import connected, idempotency_key
+from tollbox.contract.keys import Entry
 from tollbox.contract.money import UNITS_PER_DOLLAR, dollars
 
 
@@ -31,8 +33,6 @@ def key() -> None:
 @url_option
 def buy(name: str, amount: int, metered: bool, daily_limit: int | None, url: str | None) -> None:
     """Buy a key with credit on it, and print the key."""
-    from tollbox.cli.purchase import connected, idempotency_key
-
     limit = dollars(daily_limit) if daily_limit else None
     order = (name, amount, metered, limit)
     with connected(url) as client, idempotency_key(client.url, order) as once:
@@ -50,8 +50,6 @@ def buy(name: str, amount: int, metered: bool, daily_limit: int | None, url: str
 @url_option
 def balance(url: str | None) -> None:
     """Print the key's balance."""
-    from tollbox.cli.purchase import connected
-
     with connected(url) as client:
         click.echo(_money(client.key().balance))
 
@@ -61,8 +59,6 @@ def balance(url: str | None) -> None:
 @url_option
 def topup(amount: int, url: str | None) -> None:
     """Add AMOUNT dollars of credit from the wallet, and print the new balance."""
-    from tollbox.cli.purchase import connected, idempotency_key
-
     with connected(url) as client, idempotency_key(client.url, ("topup", amount)) as once:
         click.echo(_money(client.top_up(dollars(amount), idempotency_key=once).balance))
 
@@ -72,9 +68,6 @@ def topup(amount: int, url: str | None) -> None:
 @url_option
 def statement(as_csv: bool, url: str | None) -> None:
     """List the key's charges, top-ups and withdrawals, newest first."""
-    from tollbox.cli.purchase import connected
-    from tollbox.results import Entry
-
     sheet = csv.DictWriter(sys.stdout, Entry.__struct_encode_fields__)
     with connected(url) as client:
         for number, entry in enumerate(client.statement()):
@@ -100,8 +93,6 @@ def _as_text(name: str, value: object) -> object:
 @url_option
 def withdraw(amount: int | None, url: str | None) -> None:
     """Have AMOUNT dollars of credit, or all, sent back to the wallets that paid it."""
-    from tollbox.cli.purchase import connected, idempotency_key
-
     with connected(url) as client, idempotency_key(client.url, ("withdraw", amount)) as once:
         for refund in client.withdraw(dollars(amount) if amount else None, idempotency_key=once):
             click.echo(f"{_money(refund.amount)} is due to {printable(refund.wallet)}.")

@@ -1,10 +1,12 @@
 """`tollbox mcp`: lets a host that cannot sign payments use a Tollbox server."""
 
 import asyncio
+from importlib.util import find_spec
 
 import click
 
-from app.cli.console import read_dollars, url_option
+from tollbox.cli.console import read_dollars, url_option
+from tollbox.cli.purchase import connected
 from tollbox.contract.money import dollars
 
 
@@ -22,7 +24,8 @@ def mcp(url: str | None, budget: int, max_price: int, channel: bool) -> None:
 
     Pays with TOLLBOX_API_KEY if it is set, else with the wallet in TOLLBOX_WALLET_KEY.
     """
-    from tollbox.cli.purchase import connected
+    if not find_spec("mcp"):
+        raise click.ClickException('this needs the MCP SDK: pip install "mcp>=2.4,<3"')
     from tollbox.mcp_bridge import Bridge
 
     caps = {"budget": dollars(budget), "max_price": dollars(max_price)}

@@ -1,20 +1,18 @@
 """Buys for a command, so that repeating an interrupted one does not pay twice."""
 
-import fcntl
 import hashlib
 import json
-import os
 import secrets
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import click
 
-from app.cli.console import printable
-from app.settings import read_settings
 from tollbox import credentials
+from tollbox.cli.console import printable
 from tollbox.client import Client
 from tollbox.contract.money import dollars
 from tollbox.errors import SpendCapError, TollboxError, UnfinishedError
@@ -28,33 +26,51 @@ def idempotency_key(url: str, request: object) -> Iterator[str]:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / hashlib.sha256(json.dumps((url, payer, request)).encode()).hexdigest()
     with path.open("a+") as file:
-        is_new = not file.tell()
+        if not _lock(file):  # The same command is running beside us, and is its own purchase.
+            yield secrets.token_hex(16)
+            return
+        file.seek(0)
+        if is_new := not (key := file.read()):
+            print(key := secrets.token_hex(16), end="", file=file, flush=True)
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:  # The same command is running beside us, and is its own purchase.
-            is_ours = False
-        else:
-            is_ours = True
-            print(secrets.token_hex(16) if is_new else "", end="", file=file, flush=True)
-            file.seek(0)
-        try:
-            yield file.read() if is_ours else secrets.token_hex(16)
+            yield key
         except TollboxError as error:
             # A refusal of this try says nothing of an earlier one, which may have paid.
             is_over = error.code in ("result_pruned", "refund_due", "unfulfillable", "key_reused")
-            if is_ours and not isinstance(error, UnfinishedError) and (is_new or is_over):
-                path.unlink(missing_ok=True)
+            if not isinstance(error, UnfinishedError) and (is_new or is_over):
+                _forget(file)
             raise
-        if is_ours:
-            path.unlink(missing_ok=True)
+        _forget(file)
+
+
+def _lock(file: IO[str]) -> bool:
+    """Until the file is closed, or this process dies. False if another has the lock."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            file.seek(0)
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def _forget(file: IO[str]) -> None:
+    file.truncate(0)
+    with suppress(PermissionError):  # Windows keeps an open file. An empty one holds no key.
+        Path(file.name).unlink(missing_ok=True)
 
 
 @contextmanager
 def connected(url: str | None, **options: Any) -> Iterator[Client]:
     """A client that pays as the environment says, and whose errors end the command."""
-    # This refuses a misspelt name, which would leave the wrong key to pay.
-    read_settings({name: v for name, v in os.environ.items() if name not in credentials.VARIABLES})
     try:
+        credentials.check_spelling()
         with Client(url, **options) as client:
             yield client
     except TollboxError as error:
@@ -64,16 +80,15 @@ def connected(url: str | None, **options: Any) -> Iterator[Client]:
 
 
 @contextmanager
-def bought(url: str | None, request: dict[str, Any], max_price: int) -> Iterator[dict[str, Any]]:
+def bought(client: Client, request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """A run's result. If the block fails, the same command gets that result again."""
-    with connected(url, max_price=dollars(max_price)) as client:
-        try:
-            with idempotency_key(f"{client.url}/api/execute", request) as key:
-                yield client.execute(request, key)
-        except SpendCapError as error:
-            message = f"this costs ${dollars(error.price)}, above --max-price {dollars(max_price)}"
-            raise click.ClickException(message) from None
-        except TollboxError as error:
-            if choices := error.message.partition("language must be")[2]:
-                raise click.ClickException(f"Pass --language with{printable(choices)}") from None
-            raise
+    try:
+        with idempotency_key(f"{client.url}/api/execute", request) as key:
+            yield client.execute(request, key)
+    except SpendCapError as error:
+        price, cap = dollars(error.price), dollars(client.buyer.max_price)
+        raise click.ClickException(f"this costs ${price}, above --max-price {cap}") from None
+    except TollboxError as error:
+        if choices := error.message.partition("language must be")[2]:
+            raise click.ClickException(f"Pass --language with{printable(choices)}") from None
+        raise

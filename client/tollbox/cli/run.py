@@ -7,12 +7,13 @@ from typing import Any
 
 import click
 
-from app.cli.console import printable, read_dollars, say, url_option
-from app.sandbox.languages import BUILT_IN, EXTENSIONS, SPELLINGS
-from app.sandbox.tiers import TIERS
-from tollbox.cli.cases import find_cases, read_case, table
+from tollbox.cli.cases import CaseFiles, find_cases, read_case, table
+from tollbox.cli.console import printable, read_dollars, say, url_option
 from tollbox.cli.files import save, text_of
+from tollbox.cli.purchase import bought, connected
 from tollbox.cli.uploads import program_fields
+from tollbox.contract.languages import LanguageList
+from tollbox.contract.money import dollars
 
 _RECEIPT_FILES = ("request.json", "result.json")
 
@@ -27,9 +28,7 @@ def _finite(_context: object, _option: object, seconds: float | None) -> float |
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("uploads", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @url_option
-@click.option(
-    "--tier", type=click.Choice(list(TIERS), False), default="standard", show_default=True
-)
+@click.option("--tier", default="standard", show_default=True, help="The sandbox's size.")
 @click.option("--language", help="Default: from FILE's extension.")
 @click.option("--notebook", is_flag=True, help="Run Python as a Jupyter cell.")
 @click.option("--stdin", type=click.File("rb"), help="A file, or - for our own.")
@@ -62,22 +61,41 @@ def run(
 
     Pays with TOLLBOX_API_KEY if it is set, else with the wallet in TOLLBOX_WALLET_KEY.
     """
-    from tollbox.cli.purchase import bought
+    with connected(url, max_price=dollars(max_price)) as client:
+        languages = client.languages()
+        cases = find_cases(options["cases"], languages.extensions) if options["cases"] else {}
+        request = _request(file, uploads, cases, languages, out, options)
+        with bought(client, request) as result:
+            signed = dict(zip(_RECEIPT_FILES, (request, result), strict=True))
+            try:
+                notes = save(result, out, signed if options["receipt"] else {})
+            except OSError as error:
+                advice = "Repeat the command with another --out: it will not pay twice."
+                raise click.ClickException(f"{printable(str(error))}\n{advice}") from None
+    if result.get("repeated"):
+        notes.append(f"This is the result of an earlier call, which ran at {result['ranAt']}.")
+    _show(result, list(cases), notes)
+    raise SystemExit((not cases and result["exitCode"]) or int(not result["success"]))
 
+
+def _request(
+    file: Path,
+    uploads: tuple[Path, ...],
+    cases: dict[str, CaseFiles],
+    languages: LanguageList,
+    out: Path,
+    options: dict[str, Any],
+) -> dict[str, Any]:
     suffix = file.suffix.lower()
-    by_name = EXTENSIONS[suffix].name if suffix in EXTENSIONS else suffix.lstrip(".")
-    language = (options["language"] or by_name).lower()
-    # The server may have a language that we do not know.
-    if language not in SPELLINGS and not options["language"]:
-        raise click.UsageError(f"Pass --language with one of {', '.join(BUILT_IN)}.")
-    cases = find_cases(options["cases"]) if options["cases"] else {}
+    # The server refuses a word that names no language, and says which there are.
+    language = (options["language"] or languages.extensions.get(suffix, suffix[1:])).lower()
     is_exact, stdin = options["compare"] == "exact", options["stdin"]
     # An earlier call's request holds its answers too.
     withheld = [path for each in cases.values() for path in (*each, out / _RECEIPT_FILES[0])]
-    known, is_notebook = SPELLINGS.get(language), options["notebook"]
-    request = program_fields(file, uploads, withheld, known, is_notebook=is_notebook) | {
+    known, is_notebook = languages.named(language), options["notebook"]
+    request = program_fields(file, uploads, withheld, known, languages, is_notebook=is_notebook) | {
         "language": language,
-        "tier": options["tier"],
+        "tier": options["tier"].lower(),
         "stdin": stdin and text_of(stdin.read(), "--stdin"),
         "timeoutSecs": options["timeout"],
         "mode": "notebook" if is_notebook else None,
@@ -86,18 +104,7 @@ def run(
         "compare": options["compare"],
         "tolerance": options["tolerance"],
     }
-    request |= {name: True for name in ("metered", "receipt") if options[name]}
-    with bought(url, request, max_price) as result:
-        signed = dict(zip(_RECEIPT_FILES, (request, result), strict=True))
-        try:
-            notes = save(result, out, signed if options["receipt"] else {})
-        except OSError as error:
-            advice = "Repeat the command with another --out: it will not pay twice."
-            raise click.ClickException(f"{printable(str(error))}\n{advice}") from None
-    if result.get("repeated"):
-        notes.append(f"This is the result of an earlier call, which ran at {result['ranAt']}.")
-    _show(result, list(cases), notes)
-    raise SystemExit((not cases and result["exitCode"]) or int(not result["success"]))
+    return request | {name: True for name in ("metered", "receipt") if options[name]}
 
 
 def _show(result: dict[str, Any], cases: list[str], notes: list[str]) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from app.cli import launcher
-from app.cli.console import printable
-from app.sandbox.languages import EXTENSIONS, Language
+from tollbox.cli import launcher
+from tollbox.cli.console import printable
 from tollbox.cli.files import text_of
+from tollbox.contract.languages import LanguageEntry, LanguageList
 
 _LEFT_OUT = (".env", ".env.*", ".git", ".venv", "__pycache__")
 
@@ -19,7 +19,8 @@ def program_fields(
     program: Path,
     uploads: Iterable[Path],
     withheld: Iterable[Path],
-    language: Language | None,
+    language: LanguageEntry | None,
+    languages: LanguageList,
     *,
     is_notebook: bool,
 ) -> dict[str, Any]:
@@ -46,8 +47,8 @@ def program_fields(
     placed = {main: program}
     for name, path in sources.items():
         # A compiler would take a second copy of a source file for a further one.
-        written_in = EXTENSIONS.get(path.suffix.lower())
-        is_source = language and language.compile and written_in and written_in.compile
+        written_in = languages.of_extension(path.suffix)
+        is_source = language and language.compiled and written_in and written_in.compiled
         if is_source and name not in others:
             continue
         is_near = path.is_relative_to(program.parent)

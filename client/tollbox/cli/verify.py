@@ -1,12 +1,14 @@
 """`tollbox verify`: checks a receipt, with no server and no chain."""
 
 import json
+from datetime import UTC, datetime
 from typing import IO, Any
 
 import click
 
-from app.cli.console import printable
-from app.units import iso
+from tollbox.cli.console import printable
+from tollbox.contract import receipts
+from tollbox.contract.errors import ReceiptError
 from tollbox.contract.money import dollars
 
 
@@ -36,13 +38,12 @@ def verify(result: IO[bytes], request: IO[bytes], signer: str) -> None:
 
     A receipt proves what the operator stated. It does not prove that the program was really run.
     """
-    from tollbox.contract import receipts
-
     try:
         receipt = receipts.verify(_read(result), _read(request), signer.strip())
-    except receipts.ReceiptError as error:
+    except ReceiptError as error:
         raise click.ClickException(f"not verified: {error}") from None
     ran = f"{receipt['runtime']} gave this result for this request"
     paid = f"{receipt['payer']} was charged ${dollars(int(receipt['charged']))}"
-    when = iso(min(int(receipt["issuedAt"]), 10**11))
+    issued = datetime.fromtimestamp(min(int(receipt["issuedAt"]), 10**11), UTC)
+    when = f"{issued:%Y-%m-%dT%H:%M:%S}.000Z"
     click.echo(printable(f"Verified: {signer} stated at {when} that {ran}, and that {paid}."))

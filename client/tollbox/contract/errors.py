@@ -3,6 +3,10 @@
 from typing import Any
 
 
+class ReceiptError(ValueError):
+    """A receipt does not hold. The message says what does not match."""
+
+
 class ApiError(Exception):
     status = 500
     retry_after: int | None = None

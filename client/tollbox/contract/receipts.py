@@ -10,6 +10,7 @@ import rfc8785
 from eth_account.signers.local import LocalAccount
 from eth_utils.conversions import to_bytes, to_hex
 
+from tollbox.contract.errors import ReceiptError
 from tollbox.contract.money import UNITS_PER_DOLLAR
 from tollbox.contract.runs import ExecuteResult, Receipt
 from tollbox.contract.x402 import typed_data
@@ -24,10 +25,6 @@ FIELDS = {
     "issuedAt": "uint256",
 }
 _NOT_HASHED = ("receipt", "balance", "repeated", "ranAt")
-
-
-class ReceiptError(ValueError):
-    """The message says what does not match."""
 
 
 def json_hash(value: Mapping[str, Any]) -> str:
