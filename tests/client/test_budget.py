@@ -212,7 +212,7 @@ def test_a_withdrawal_is_retried_under_one_idempotency_key(connect, intercept, k
         sent.append(request.headers.get("idempotency-key"))
         if len(sent) == 1:
             raise httpx.ReadError("lost")
-        return httpx.Response(200, json={"refunds": []})
+        return httpx.Response(200, json={"refunds": [], "balance": 0})
 
     intercept(answer)
     with connect(api_key=key) as client:

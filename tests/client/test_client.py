@@ -6,6 +6,7 @@ import sys
 
 import httpx
 import pytest
+from eth_account import Account
 from mcp import Client as McpClient
 from mcp import StdioServerParameters
 from sqlalchemy import update
@@ -24,8 +25,10 @@ from tollbox.channel import Channel
 
 
 @pytest.fixture(scope="module")
-async def service(start_shared_service):
-    started = await start_shared_service(metered=True)
+async def service(start_shared_service, chain):
+    refunder = Account.create()
+    chain.mint(refunder.address, FUNDS)
+    started = await start_shared_service(metered=True, refund_key=refunder.key.hex())
     yield started
     assert await differences(started) == []
 
@@ -134,7 +137,8 @@ def test_a_new_client_collects_a_channels_first_result_after_later_calls(connect
     assert units(sum(later)) > PRICE
 
     with connect(channel=True) as client:
-        assert client.run("1", idempotency_key="first").raw == first.raw
+        again = client.run("1", idempotency_key="first")
+        assert again.raw == first.raw | {"repeated": True, "ranAt": again.ran_at}
         client.refund_channel()
 
     assert spent() == units(first.charged + sum(later))
