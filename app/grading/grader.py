@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from app.concurrency import in_thread_if
 from app.grading.comparison import Comparison
+from app.sandbox.ending import status_of
 from app.sandbox.hints import hint
 from app.sandbox.languages import Languages
 from app.sandbox.program import Outcome, Program
@@ -32,15 +33,14 @@ class Grader:
         self._spare = program.tier.output // 4
 
     async def on_case(self, step: Step) -> None:
-        expected, matches = (
-            self._grading.expected[len(self._cases)],
-            self._grading.comparison.matches,
-        )
-        if (passed := step.status == "ok") and expected is not None:
+        expected = self._grading.expected[len(self._cases)]
+        matches = self._grading.comparison.matches
+        status, exit_code = status_of(self._program, step.ending), step.ending.exit_code
+        if (passed := status == "ok") and expected is not None:
             passed = await in_thread_if(
                 len(step.stdout) + len(expected) > _LARGE, lambda: matches(step.stdout, expected)
             )
-        room = self._share + (0 if step.status == "output_limit" else self._spare)
+        room = self._share + (0 if status == "output_limit" else self._spare)
         # The end of stderr is where a traceback is.
         kept = min(len(step.stderr), max(room // 2, room - len(step.stdout)))
         stdout, stderr = step.stdout[: room - kept], step.stderr[len(step.stderr) - kept :]
@@ -48,7 +48,7 @@ class Grader:
         is_cut = len(stdout) + kept < len(step.stdout) + len(step.stderr)
         texts = (stdout.decode(errors="replace"), stderr.decode(errors="replace"))
         times = (step.milliseconds, step.cpu_milliseconds)
-        self._cases.append(CaseResult(step.status, passed, *texts, step.exit_code, *times, is_cut))
+        self._cases.append(CaseResult(status, passed, *texts, exit_code, *times, is_cut))
 
     def with_verdicts(
         self, result: ExecuteResult, outcome: Outcome, languages: Languages

@@ -8,8 +8,12 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
+from msgspec.structs import replace
+
 from app.concurrency import in_thread_if
 from app.sandbox import launch
+from app.sandbox.ending import outcome_of, status_of
+from app.sandbox.output import Printed
 from app.sandbox.pool import Pool
 from app.sandbox.program import Case, Outcome, Program, SandboxError
 from app.sandbox.sandbox import Sandbox, pack
@@ -29,17 +33,13 @@ class _Cases:
         """Writes the files, and compiles the program or unpacks its earlier build."""
         program, runtime = self._program, self._backend.runtime
         await sandbox.ready()
-        self.supervisor = Supervisor(
-            sandbox,
-            is_protected=self._backend.protects_first_process,
-            is_node=program.language.is_node,
-        )
+        self.supervisor = Supervisor(sandbox, is_protected=self._backend.protects_first_process)
         script = launch.for_cases(program, runtime, is_built=bool(self._build))
         job = await in_thread_if(bool(program.files), lambda: pack(program, script) + self._build)
         words = [b"/bin/sh", f"{runtime}/inside/wait.sh".encode(), program.language.main.encode()]
         room = launch.LARGEST_BUILD + program.tier.output
         step = await self.supervisor.run(PREPARE, words, job, program.compile_seconds, room)
-        if step.status == "ok" and not self._command:
+        if status_of(program, step.ending) == "ok" and not self._command:
             command, _, build = step.stdout.removeprefix(b"R").partition(b"\0\n")
             self._command = command.split(b"\0")
             self._build = build if len(build) < launch.LARGEST_BUILD else b""
@@ -67,16 +67,17 @@ async def run_cases(
     compiler's words as the output. Raises SandboxError only for a failure that is ours."""
     cases = _Cases(pool, program)
     built = await cases.prepare(sandbox)
-    is_built, deadline = built.status == "ok", time.monotonic() + program.seconds
+    is_built = status_of(program, built.ending) == "ok"
+    deadline = time.monotonic() + program.seconds
     if not is_built and not program.language.compile:
         raise SandboxError(f"the files could not be written: {built.stderr[-500:]!r}")
-    milliseconds, cpu, peak, printed = 0.0, [], built.memory_peak, len(built.stderr)
+    milliseconds, cpu, peak, printed = 0.0, [], built.ending.memory_peak, len(built.stderr)
     async with AsyncExitStack() as later:
         for case in program.cases if is_built else ():
             if not cases.supervisor.is_reusable and time.monotonic() < deadline:
                 await later.aclose()
                 fresh = await later.enter_async_context(pool.take(program.tier, program.boot))
-                if (await cases.prepare(fresh)).status != "ok":
+                if status_of(program, (await cases.prepare(fresh)).ending) != "ok":
                     break
             if (left := deadline - time.monotonic()) <= 0:
                 break
@@ -84,20 +85,15 @@ async def run_cases(
             await on_case(step)
             milliseconds += step.milliseconds
             cpu.append(step.cpu_milliseconds)
-            peak = max(peak or 0, step.memory_peak or 0) or None
+            peak = max(peak or 0, step.ending.memory_peak or 0) or None
             printed += len(step.stdout) + len(step.stderr)
     if printed > _LARGE_OUTPUT:
         await make_room()
     said = built.stderr[: program.tier.output // 4].decode(errors="replace")
-    return Outcome(
-        "ok" if is_built else "compile_error",
-        built.exit_code,
-        round(milliseconds, 2),
-        peak,
-        *(said, "", said),
-        [],
-        [],
-        built.milliseconds if program.language.compile else 0,
-        round(sum(filter(None, cpu)), 2) or None,
-        None if built.status in ("ok", "error") else built.status,
+    return replace(
+        outcome_of(program, replace(built.ending, has_run=is_built), Printed(said, "", said)),
+        milliseconds=round(milliseconds, 2),
+        compile_milliseconds=built.milliseconds if program.language.compile else 0,
+        cpu_milliseconds=round(sum(filter(None, cpu)), 2) or None,
+        memory_peak=peak,
     )

@@ -28,7 +28,8 @@ _HINTS = {
 
 
 FAILED = ("error", "compile_error")
-_SIGNALS = {128 + each: each for each in signal.Signals if each < 32}
+# Short of a limit, only the program or its owner can have sent SIGKILL, so that is no news.
+_SIGNALS = {128 + each: each for each in signal.Signals if each < 32 and each != signal.SIGKILL}
 _USE_NOTEBOOK = (
     'This ran as a script. With "mode": "notebook", the last expression is printed, display(), '
     "magics and top-level await work, and every written file comes back."

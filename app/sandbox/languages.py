@@ -15,14 +15,14 @@ from app.units import MIB
 
 FOLDER = Path(__file__).parent / "recipe/languages"
 # V8 sizes its heap from the host's memory, and would collect too lazily for a tier.
-NODE_HEAP_SHARE = 0.8
+_NODE_HEAP_SHARE = 0.8
 
 _Word = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9+#.-]{0,31}$")]
 _FileName = Annotated[str, Meta(pattern=r"^\w[\w+.-]*$")]
 
 
 def node_heap_mib(tier: Tier) -> int:
-    return int(tier.memory * NODE_HEAP_SHARE) // MIB
+    return int(tier.memory * _NODE_HEAP_SHARE) // MIB
 
 
 class Boot(Struct, frozen=True, forbid_unknown_fields=True):
@@ -83,7 +83,7 @@ class Language(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def is_node(self) -> bool:
-        """Whether it runs on Node, with a heap of NODE_HEAP_SHARE."""
+        """Whether it runs on Node, with a heap of `node_heap_mib`."""
         return "--max-old-space-size" in self.run
 
     @property

@@ -79,11 +79,7 @@ class Pool:
         loop = asyncio.get_running_loop()
         refill = loop.call_later(_REFILL_DELAY if sandbox.is_ready else 0, self._refill, group)
         try:
-            if sandbox.is_ready:
-                # A run needs both. Here they are done while the caller waits for its ledger.
-                loop.call_soon(sandbox.box.raise_priority)
-                loop.call_soon(sandbox.box.apply_cpu_limit)
-            else:
+            if not sandbox.is_ready:
                 await sandbox.ready()
             yield sandbox
         finally:

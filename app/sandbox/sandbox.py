@@ -3,15 +3,18 @@
 import asyncio
 import io
 import secrets
-import signal
 import tarfile
 import time
 from collections.abc import Awaitable, Callable
 
+from msgspec.structs import replace
+
 from app.concurrency import in_thread_if
 from app.sandbox import launch
-from app.sandbox.backends.box import Backend, BoxSpec, Listener, Usage, environment
-from app.sandbox.languages import NODE_HEAP_SHARE, Boot, node_heap_mib
+from app.sandbox.backends.box import Backend, BoxSpec, Listener, environment
+from app.sandbox.ending import KILLED, Ending, outcome_of
+from app.sandbox.languages import Boot, node_heap_mib
+from app.sandbox.output import Output, Watcher
 from app.sandbox.program import (
     MAX_BYTES_OUT,
     MAX_FILES_OUT,
@@ -19,19 +22,16 @@ from app.sandbox.program import (
     Outcome,
     Program,
     SandboxError,
-    Status,
     Stream,
     without_fence,
 )
 from app.sandbox.tiers import Tier
-from app.sandbox.transcript import Trailer, Transcript, Watcher
+from app.sandbox.transcript import Trailer, Transcript
 from tollbox.contract.runs import File, OmittedFile
 
 _BOOT_SECONDS = 120
 _STOP_SECONDS = 10
 _COLLECT_SECONDS = 30
-_KILLED = 128 + signal.SIGKILL
-_ABORTED = 128 + signal.SIGABRT
 
 
 class Sandbox:
@@ -113,17 +113,14 @@ class Sandbox:
         await self.ready()
         script = launch.script(program, self._runtime) if self._boot.is_cold else b""
         job = await in_thread_if(bool(program.files), lambda: pack(program, script, self._stamp))
-        transcript = Transcript(
-            b"\xff" + self._secret,
-            program.tier.output,
-            watcher,
-            compiles=bool(program.runner.compile),
-        )
+        output = Output(program.tier.output, watcher)
+        compiles = bool(program.runner.compile)
+        transcript = Transcript(b"\xff" + self._secret, output, compiles=compiles)
         self.read_with(transcript.feed)
         self.box.apply_cpu_limit()
 
         def is_over() -> bool:
-            return transcript.ended or transcript.overflowed
+            return transcript.ended or output.overflowed
 
         in_time, compile_milliseconds, milliseconds = True, 0.0, 0.0
         if transcript.is_compiling:
@@ -136,7 +133,7 @@ class Sandbox:
         cpu_before, compiler_characters = None, 0
         if has_run := not transcript.is_compiling:
             cpu_before, started = await self.box.cpu_seconds(), time.perf_counter()
-            compiler_characters = transcript.stderr_length()
+            compiler_characters = output.stderr_length()
             self.box.send(job + program.stdin, last=True)
             in_time = await self.until(is_over, program.seconds)
             milliseconds = _milliseconds_since(started)
@@ -147,37 +144,32 @@ class Sandbox:
             await self._stop(transcript)
         if trailer:
             exit_code = trailer.exit_code
-        elif in_time and not transcript.overflowed:
+        elif in_time and not output.overflowed:
             exit_code = await self.box.exit_code()
         else:
-            exit_code = _KILLED
+            exit_code = KILLED
         trailer = transcript.trailer
         usage = await self.box.usage(trailer.usage if trailer else None)
         files, omitted = await self._collect(transcript, trailer, make_room)
-        texts = transcript.texts()
-        # What it printed on its way out does not replace the reason for stopping it.
-        overflowed = transcript.overflowed and in_time
-        status = status_of(
-            program.tier,
+        printed = transcript.finish()
+        ending = Ending(
             exit_code,
-            usage,
+            has_run=has_run,
             in_time=in_time,
-            overflowed=overflowed,
-            is_node=program.language.is_node,
+            # What it printed on its way out does not replace the reason for stopping it.
+            overflowed=output.overflowed and in_time,
+            memory_kills=int(usage.out_of_memory),
+            memory_peak=usage.memory_peak,
         )
         cpu = None if cpu_before is None or cpu_after is None else max(0, cpu_after - cpu_before)
-        return Outcome(
-            status if has_run else "compile_error",
-            exit_code,
-            milliseconds,
-            usage.memory_peak,
-            *texts,
-            files,
-            omitted,
-            compile_milliseconds,
-            cpu and round(cpu * 1000, 2),
-            None if has_run or status in ("ok", "error") else status,
-            compiler_characters,
+        return replace(
+            outcome_of(program, ending, printed),
+            milliseconds=milliseconds,
+            compile_milliseconds=compile_milliseconds,
+            cpu_milliseconds=cpu and round(cpu * 1000, 2),
+            compiler_characters=compiler_characters,
+            files=files,
+            omitted=omitted,
         )
 
     async def _stop(self, transcript: Transcript) -> None:
@@ -251,25 +243,3 @@ def pack(program: Program, script: bytes, stamp: int | None = None) -> bytes:
 
 def _milliseconds_since(start: float) -> float:
     return round((time.perf_counter() - start) * 1000, 2)
-
-
-def status_of(
-    tier: Tier,
-    exit_code: int,
-    usage: Usage,
-    *,
-    in_time: bool,
-    overflowed: bool,
-    is_node: bool = True,
-) -> Status:
-    if overflowed:
-        return "output_limit"
-    if not in_time:
-        return "timeout"
-    if exit_code == 0:
-        return "ok"
-    # V8 aborts by itself at its heap limit, a little before the kernel would step in.
-    heap_was_full = is_node and (usage.memory_peak or 0) >= tier.memory * NODE_HEAP_SHARE * 0.75
-    if usage.out_of_memory or (exit_code == _ABORTED and heap_was_full):
-        return "memory_limit"
-    return "error"

@@ -6,8 +6,6 @@
 inside/python/case_supervisor.py is the other end. What it sends is bounded here, not trusted.
 """
 
-import functools
-import signal
 import struct
 import time
 from collections.abc import Sequence
@@ -16,8 +14,9 @@ from contextlib import suppress
 from msgspec import Struct
 
 from app.sandbox.backends.box import Usage
-from app.sandbox.program import Status, Stream
-from app.sandbox.sandbox import Sandbox, status_of
+from app.sandbox.ending import KILLED, Ending
+from app.sandbox.program import Stream
+from app.sandbox.sandbox import Sandbox
 
 _REQUEST, _FRAME, _ENDING = struct.Struct("<BdIII"), struct.Struct("<BI"), struct.Struct("<B3?d3q")
 PREPARE, SPAWN, FORK = range(3)
@@ -29,13 +28,11 @@ _GRACE_SECONDS = 3
 
 
 class Step(Struct, frozen=True):
-    """How one command ended."""
+    """One command's run. Its output stays bytes, since that is what a case is judged by."""
 
-    status: Status
-    exit_code: int
+    ending: Ending
     milliseconds: float
     cpu_milliseconds: float | None
-    memory_peak: int | None
     stdout: bytes
     stderr: bytes
 
@@ -67,10 +64,9 @@ class _Reply:
 
 
 class Supervisor:
-    def __init__(self, sandbox: Sandbox, *, is_protected: bool, is_node: bool) -> None:
+    def __init__(self, sandbox: Sandbox, *, is_protected: bool) -> None:
         """`is_protected`: a program can neither read the first process nor use its descriptors."""
         self._sandbox, self._box, self._is_protected = sandbox, sandbox.box, is_protected
-        self._status_of = functools.partial(status_of, sandbox.box.spec.tier, is_node=is_node)
         self._seen_inside: Usage | None = None
         self.is_reusable = True
         """Whether it can run another command, with nothing left of the last case."""
@@ -87,7 +83,7 @@ class Supervisor:
         await self._sandbox.until(lambda: reply.is_over, seconds + _GRACE_SECONDS)
         taken = time.perf_counter() - started
 
-        exit_code, in_time, overflowed = 128 + signal.SIGKILL, taken <= seconds, False
+        exit_code, in_time, overflowed = KILLED, taken <= seconds, False
         self._seen_inside, self.is_reusable = None, False
         with suppress(struct.error):  # Without an ending, the supervisor itself was stopped.
             exit_code, on_time, overflowed, is_clean, its_own, *used = _ENDING.unpack(reply.ending)
@@ -105,11 +101,16 @@ class Supervisor:
         if usage.out_of_memory or not self.is_reusable:
             self.is_reusable = False
             await box.kill()
-        return Step(
-            self._status_of(exit_code, usage, in_time=in_time, overflowed=overflowed),
+        ending = Ending(
             exit_code,
+            in_time=in_time,
+            overflowed=overflowed,
+            memory_kills=int(usage.out_of_memory),
+            memory_peak=usage.memory_peak,
+        )
+        return Step(
+            ending,
             round(taken * 1000, 2),
             cpu_before and cpu_after and round(max(0, cpu_after - cpu_before) * 1000, 2),
-            usage.memory_peak,
             *map(bytes, reply.printed.values()),
         )

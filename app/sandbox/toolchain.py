@@ -48,8 +48,12 @@ def _from_conda_forge(spec: str, folder: Path, program: str, say: Progress) -> P
     folder.parent.mkdir(parents=True, exist_ok=True)
     if not path.exists():
         say(f"Fetching {spec} from conda-forge, since this system lacks it")
-        with tempfile.TemporaryDirectory(dir=folder.parent) as cache:
-            run(*UV, *WITH_RATTLER, RECIPE / "conda_forge.py", folder, cache, spec)
+        try:
+            with tempfile.TemporaryDirectory(dir=folder.parent) as cache:
+                run(*UV, *WITH_RATTLER, RECIPE / "conda_forge.py", folder, cache, spec)
+        except SandboxError:
+            shutil.rmtree(folder, ignore_errors=True)  # Half of it would later pass for the whole.
+            raise
     return path
 
 
@@ -74,21 +78,13 @@ def _system_node() -> tuple[int, Path] | None:
 
 
 def node(home: Path, say: Progress, *, accept_older: bool = False) -> Path:
-    """Node 24 or later, fetched if the system's is older. The system's 20.19 or later serves if
-    the fetch fails, or with `accept_older`."""
+    """Node 24 or later, fetched if the system's is older. With `accept_older`, the system's 20.19
+    or later serves."""
     major, system = _system_node() or (0, None)
     if system and (accept_older or major >= _NODE_MAJOR):
         return system
     folder = home / f"conda-node-{_NODE_MAJOR}"
-    try:
-        return _from_conda_forge(f"nodejs={_NODE_MAJOR}", folder, "node", say)
-    except SandboxError as error:
-        shutil.rmtree(folder, ignore_errors=True)
-        if system is None:
-            raise
-        cause = str(error).strip().splitlines()[-1]
-        say(f"Using this system's Node {major}, since conda-forge failed: {cause}")
-        return system
+    return _from_conda_forge(f"nodejs={_NODE_MAJOR}", folder, "node", say)
 
 
 def npm_install(node: Path, folder: Path, *arguments: str) -> None:

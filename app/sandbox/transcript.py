@@ -6,18 +6,17 @@
 MARK is a secret that only the host and the box's first process know.
 """
 
-import codecs
 import re
-from collections.abc import Callable
 
 import msgspec
 from msgspec import Struct
 
 from app.sandbox.backends.box import Usage
+from app.sandbox.output import STREAMS, Output, Printed
 from app.sandbox.program import MAX_BYTES_OUT, MAX_FILES_OUT, MAX_OMITTED, Stream, path_fault
+from app.sandbox.returned_files import returned_file
 from tollbox.contract.runs import File, OmittedFile
 
-Watcher = Callable[[Stream, str], None]
 _MAX_REPORT = 2 * MAX_BYTES_OUT + 2**20
 _LARGE_OUTPUT, _LARGE_REPORT = 2**18, 2**20
 _TRAILER = re.compile(rb"(\d{1,3}) (\d{1,15}|-) (\d{1,9}) ([01])(?: (\d{1,15})| -)?\n")
@@ -34,32 +33,21 @@ class _Report(Struct):
     omitted: list[OmittedFile]
 
 
-def _decoded(kept: bytearray) -> str:
-    return kept.decode(errors="replace")
-
-
 class Transcript:
-    def __init__(
-        self, mark: bytes, limit: int, watcher: Watcher | None = None, *, compiles: bool = False
-    ) -> None:
+    def __init__(self, mark: bytes, output: Output, *, compiles: bool = False) -> None:
+        """What the program prints goes to `output`."""
         self.is_compiling = compiles
-        self._mark = mark
-        self._room = limit
-        self._watcher = watcher
-        streams: tuple[Stream, ...] = ("stdout", "stderr")
-        self._held = dict.fromkeys(streams, b"")
-        self._decoders = {s: codecs.getincrementaldecoder("utf-8")("replace") for s in streams}
-        self._texts = {stream: bytearray() for stream in streams}
-        self._both = bytearray()
+        self._mark, self._output = mark, output
+        self._held = dict.fromkeys(STREAMS, b"")
         self._report = bytearray()
         self._marked: set[Stream] = set()
         self._closed: set[Stream] = set()
-        self.overflowed = False
+        self._is_finished = False
         self.trailer: Trailer | None = None
 
     @property
     def closed(self) -> bool:
-        return len(self._closed) == len(self._held)
+        return len(self._closed) == len(STREAMS)
 
     @property
     def ended(self) -> bool:
@@ -73,7 +61,7 @@ class Transcript:
     @property
     def is_large(self) -> bool:
         """Whether its result would take several megabytes of memory, as text and as JSON."""
-        return len(self._both) > _LARGE_OUTPUT or self.has_large_report
+        return self._output.size > _LARGE_OUTPUT or self.has_large_report
 
     def feed(self, stream: Stream, data: bytes) -> None:
         if self.is_compiling and stream == "stdout" and data.startswith(b"C") and not self._marked:
@@ -82,7 +70,7 @@ class Transcript:
                 return
         if not data:
             self._closed.add(stream)
-        elif not self._texts:
+        elif self._is_finished:
             return
         elif stream in self._marked:
             self._after_mark(stream, data)
@@ -90,51 +78,32 @@ class Transcript:
             printed, mark, rest = (self._held[stream] + data).partition(self._mark)
             split = len(printed) if mark else self._where_mark_may_start(printed)
             self._held[stream] = printed[split:]
-            self._print(stream, printed[:split])
+            self._output.add(stream, printed[:split])
             if mark:
                 self._marked.add(stream)
                 self._after_mark(stream, rest)
 
-    def stderr_length(self) -> int:
-        """In characters, so far."""
-        return len(_decoded(self._texts["stderr"]))
-
-    def texts(self) -> tuple[str, str, str]:
-        """Ends the transcript, and returns the interleaved output, stdout and stderr."""
+    def finish(self) -> Printed:
+        """What comes after this is dropped."""
+        self._is_finished = True
         for stream, held in self._held.items():
-            self._print(stream, held, final=True)
-        self._held = dict.fromkeys(self._held, b"")
-        both, self._both = _decoded(self._both), bytearray()
-        stderr = _decoded(self._texts.pop("stderr"))
-        stdout = self._texts.pop("stdout")
-        return both, _decoded(stdout) if stderr else both, stderr
+            self._output.add(stream, held)
+        return self._output.take()
 
     def files(self, below: str = "out/") -> tuple[list[File], list[OmittedFile]]:
-        collected, self._report = self._report, bytearray()
         try:
-            report = msgspec.json.decode(collected, type=_Report)
+            report = msgspec.json.decode(self._report, type=_Report)
+            self._report = bytearray()
+            safe = [f for f in report.files if f.path.startswith(below) and not path_fault(f.path)]
+            files = [returned_file(file.path, file.data) for file in safe[:MAX_FILES_OUT]]
         except (ValueError, RecursionError, msgspec.MsgspecError):
             return [], [OmittedFile("out/", "the files could not be collected")]
-        files = [f for f in report.files if f.path.startswith(below) and not path_fault(f.path)]
-        return files[:MAX_FILES_OUT], report.omitted[: MAX_OMITTED + 1]
+        return files, report.omitted[: MAX_OMITTED + 1]
 
     def _where_mark_may_start(self, data: bytes) -> int:
         # The mark's first byte occurs nowhere else in it, nor in any UTF-8 text.
         start = data.rfind(self._mark[:1], -len(self._mark))
         return start if start >= 0 and self._mark.startswith(data[start:]) else len(data)
-
-    def _print(self, stream: Stream, data: bytes, *, final: bool = False) -> None:
-        if len(data) > self._room:
-            self.overflowed = True
-            data = data[: self._room]
-        self._room -= len(data)
-        if text := self._decoders[stream].decode(data, final and not self.overflowed):
-            # An invalid byte is kept as one, since U+FFFD would take three.
-            encoded = text.encode().replace("\ufffd".encode(), b"\xff")
-            self._texts[stream] += encoded
-            self._both += encoded
-            if self._watcher is not None:
-                self._watcher(stream, text)
 
     def _after_mark(self, stream: Stream, data: bytes) -> None:
         if stream == "stderr" or len(self._report) > _MAX_REPORT:

@@ -6,21 +6,21 @@ import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from app.executions.request import check_run
-from app.sandbox.backends.box import Usage
+from app.sandbox.ending import Ending, outcome_of
 from app.sandbox.hints import hint, limit_sentence
 from app.sandbox.launch import GIVEN_PATH, for_saved_file
-from app.sandbox.program import Outcome, Program, without_fence
-from app.sandbox.sandbox import status_of
-from app.workspaces import files, replies
-from app.workspaces.console import Console
-from app.workspaces.process import KILLED, Ending, Process, Start, ran_out_of_memory
+from app.sandbox.output import Output
+from app.sandbox.program import Program, without_fence
+from app.workspaces import files, guest_replies
+from app.workspaces.process import Controls, Process, Start
 from app.workspaces.workspace import Workspace
+from tollbox.contract.commands import CommandRequest, CommandResult
 from tollbox.contract.errors import ConflictError, InvalidError, MissingError, TooManyError
 from tollbox.contract.runs import ProgramRequest
 
@@ -30,35 +30,34 @@ _ROOM_SECONDS = 10
 Reads = Literal["stdin", "cells"] | None
 
 
-def read(workspace: Workspace, fields: dict[str, Any]) -> Program:
-    """`fields` fit the exec-request schema. A job with no time limit has 0 `seconds`."""
-    given: dict[str, Any] = {name: fields[name] for name in ("stdin", "env") if name in fields}
-    given |= {"code": fields["command"], "language": fields.get("language", "bash")}
-    program = check_run(
-        msgspec.convert(given, ProgramRequest), workspace.tier, workspace.languages
-    ).program()
-    seconds = fields.get("timeoutSecs", 0 if fields.get("background") else DEFAULT_SECONDS)
+def read(workspace: Workspace, asked: CommandRequest, usual_language: str) -> Program:
+    """A job with no time limit has 0 `seconds`. Raises ApiError."""
+    language, stdin = asked.language or usual_language, asked.stdin or ""
+    as_a_run = ProgramRequest(code=asked.command, language=language, stdin=stdin, env=asked.env)
+    program = check_run(as_a_run, workspace.tier, workspace.languages).program()
+    seconds = asked.timeout_secs or (0 if asked.background else DEFAULT_SECONDS)
     return replace(program, code=without_fence(program.code), seconds=seconds)
 
 
 async def execute(
-    workspace: Workspace, fields: dict[str, Any], console: Console | None = None
-) -> dict[str, Any]:
-    """`fields` fit the exec-request schema."""
-    program, console = read(workspace, fields), console or Console(workspace.tier.output)
-    is_job, has_stdin = fields.get("background"), "stdin" in fields
+    workspace: Workspace, asked: CommandRequest, controls: Controls | None = None
+) -> CommandResult:
+    """Runs a command to its end."""
+    controls = controls or Controls(Output(workspace.tier.output))
+    program, output = read(workspace, asked, "bash"), controls.output
+    has_stdin = asked.stdin is not None
     async with AsyncExitStack() as stack:
-        if not is_job:
+        if not asked.background:
             await stack.enter_async_context(workspace.turn())
-        reads: Reads = "stdin" if is_job or has_stdin else None
+        reads: Reads = "stdin" if asked.background or has_stdin else None
         process = await stack.enter_async_context(
-            started(workspace, program, fields.get("cwd", ""), console.limit, reads)
+            started(workspace, program, asked.cwd or "", output.limit, reads)
         )
         process.write(program.stdin, has_stdin)
-        console.send_signal, console.send_input = process.send_signal, process.write_stdin
-        console.started.set()
-        ending = await process.follow(console.add)
-    return answer(workspace, program, ending, console)
+        controls.send_signal, controls.send_input = process.send_signal, process.write_stdin
+        controls.started.set()
+        ending = await process.follow(output.add)
+    return answer(workspace, program, ending, output)
 
 
 def no_such_cwd(program: Program, error: MissingError) -> InvalidError:
@@ -84,7 +83,7 @@ async def started(
             except MissingError as error:
                 raise no_such_cwd(program, error) if "path" in error.details else error from None
             except ConflictError as error:
-                if error.code != replies.OUT_OF_PROCESSES or not may_restart:
+                if error.code != guest_replies.OUT_OF_PROCESSES or not may_restart:
                     raise
             if not workspace.processes:  # Only leftovers fill it, and not even `kill` could run.
                 await workspace.stop("out_of_processes")
@@ -127,42 +126,25 @@ async def _opened(
         await channel.send(body)
         yield Process(
             channel,
-            await replies.head(channel, Start, cwd),
+            await guest_replies.head(channel, Start, cwd),
             program,
             functools.partial(workspace.notify, name=name),
             workspace.memory_kills,
         )
 
 
-def answer(
-    workspace: Workspace, program: Program, ending: Ending, console: Console
-) -> dict[str, Any]:
-    """The answer of /exec, with the paid call's statuses, sentences and hints."""
-    stdout, stderr = console.text("stdout"), console.text("stderr")
-    usage = Usage(None, ran_out_of_memory(ending, program))
-    overflowed = ending.overflowed or console.has_overflowed
-    status = status_of(
-        program.tier, ending.exit_code, usage, in_time=ending.in_time, overflowed=overflowed
-    )
-    exit_code, output = ending.exit_code or int(status != "ok"), stdout[-4000:] + stderr[-4000:]
-    outcome = Outcome(status, exit_code, 0, None, output, stdout, stderr, [], [])
-    if not ending.has_run:
-        limit = None if status == "error" else status
-        outcome = replace(outcome, status="compile_error", compiler_limit=limit)
+def answer(workspace: Workspace, program: Program, ending: Ending, output: Output) -> CommandResult:
+    ending = replace(ending, overflowed=ending.overflowed or output.overflowed)
+    outcome = outcome_of(program, ending, output.take())
     if sentence := limit_sentence(program, outcome):
-        console.explain(sentence)
+        output.explain(sentence)
     # As a notebook, it is not told of the paid call's `mode`, which /exec does not have.
-    advice = exit_code != KILLED and hint(
-        replace(program, is_notebook=True),
-        outcome,
-        workspace.languages,
-        has_network=workspace.has_network,
+    as_notebook = replace(program, is_notebook=True)
+    return CommandResult(
+        stdout=outcome.stdout,
+        stderr=outcome.stderr + output.take().stderr,
+        exit_code=outcome.exit_code or int(outcome.status != "ok"),  # Some clients read only this.
+        language=program.language.short_name or program.language.name,
+        status=outcome.status,
+        hint=hint(as_notebook, outcome, workspace.languages, has_network=workspace.has_network),
     )
-    return {
-        "stdout": stdout,
-        "stderr": console.text("stderr") if sentence else stderr,
-        "exitCode": exit_code,
-        "language": program.language.short_name or program.language.name,
-        "status": outcome.status,
-        **({"hint": advice} if advice else {}),
-    }

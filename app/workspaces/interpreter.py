@@ -8,13 +8,15 @@ from typing import Any
 
 from msgspec import Struct
 
+from app.sandbox.ending import KILLED, Ending, ExitCode, ran_out_of_memory
+from app.sandbox.output import Output
 from app.sandbox.program import Stream
 from app.units import MIB
-from app.workspaces import replies
-from app.workspaces.console import Console
+from app.workspaces import guest_replies
 from app.workspaces.guest.mux import ClosedError
-from app.workspaces.process import KILLED, Ending, ExitCode, Process, ran_out_of_memory
+from app.workspaces.process import Process
 from app.workspaces.registry import Registry
+from tollbox.contract.commands import Raised, SessionState
 from tollbox.contract.errors import ApiError, MissingError, TooManyError
 
 MAX_SESSIONS = 16
@@ -25,13 +27,6 @@ GRACE_SECONDS = 5
 REPEAT_SECONDS = 2
 """Until then the interrupt is repeated: one that comes before the cell has begun has no effect."""
 _START_SECONDS = 120
-_STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
-
-
-class Raised(Struct):
-    name: str
-    message: str
-    traceback: str
 
 
 class Report(Struct):
@@ -48,7 +43,7 @@ class Interpreter:
         """Why its variables are gone, until a cell has been told."""
         self._process: Process | None = None
         self._life: asyncio.Task[Ending | ApiError] | None = None
-        self._console, self._printed = Console(None), 0
+        self._output = Output(None)
         self._unread = bytearray()
         self._report: asyncio.Future[Report] | None = None
         self._killing: asyncio.TimerHandle | None = None
@@ -78,19 +73,20 @@ class Interpreter:
 
     async def start(self, starting: AbstractAsyncContextManager[Process]) -> Ending | None:
         """Returns once it is ready, or with how it ended before that."""
-        self._console, self._printed, self._unread, self.cells = Console(None), 0, bytearray(), 0
+        self._output, self._unread, self.cells = Output(None), bytearray(), 0
         self._life = asyncio.create_task(self._live(starting))
         ready = await self._next_report(_START_SECONDS)
         return ready if isinstance(ready, Ending) else None
 
-    def attach(self, console: Console) -> None:
-        """Output goes to `console`, first the end of what was printed since the last cell."""
-        kept = {stream: self._console.text(stream).encode() for stream in _STREAMS}
-        if (dropped := self._printed - sum(map(len, kept.values()))) > 0:
-            console.explain(f"{dropped} bytes that were printed between cells are left out.")
-        for stream, data in kept.items():
-            console.add(stream, data)
-        self._console = console
+    def attach(self, output: Output) -> None:
+        """What it prints goes to `output`, first the end of what it printed since the last cell."""
+        between = self._output.take()
+        stdout, stderr = between.stdout.encode(), between.stderr.encode()
+        if (dropped := self._output.size - len(stdout) - len(stderr)) > 0:
+            output.explain(f"{dropped} bytes that were printed between cells are left out.")
+        output.add("stdout", stdout)
+        output.add("stderr", stderr)
+        self._output = output
 
     async def run(self, cell: bytes, seconds: float) -> tuple[Report | Ending, bool]:
         """The cell's report, or the interpreter's end, and whether the cell kept to its time."""
@@ -111,7 +107,7 @@ class Interpreter:
         finally:
             for each in filter(None, (timer, self._repeating, self._killing)):
                 each.cancel()
-            self._console, self._printed, self._killing = Console(None), 0, None
+            self._output, self._killing = Output(None), None
 
     def interrupt(self) -> None:
         if self._process and self._report and not (self._report.done() or self._killing):
@@ -160,16 +156,15 @@ class Interpreter:
                 why = "It was reset."
             elif self._killing and ended.exit_code == KILLED:
                 why = f"Its interpreter was killed: it ignored an interrupt for {GRACE_SECONDS} s."
-            elif ran_out_of_memory(ended, self._process.program):
+            elif ran_out_of_memory(self._process.program, ended):
                 why = "Its interpreter ran out of memory."
         self._process = None
         self.lost = why if self.cells else self.lost
         return ended
 
     def _on_output(self, stream: Stream, data: bytes) -> None:
-        self._console.add(stream, data)
-        self._printed += len(data)
-        if self._console.has_overflowed:
+        self._output.add(stream, data)
+        if self._output.overflowed:
             self.interrupt()
 
     def _on_report(self, data: bytes) -> None:
@@ -181,7 +176,7 @@ class Interpreter:
             line, self._unread = self._unread, bytearray()
             with suppress(ClosedError):  # A cell can write to this pipe too.
                 if self._report and not self._report.done():
-                    self._report.set_result(replies.decode(line, Report))
+                    self._report.set_result(guest_replies.decode(line, Report))
 
 
 class Interpreters:
@@ -218,14 +213,14 @@ class Interpreters:
         await interpreter.end()
         await self._store()
 
-    async def describe(self) -> list[dict[str, Any]]:
+    async def describe(self) -> list[SessionState]:
         return [
-            {
-                "name": name,
-                "language": it.language,
-                "state": "busy" if it.is_busy else "idle" if it.is_alive else "ended",
-                "cells": it.cells if it.is_alive else 0,
-            }
+            SessionState(
+                name=name,
+                language=it.language,
+                state="busy" if it.is_busy else "idle" if it.is_alive else "ended",
+                cells=it.cells if it.is_alive else 0,
+            )
             for name, it in (await self.all()).items()
         ]
 

@@ -5,11 +5,14 @@ import secrets
 import signal
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
 
+from msgspec.structs import asdict, replace
+
+from app.sandbox.output import Output
 from app.sandbox.program import Stream
 from app.units import MIB, iso
-from app.workspaces.console import Console
+from app.workspaces.process import Controls
+from tollbox.contract.commands import CellResult, CommandResult, JobOutput, JobState, WrittenFile
 from tollbox.contract.errors import ApiError, ConflictError, MissingError, TooManyError
 
 MAX_JOBS = 16
@@ -17,37 +20,57 @@ KEPT_BYTES = MIB
 _KEPT_AFTER_A_STOP = 64 * 1024
 _DYING_SECONDS = 8
 
-Run = Callable[[Console], Awaitable[dict[str, Any]]]
+Run = Callable[[Controls], Awaitable[CommandResult]]
 
 
 class Job:
     def __init__(self, command: str, run: Run) -> None:
         self.id = f"job_{secrets.token_hex(6)}"
         shown = command if len(command) <= 200 else f"{command[:199]}…"
-        self._facts = {"jobId": self.id, "command": shown, "startedAt": iso(time.time())}
+        self._state = JobState(
+            job_id=self.id,
+            command=shown,
+            started_at=iso(time.time()),
+            status="running",
+            exit_code=None,
+            output_size=0,
+        )
         self._output, self._dropped = bytearray(), 0
         self._was_killed = False
-        self.console = Console(None, self._on_output)
+        self.controls = Controls(Output(None, self._on_output))
         self.task = asyncio.create_task(self._run(run))
 
-    async def _run(self, run: Run) -> dict[str, Any]:
+    async def _run(self, run: Run) -> None:
         try:
-            answer = await run(self.console)
+            self._note(await run(self.controls))
         except ApiError as error:
-            if not self.console.started.is_set():
+            if not self.controls.started.is_set():
                 raise
-            self.console.explain(str(error))
-            return {"status": "stopped", "exitCode": None} | error.details
+            self.controls.output.explain(str(error))
+            reason = error.details.get("stopReason")
+            self._state = replace(self._state, status="stopped", stop_reason=reason)
         finally:
             # These hold its process, with megabytes of input that it may not have read.
-            self.console.send_signal, self.console.send_input = lambda _: None, None
-        if self._was_killed and answer["status"] == "error":
-            answer["status"] = "killed"
-        # A cell's files are named, since they are still in the workspace.
-        named = (
-            {"files": [{"path": it.path} for it in answer["files"]]} if "files" in answer else {}
+            self.controls.send_signal, self.controls.send_input = lambda _: None, None
+
+    def _note(self, result: CommandResult) -> None:
+        self._state = replace(
+            self._state,
+            status="killed" if self._was_killed and result.status == "error" else result.status,
+            exit_code=result.exit_code,
+            language=result.language,
+            hint=result.hint,
         )
-        return {key: it for key, it in answer.items() if key not in ("stdout", "stderr")} | named
+        if isinstance(result, CellResult):
+            self._state = replace(
+                self._state,
+                session=result.session,
+                exception=result.exception,
+                files=[WrittenFile(file.path) for file in result.files],
+                omitted_files=result.omitted_files,
+                state_lost=result.state_lost,
+                notice=result.notice,
+            )
 
     def _on_output(self, _: Stream, text: str) -> None:
         self._output += text.encode()
@@ -65,41 +88,35 @@ class Job:
             at += 1
         return at
 
-    def describe(self) -> dict[str, Any]:
-        state = self.task.result() if self.task.done() else {"status": "running", "exitCode": None}
-        return self._facts | state | {"outputSize": self._dropped + len(self._output)}
+    def describe(self) -> JobState:
+        if self.task.done():
+            self.task.result()  # After a failure of ours, it must not seem to run for ever.
+        return replace(self._state, output_size=self._dropped + len(self._output))
 
-    def read(self, offset: int, limit: int) -> dict[str, Any]:
+    def read(self, offset: int, limit: int) -> JobOutput:
         """Its state, and up to `limit` bytes of its output from `offset` on."""
         start = self._next_character(min(max(0, offset - self._dropped), len(self._output)))
         end = self._next_character(min(start + limit, len(self._output)))
-        missed = {"missed": self._dropped - offset} if offset < self._dropped else {}
-        part = {"output": self._output[start:end].decode(), "nextOffset": self._dropped + end}
-        return self.describe() | part | missed
+        return replace(
+            JobOutput(**asdict(self.describe()), next_offset=self._dropped + end),
+            output=self._output[start:end].decode(),
+            missed=max(0, self._dropped - offset),
+        )
 
     async def wait(self, seconds: float) -> None:
         await asyncio.wait([self.task], timeout=seconds)
 
     def write(self, data: bytes, *, is_last: bool) -> None:
-        if self.console.send_input is None:
+        if self.controls.send_input is None:
             raise ConflictError("stdin_closed", "It has ended, or is a cell, which has no stdin.")
-        self.console.send_input(data, is_last)
+        self.controls.send_input(data, is_last)
 
     async def kill(self, how: signal.Signals) -> None:
         """Returns when it has ended, or has had some seconds to."""
         if not self.task.done():
             self._was_killed = True
-            self.console.send_signal(how)
+            self.controls.send_signal(how)
             await self.wait(_DYING_SECONDS)
-
-
-async def until_started(console: Console, task: asyncio.Future[Any]) -> None:
-    """Raises what `task` raises before its program has started."""
-    starting = asyncio.ensure_future(console.started.wait())
-    await asyncio.wait([starting, task], return_when=asyncio.FIRST_COMPLETED)
-    starting.cancel()
-    if not console.started.is_set():
-        await task
 
 
 class Jobs:
@@ -113,7 +130,7 @@ class Jobs:
         job = Job(command, run)
         self._jobs[job.id] = job
         try:
-            await until_started(job.console, job.task)
+            await job.controls.until_started(job.task)
         except Exception:
             self._jobs.pop(job.id, None)
             raise
@@ -127,8 +144,8 @@ class Jobs:
             raise MissingError("not_found", f"There is no such job. {kept}")
         return self._jobs[job_id]
 
-    def describe(self) -> list[dict[str, Any]]:
-        return [job.describe() for job in self._jobs.values() if job.console.started.is_set()]
+    def describe(self) -> list[JobState]:
+        return [job.describe() for job in self._jobs.values() if job.controls.started.is_set()]
 
     def shorten(self) -> None:
         """A stopped workspace holds no slot, so it may keep little in the server's memory."""

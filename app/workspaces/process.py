@@ -1,17 +1,18 @@
 """A program that the guest is running: its input, its output and its end."""
 
 import asyncio
-import signal
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Struct
+from msgspec.structs import replace
 
 from app.executions.request import MAX_STDIN_BYTES
+from app.sandbox.ending import Ending
+from app.sandbox.output import Output
 from app.sandbox.program import Program, Stream
 from app.units import MIB
-from app.workspaces import replies
+from app.workspaces import guest_replies
 from app.workspaces.guest import pipes
 from app.workspaces.guest.mux import CHUNK, Channel, ClosedError
 from tollbox.contract.errors import ConflictError, TooManyError
@@ -19,34 +20,29 @@ from tollbox.contract.errors import ConflictError, TooManyError
 _STREAMS: dict[bytes, Stream] = {pipes.STDOUT: "stdout", pipes.STDERR: "stderr"}
 # A job may print for hours, and the server's time is shared with paid calls.
 _BYTES_PER_SECOND = 32 * MIB
-KILLED = 128 + signal.SIGKILL
-_ABORTED = 128 + signal.SIGABRT
-
-ExitCode = Annotated[int, Meta(ge=0, le=255)]
 
 
 class Start(Struct):
     memory_kills: int
 
 
-class Ending(Struct):
-    exit_code: ExitCode
-    has_run: bool = True
-    """False if it did not compile."""
-    in_time: bool = True
-    overflowed: bool = False
-    memory_kills: int = 0
-    """As `Process.follow` returns it: how many there were in the workspace while it ran."""
-    memory_peak: int = 0
+class Controls:
+    """What the caller of a command or a cell holds of it, from before its start."""
 
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        self.started = asyncio.Event()
+        # Whoever starts the program sets these two.
+        self.send_signal: Callable[[int], None] = lambda _: None
+        self.send_input: Callable[[bytes, bool], None] | None = None
 
-def ran_out_of_memory(ending: Ending, program: Program) -> bool:
-    """Other programs share the memory, and the kernel kills the largest. So a kill was this
-    one's if it ended by it, or if one of its processes had half of all there is."""
-    was_large = ending.memory_peak >= program.tier.memory // 2
-    if ending.exit_code == _ABORTED and program.language.run.startswith("node "):
-        return was_large  # V8 aborts at its heap limit, before the kernel would step in.
-    return ending.memory_kills > 0 and (ending.exit_code == KILLED or was_large)
+    async def until_started(self, running: asyncio.Task[object]) -> None:
+        """Raises what `running` raises before its program has started."""
+        starting = asyncio.ensure_future(self.started.wait())
+        await asyncio.wait([starting, running], return_when=asyncio.FIRST_COMPLETED)
+        starting.cancel()
+        if not self.started.is_set():
+            await running
 
 
 class Process:
@@ -102,9 +98,9 @@ class Process:
                     await asyncio.sleep(len(message) / _BYTES_PER_SECOND)
         finally:
             sending.cancel()
-        ending = replies.result(message, Ending, "The program")
-        ending.memory_kills = self._count(ending.memory_kills) - self._kills_before
-        return ending
+        ending = guest_replies.result(message, Ending, "The program")
+        kills = self._count(ending.memory_kills) - self._kills_before
+        return replace(ending, memory_kills=kills, shares_memory=True)
 
     async def _send(self) -> None:
         with suppress(ClosedError):

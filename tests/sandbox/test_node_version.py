@@ -8,10 +8,10 @@ from app.sandbox.program import SandboxError
 
 @pytest.fixture
 def choose(tmp_path, monkeypatch):
-    """Where Node comes from, and what set-up says, on a system that has `version`."""
+    """Where Node comes from, on a system that has `version`."""
 
     def choose(version, *, reachable=True, **options):
-        system, said = tmp_path / "system/bin/node", []
+        system = tmp_path / "system/bin/node"
         system.parent.mkdir(parents=True)
         system.write_text(f"#!/bin/sh\necho v{version}\n")
         system.chmod(0o755)
@@ -24,7 +24,7 @@ def choose(tmp_path, monkeypatch):
 
         monkeypatch.setattr(toolchain, "_SYSTEM_NODES", (system,))
         monkeypatch.setattr(toolchain, "run", fetch)
-        return toolchain.node(tmp_path, said.append, **options).parents[1].name, said
+        return toolchain.node(tmp_path, print, **options).parents[1].name
 
     return choose
 
@@ -43,19 +43,12 @@ def choose(tmp_path, monkeypatch):
 )
 @pytest.mark.parametrize("is_image", [False, True])
 def test_an_older_node_is_kept_only_in_an_image(choose, version, for_machine, for_image, is_image):
-    assert choose(version, accept_older=is_image)[0] == (for_image if is_image else for_machine)
+    assert choose(version, accept_older=is_image) == (for_image if is_image else for_machine)
 
 
-def test_without_conda_forge_node_20_is_used_and_set_up_says_so(choose):
-    source, said = choose("20.20.2", reachable=False)
-
-    assert source == "system"
-    assert said[-1] == "Using this system's Node 20, since conda-forge failed: no route to host"
-
-
-def test_without_conda_forge_or_a_usable_node_set_up_fails(choose):
+def test_without_conda_forge_set_up_fails_and_takes_no_older_node(choose):
     with pytest.raises(SandboxError, match="no route to host"):
-        choose("18.20.4", reachable=False)
+        choose("20.20.2", reachable=False)
 
 
 async def test_programs_get_node_24_unless_a_base_image_has_its_own(runner):

@@ -9,11 +9,8 @@ import pytest
 
 from app.sandbox.backends import cgroups
 from app.sandbox.languages import LANGUAGES
-from app.sandbox.pool import Pool
 from app.sandbox.sandbox import Sandbox
 from app.sandbox.tiers import SMALLEST
-from app.units import MIB
-from tests.support.services import eventually
 
 pytestmark = pytest.mark.root
 
@@ -30,14 +27,6 @@ def priority(sandbox):
     is_v2 = (folder / "cpu.weight").exists()
     name, usual = ("cpu.weight", 100) if is_v2 else ("cpu.shares", 1024)
     return (folder / "cpu.idle").read_text() == "1\n", int((folder / name).read_text()) / usual
-
-
-def cores_allowed(sandbox):
-    folder = Path(sandbox.box._cgroup._cpu)
-    v1 = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-    names = ["cpu.max"] if (folder / "cpu.max").exists() else v1
-    quota, period = " ".join((folder / name).read_text() for name in names).split()
-    return None if quota in ("max", "-1") else int(quota) / int(period)
 
 
 @pytest.mark.parametrize("paused_at", ["pids.max", "cpu.idle"])
@@ -86,21 +75,6 @@ async def test_it_is_idle_until_it_is_asked_for(backend):
         assert priority(sandbox) == (False, 0.25)
     finally:
         await sandbox.destroy()
-
-
-async def test_a_warm_one_gets_its_priority_and_quota_as_soon_as_it_is_taken(backend):
-    boot = LANGUAGES["bash"].boot
-    async with Pool(backend, 64 * MIB) as pool:
-        async with pool.take(SMALLEST, boot):
-            # The pool boots two and gives out the first, which may be the slower.
-            await eventually(lambda: pool.warm[SMALLEST.name, boot.name] == 2)
-
-        async with pool.take(SMALLEST, boot) as sandbox:
-            assert (priority(sandbox)[0], cores_allowed(sandbox)) == (True, None)
-
-            await asyncio.sleep(0)
-
-            assert (priority(sandbox), cores_allowed(sandbox)) == ((False, 0.25), SMALLEST.cpu)
 
 
 async def test_a_priority_that_could_not_be_set_is_set_before_a_run(backend, monkeypatch):

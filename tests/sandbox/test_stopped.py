@@ -40,6 +40,14 @@ async def test_files_come_back_from_a_program_that_used_up_its_processes(checked
     assert files_of(await checked_runner.run(code)) == {"out/a": "kept"}
 
 
+async def test_files_come_back_from_a_program_that_is_stopped_with_no_process_left(runner):
+    code = f"{sandboxes.A_FEW_TOO_MANY_PROCESSES}\n    open('out/a', 'w').write('kept')\n"
+
+    outcome = await runner.run(code + "    while True: print('a' * 1000)")
+
+    assert (outcome.status, files_of(outcome)) == ("output_limit", {"out/a": "kept"})
+
+
 async def test_a_name_that_starts_with_two_dots_comes_back(checked_runner):
     assert files_of(await checked_runner.run("echo kept >out/..a", "bash")) == {"out/..a": "kept\n"}
 

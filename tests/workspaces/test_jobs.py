@@ -8,6 +8,7 @@ from app.workspaces import jobs
 from app.workspaces.guest import processes
 from tests.support.services import eventually
 from tests.workspaces import clients
+from tollbox.contract.commands import CommandResult
 
 
 async def test_a_job_is_read_from_an_offset_written_to_and_waited_for(each_workspace):
@@ -64,6 +65,21 @@ async def test_a_job_may_print_without_end_and_its_last_part_is_kept(local):
     assert state["missed"] + jobs.KEPT_BYTES == state["nextOffset"] == 6_888_896
 
 
+async def test_a_cell_as_a_job_has_a_cells_fields_even_when_they_are_empty(local):
+    cell = await local.read(await local.start("pass", session="quiet"), waitSecs=60)
+    command = await local.read(await local.start("true"), waitSecs=60)
+
+    own = {
+        "session": "quiet",
+        "exception": None,
+        "files": [],
+        "omittedFiles": [],
+        "stateLost": False,
+    }
+    assert {name: cell[name] for name in cell.keys() - command.keys()} == own
+    assert (command["output"], command["nextOffset"], command["outputSize"]) == ("", 0, 0)
+
+
 async def test_a_job_has_a_time_limit_only_if_it_asks(local):
     state = await local.read(await local.start("sleep 60", timeoutSecs=0.2), waitSecs=60)
 
@@ -83,15 +99,15 @@ async def test_input_that_is_not_read_is_refused_and_does_not_hold_up_a_kill(loc
 async def test_an_ended_job_lets_go_of_its_process_and_so_of_unread_input():
     processes = weakref.WeakSet()
 
-    async def run(console):
-        console.send_signal = console.send_input = lambda *_: None
-        processes.add(console.send_input)
-        return {"status": "ok"}
+    async def run(controls):
+        controls.send_signal = controls.send_input = lambda *_: None
+        processes.add(controls.send_input)
+        return CommandResult(stdout="", stderr="", exit_code=0, language="shell", status="ok")
 
     job = jobs.Job("", run)
     await job.wait(60)
 
-    assert (job.describe()["status"], len(processes)) == ("ok", 0)
+    assert (job.describe().status, len(processes)) == ("ok", 0)
 
 
 async def test_a_job_keeps_the_workspace_awake_and_its_result_outlasts_the_stop(

@@ -1,6 +1,7 @@
 """Fuzzes the parsers of what a workspace writes."""
 
 import asyncio
+import json
 import struct
 from contextlib import suppress
 
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.workspaces import files, replies
+from app.workspaces import files, guest_replies
 from app.workspaces.guest.mux import CHUNK, MAX_CHANNELS, WINDOW, ClosedError, Mux, ProtocolError
 
 
@@ -18,6 +19,15 @@ def frame(number, kind, payload=b""):
 
 payloads = st.binary(max_size=8) | st.sampled_from([b"{}", b"[]", b"[" * 9999, bytes(CHUNK)])
 frames = st.builds(frame, st.integers(0, 6), st.integers(0, 5), payloads)
+# Data for the host's first channel: enough to pass its window, which random frames never do.
+floods = st.integers(1, 2 * WINDOW // CHUNK).map(lambda count: frame(3, 1, bytes(CHUNK)) * count)
+facts = st.fixed_dictionaries(
+    {
+        "is_folder": st.booleans(),
+        "size": st.integers(),
+        "modified": st.floats(-1e12, 1e12) | st.just(1e300),
+    }
+)
 
 
 def pair():
@@ -31,7 +41,7 @@ def pair():
     return host, accepted
 
 
-@given(st.lists(frames | st.binary(max_size=12), max_size=40))
+@given(st.lists(floods | frames | st.binary(max_size=12), max_size=40))
 def test_any_bytes_are_taken_or_refused_and_never_hoarded(pieces):
     host = Mux(lambda _: None, lambda *_: None, is_host=True)
     channel = host.open(do="read")
@@ -41,12 +51,12 @@ def test_any_bytes_are_taken_or_refused_and_never_hoarded(pieces):
     assert sum(map(len, channel._inbox)) <= WINDOW
 
 
-@given(st.binary(max_size=60) | st.just(b'{"is_folder":false,"size":1,"modified":1e300}'))
+@given(st.binary(max_size=60) | facts.map(lambda forged: json.dumps(forged).encode()))
 def test_a_forged_reply_is_valid_or_ends_the_request(data):
     with suppress(ClosedError):
-        facts = replies.decode(data, files.Facts)
-        assert facts.size >= 0
-        assert abs(facts.modified) <= 2**35
+        taken = guest_replies.decode(data, files.Facts)
+        assert taken.size >= 0
+        assert abs(taken.modified) <= 2**35
 
 
 @pytest.mark.parametrize("size", [1, CHUNK])

@@ -23,6 +23,8 @@ from app.sandbox.syscalls import docker_profile
 
 T = TypeVar("T")
 _FRAME = struct.Struct(">BxxxI")
+# The engine starts a command with several threads of its own, which count as processes.
+_PROCESSES_TO_STOP = 16
 _HOST = {"tollbox.host": socket.gethostname()}
 _LABELS = {**_HOST, "tollbox.owner": OWNER}
 
@@ -105,7 +107,12 @@ class DockerBox(Box):
     async def kill_program(self) -> None:
         def kill() -> None:
             assert self._container is not None
-            with suppress(APIError):  # It has stopped, or has no room for one more process.
+            if not self._backend.is_gvisor:
+                # It may have used up its processes. The SDK's `update` lacks this field.
+                room = {"PidsLimit": self.spec.tier.processes + _PROCESSES_TO_STOP}
+                api = self._backend.client.api
+                api.post(self._url("update"), json=room, timeout=api.timeout)
+            with suppress(APIError):  # It has stopped, or has taken that room too.
                 self._container.exec_run(["/bin/sh", "-c", "kill -s KILL -- -1"], detach=True)
 
         await self._call(kill)
@@ -258,13 +265,19 @@ class DockerBox(Box):
         )
         # The SDK's attach_socket gives no way to close the connection that it keeps.
         api, streams = backend.client.api, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-        url = f"{api.base_url}/v{api.api_version}/containers/{self._container.id}/attach"
         upgrade = {"Connection": "Upgrade", "Upgrade": "tcp"}
-        with api.post(url, params=streams, headers=upgrade, stream=True) as attached:
+        with api.post(
+            self._url("attach"), params=streams, headers=upgrade, stream=True
+        ) as attached:
             attached.raise_for_status()
             self._socket = socket.socket(fileno=os.dup(attached.raw.fileno()))
         self._socket.setblocking(False)
         self._container.start()
+
+    def _url(self, action: str) -> str:
+        assert self._container is not None
+        api = self._backend.client.api
+        return f"{api.base_url}/v{api.api_version}/containers/{self._container.id}/{action}"
 
     def _process_limit(self) -> dict[str, Any]:
         processes = self.spec.tier.processes

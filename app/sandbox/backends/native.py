@@ -73,7 +73,7 @@ class NativeBox(Box):
         self._launch: asyncio.Future[tuple[int, int, int]] | None = None
         self._process: Child | None = None
         self._outputs: dict[Stream, int] = {}
-        self._idle, self._has_cpu_limit = True, False
+        self._idle = True
 
     async def start(self) -> None:
         self._launch = self._loop.run_in_executor(self._backend.launcher, self._spawn)
@@ -97,9 +97,7 @@ class NativeBox(Box):
         self._idle = False
 
     def apply_cpu_limit(self) -> None:
-        if not self._has_cpu_limit:
-            self._cgroup.limit_cpu(self.spec.tier.cpu)
-            self._has_cpu_limit = True
+        self._cgroup.limit_cpu(self.spec.tier.cpu)
 
     def read_output(self, is_wanted: bool) -> None:
         for stream, descriptor in self._outputs.items():

@@ -1,30 +1,19 @@
 """Starts a sandbox's first process with nothing of the server's but the streams it is given."""
 
-import functools
 import os
-import signal
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-
-# An ignored signal is inherited, as from nohup. subprocess resets only those that Python ignores.
-_RESET_BY_SUBPROCESS = {signal.SIGPIPE, signal.SIGXFSZ}
-
-
-@functools.cache
-def _ignores_signals() -> bool:
-    others = signal.valid_signals() - _RESET_BY_SUBPROCESS
-    return any(signal.getsignal(number) == signal.SIG_IGN for number in others)
 
 
 class Child:
     """Raises OSError."""
 
     def __init__(self, command: list[str], environment: list[str], streams: Sequence[int]) -> None:
-        reset = ["/usr/bin/env", "--default-signal"] if _ignores_signals() else []
         stdin, stdout, stderr = streams
         self._process = subprocess.Popen(
-            [*reset, *command],
+            # A signal that the server ignores, as under nohup, would be ignored by programs too.
+            ["/usr/bin/env", "--default-signal", *command],
             env=dict(each.split("=", 1) for each in environment),
             stdin=stdin,
             stdout=stdout,

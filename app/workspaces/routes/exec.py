@@ -8,42 +8,43 @@ from litestar import delete, get, post
 from litestar.handlers import BaseRouteHandler
 from litestar.params import FromPath
 from litestar.types import ASGIApp, Receive, Scope, Send
+from msgspec.structs import replace
 
+from app.sandbox.output import Output
 from app.web import replies, streams
-from app.web.bodies import LARGE_BODY, Incoming, ignored, read_object, read_valid
-from app.workspaces import run_tools, runs
-from app.workspaces.console import Console
-from app.workspaces.jobs import until_started
+from app.web.bodies import LARGE_BODY, Incoming, ignored, read_message, read_object
+from app.workspaces import dispatch, run_tools
+from app.workspaces.process import Controls
 from app.workspaces.routes.context import context_of
 from app.workspaces.routes.shell import shell
 from app.workspaces.tools import Tool, use_tool
+from tollbox.contract.commands import CommandRequest, CommandResult, JobState
 
 
 @post("/exec", status_code=200)
 async def execute(request: Incoming) -> ASGIApp:
     workspace = context_of(request).workspace
-    fields = await read_valid(request, "exec-request", LARGE_BODY, workspace.languages)
-    events = None if fields.get("background") else streams.EventStream.if_asked(request)
+    asked = await read_message(request, CommandRequest, LARGE_BODY, workspace.languages)
+
+    async def run(controls: Controls | None = None) -> CommandResult | JobState:
+        answer = await dispatch.run(workspace, asked, controls)
+        return replace(answer, ignored_fields=ignored(request))
+
+    events = None if asked.background else streams.EventStream.if_asked(request)
     if events is None:
-        return replies.as_json(
-            await runs.run(workspace, fields)
-            | ({"ignoredFields": ignored(request)} if ignored(request) else {})
-        )
-    console = Console(workspace.tier.output, events.on_output)
-    running = asyncio.create_task(runs.run(workspace, fields, console))
-    await until_started(console, running)
+        return replies.as_json(await run())
+    controls = Controls(Output(workspace.tier.output, events.on_output))
+    running = asyncio.create_task(run(controls))
+    await controls.until_started(running)
 
     async def stream(scope: Scope, receive: Receive, send: Send) -> None:
         await events.follow(send, {}, running, b"started")
         if error := running.exception():
-            name, last = "error", replies.as_api_error(error).describe()
-        else:
-            name, last = (
-                "result",
-                running.result()
-                | ({"ignoredFields": ignored(request)} if ignored(request) else {}),
+            await events.end(
+                send, "error", msgspec.json.encode(replies.as_api_error(error).describe())
             )
-        await events.end(send, name, msgspec.json.encode(last))
+        else:
+            await events.end(send, "result", msgspec.json.encode(running.result()))
 
     return stream
 

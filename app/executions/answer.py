@@ -1,7 +1,5 @@
 """The answer to a run."""
 
-import signal
-
 from app.sandbox.hints import FAILED, hint, limit_sentence
 from app.sandbox.languages import Languages
 from app.sandbox.program import Outcome, Program
@@ -13,9 +11,7 @@ def describe(
 ) -> ExecuteResult:
     advice = hint(program, outcome, languages)
     output = outcome.output
-    # Short of a limit, only the program itself can have sent SIGKILL, so that is no news.
-    is_unexplained = outcome.status in FAILED and outcome.exit_code != 128 + signal.SIGKILL
-    if last := limit_sentence(program, outcome) or (is_unexplained and advice):
+    if last := limit_sentence(program, outcome) or (outcome.status in FAILED and advice):
         output += f"{last}\n" if output[-1:] in ("", "\n") else f"\n{last}\n"
     return ExecuteResult(
         success=outcome.status == "ok",
