@@ -1,5 +1,5 @@
 """Tollbox: run code in a fresh sandbox, paid per call through x402."""
 
-from importlib.metadata import version
+from tollbox import __version__
 
-VERSION = version("tollbox")
+VERSION = __version__

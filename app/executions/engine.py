@@ -11,10 +11,10 @@ import structlog
 from app.executions.billing import Billing
 from app.sandbox.capacity import BusyError, CallerBusyError, Capacity
 from app.sandbox.cases import CaseWatcher, run_cases
+from app.sandbox.output import Watcher
 from app.sandbox.pool import Pool
 from app.sandbox.program import Outcome, Program, SandboxError
 from app.sandbox.readiness import Readiness
-from app.sandbox.transcript import Watcher
 from app.telemetry import CALLS, step
 from tollbox.contract.errors import TooManyError, UnavailableError
 

@@ -9,15 +9,15 @@ import msgspec
 from msgspec import Struct
 
 from app.concurrency import in_thread_if
+from app.executions.answer import describe
 from app.executions.billing import BillRequest
 from app.executions.engine import Engine, Run, Turn
 from app.executions.request import CheckedRun
-from app.executions.result import describe
 from app.grading.grader import Grader, Grading
 from app.payments.claim import Claim
 from app.payments.order import Fulfilled, Order, Work
+from app.sandbox.output import Watcher
 from app.sandbox.program import Outcome, Program
-from app.sandbox.transcript import Watcher
 from app.web.bodies import Incoming, is_large
 from app.web.paywall import not_metered
 from app.web.spool import LARGE

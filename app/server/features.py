@@ -7,7 +7,7 @@ from app.feature import Core, Feature
 from app.feed.opening import open_feed
 from app.sandbox.choice import Isolation
 from app.settings import Settings
-from app.workspaces import feature as workspaces
+from app.workspaces import for_sale as workspaces
 
 DOCTORS: dict[str, Callable[[Settings, Isolation], Awaitable[str]]] = {
     "workspaces": workspaces.doctor,

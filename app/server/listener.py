@@ -19,7 +19,7 @@ from app.concurrency import every
 from app.server.connections import IDLE_SECONDS, Connection, Connections
 from app.settings import Settings, SettingsError
 from app.units import MIB
-from app.web.application import ServedApp
+from app.web.asgi import ServedApp
 
 log = structlog.get_logger()
 

@@ -18,7 +18,7 @@ from app.units import MIB
 from app.web import contract
 from app.web.body_memory import BodyMemory, Share
 from app.web.contract import M
-from app.web.unknown_fields import LONGEST_NAME, check_query, check_unknown
+from app.web.contract.unknown_fields import LONGEST_NAME, check_query, check_unknown
 from tollbox.contract.errors import InvalidError, TooLargeError, UnauthorizedError
 from tollbox.contract.money import atomic
 

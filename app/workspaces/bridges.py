@@ -15,7 +15,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
 from app.store.tables import bridges
-from app.workspaces import replies
+from app.workspaces import guest_replies
 from app.workspaces.guest.mux import splice
 from app.workspaces.workspace import Workspace
 from tollbox.contract.errors import InvalidError, MissingError
@@ -162,7 +162,7 @@ def _no_such_bridge(path: str) -> MissingError:
 async def dial(workspace: Workspace, port: int) -> AsyncIterator[socket.socket]:
     """A socket whose other end the guest has connected to a port inside the box."""
     async with workspace.channel("connect", lasting=True, port=port) as channel:
-        await replies.head(channel, replies.Done, f"Port {port}")
+        await guest_replies.head(channel, guest_replies.Done, f"Port {port}")
         ours, theirs = socket.socketpair()
         splicing = asyncio.create_task(splice(channel, *await asyncio.open_connection(sock=ours)))
         try:

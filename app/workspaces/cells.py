@@ -12,7 +12,7 @@ from app.sandbox.languages import Language
 from app.sandbox.program import MAX_BYTES_OUT, MAX_FILES_OUT, MAX_OMITTED, Program
 from app.sandbox.returned_files import returned_file
 from app.units import MIB
-from app.workspaces import commands, files, guest_replies
+from app.workspaces import commands, filesystem, guest_replies
 from app.workspaces.guest.mux import Channel
 from app.workspaces.interpreter import Interpreter, Report
 from app.workspaces.process import Controls
@@ -51,8 +51,8 @@ async def _session(
         raise InvalidError("invalid_request", "stdin cannot go with a session.")
     if asked.cwd is not None:
         try:
-            cwd = files.absolute(asked.cwd)
-            async with files.read(workspace, cwd, "facts") as (facts, _):
+            cwd = filesystem.absolute(asked.cwd)
+            async with filesystem.read(workspace, cwd, "facts") as (facts, _):
                 if not facts.is_folder:
                     raise MissingError("not_found", f"{cwd} is a file.", path=cwd)
         except MissingError as error:
@@ -68,9 +68,9 @@ async def run(workspace: Workspace, asked: CommandRequest, controls: Controls) -
     """Runs a cell to its end."""
     assert asked.session is not None
     interpreter, program = await _session(workspace, asked.session, asked)
-    cwd = None if asked.cwd is None else files.absolute(asked.cwd)
+    cwd = None if asked.cwd is None else filesystem.absolute(asked.cwd)
     watching = workspace.channel(
-        "watch", path=f"{files.ROOT}/out", most=MAX_FILES_OUT + MAX_OMITTED + 1
+        "watch", path=f"{filesystem.ROOT}/out", most=MAX_FILES_OUT + MAX_OMITTED + 1
     )
     async with watching as out, interpreter.turn():
         if (await workspace.interpreters.all()).get(asked.session) is not interpreter:
@@ -113,12 +113,12 @@ async def _written_files(
     returned: list[File] = []
     omitted, room = [], MAX_BYTES_OUT
     for path in paths[: MAX_FILES_OUT + MAX_OMITTED]:
-        name = posixpath.relpath(posixpath.join(files.ROOT, path), files.ROOT)
+        name = posixpath.relpath(posixpath.join(filesystem.ROOT, path), filesystem.ROOT)
         if len(returned) == MAX_FILES_OUT:
             omitted.append(OmittedFile(name, f"over the limit of {MAX_FILES_OUT} files"))
             continue
         try:
-            content = await files.read_whole(workspace, files.absolute(name), room)
+            content = await filesystem.read_whole(workspace, filesystem.absolute(name), room)
         except ApiError as error:
             full = f"over the limit of {MAX_BYTES_OUT // MIB} MiB for all files"
             omitted.append(OmittedFile(name, full if error.code == "too_large" else "not readable"))

@@ -17,7 +17,7 @@ from app.sandbox.hints import hint, limit_sentence
 from app.sandbox.launch import GIVEN_PATH, for_saved_file
 from app.sandbox.output import Output
 from app.sandbox.program import Program, without_fence
-from app.workspaces import files, guest_replies
+from app.workspaces import filesystem, guest_replies
 from app.workspaces.process import Controls, Process, Start
 from app.workspaces.workspace import Workspace
 from tollbox.contract.commands import CommandRequest, CommandResult
@@ -77,7 +77,7 @@ async def started(
     async with AsyncExitStack() as stack:
         while True:
             try:
-                opening = _opened(workspace, program, files.absolute(cwd), limit, reads)
+                opening = _opened(workspace, program, filesystem.absolute(cwd), limit, reads)
                 process = await stack.enter_async_context(opening)
                 break
             except MissingError as error:

@@ -10,9 +10,10 @@ from msgspec import Meta, to_builtins
 
 from app.units import MIB
 from app.web.mcp.shortening import MAX_IMAGE_BYTES, Json, image_type
-from app.workspaces import commands, files
+from app.workspaces import commands, filesystem
 from app.workspaces.tools import tool
 from app.workspaces.workspace import Workspace
+from tollbox.contract.commands import CommandRequest
 from tollbox.contract.errors import ConflictError, InvalidError, TooLargeError
 
 MAX_MATCHES = 100
@@ -53,8 +54,8 @@ async def write_file(
     workspace: Workspace, path: _Path, content: str, mode: _Mode | None = None
 ) -> Json:
     """Writes a text file, and makes the folders above it."""
-    path = files.absolute(path)
-    await files.write(workspace, path, _once(content), mode=mode)
+    path = filesystem.absolute(path)
+    await filesystem.write(workspace, path, _once(content), mode=mode)
     return {"success": True, "path": path}
 
 
@@ -66,12 +67,12 @@ async def read_file(
     line_count: _LineCount | None = None,
 ) -> Json:
     """Reads a text file or some of its lines, or shows a PNG, JPEG or GIF image."""
-    path, most = files.absolute(path), workspace.tier.output
+    path, most = filesystem.absolute(path), workspace.tier.output
     if start_line or line_count:
         return await _read_lines(workspace, path, start_line or 1, line_count or _DEFAULT_LINES)
     advice = f"{path} is too large: give startLine to read text in parts, or shrink an image."
     try:
-        data = await files.read_whole(workspace, path, max(most, MAX_IMAGE_BYTES))
+        data = await filesystem.read_whole(workspace, path, max(most, MAX_IMAGE_BYTES))
     except TooLargeError:
         raise TooLargeError("too_large", advice) from None
     kind = image_type(base64.b64encode(data[:12]).decode())
@@ -84,8 +85,8 @@ async def read_file(
 
 async def _read_lines(workspace: Workspace, path: str, first: int, count: int) -> Json:
     to_skip, data, ends, most = first - 1, bytearray(), 0, workspace.tier.output
-    async with files.read(workspace, path, "content") as (facts, channel):
-        files.check_is_file(path, facts)
+    async with filesystem.read(workspace, path, "content") as (facts, channel):
+        filesystem.check_is_file(path, facts)
         async for chunk in channel:
             *skipped, wanted = chunk.split(b"\n", min(to_skip, len(chunk)))
             if not (to_skip := to_skip - len(skipped)):
@@ -107,11 +108,11 @@ async def edit_file(
 ) -> Json:
     """Replaces exact text in a file. It must be there once, unless replaceAll is set."""
     async with workspace.editing:
-        return await _edit(workspace, files.absolute(path), old_text, new_text, replace_all)
+        return await _edit(workspace, filesystem.absolute(path), old_text, new_text, replace_all)
 
 
 async def _edit(workspace: Workspace, path: str, old: str, new: str, replace_all: bool) -> Json:
-    data = await files.read_whole(workspace, path, _MOST_EDITED)
+    data = await filesystem.read_whole(workspace, path, _MOST_EDITED)
     text = _as_text(data, path)
     # A model writes LF, whatever the file has in all its lines, or in some.
     if 0 < text.count("\r\n") == text.count("\n") or old not in text:
@@ -123,7 +124,7 @@ async def _edit(workspace: Workspace, path: str, old: str, new: str, replace_all
         raise ConflictError("many_matches", f"oldText is in {path} {max(count, 2)} times. {advice}")
     if len(text) + count * (len(new) - len(old)) > _MOST_EDITED:
         raise TooLargeError("too_large", f"{path} would be over {_MOST_EDITED // MIB} MiB.")
-    await files.write(workspace, path, _once(text.replace(old, new)), in_place_of=data)
+    await filesystem.write(workspace, path, _once(text.replace(old, new)), in_place_of=data)
     return {"success": True, "path": path, "replacements": count}
 
 
@@ -138,17 +139,17 @@ async def search_files(
 ) -> Json:
     """Finds the lines that match a regular expression, in a folder or a file. It leaves out
     binary files, installed packages, and what .gitignore names."""
-    async with files.read(workspace, path := files.absolute(path or ""), "facts"):
+    async with filesystem.read(workspace, path := filesystem.absolute(path or ""), "facts"):
         flags = "--ignore-case " * ignore_case + "--fixed-strings" * literal
     # ripgrep would match a glob with a slash only from /sandbox, whatever `path` is.
     glob = glob and re.sub(r"^(!?)(/sandbox/|\./)?", r"\1**/", glob)
     env = {"PATTERN": pattern, "WHERE": path, "GLOB": glob, "FLAGS": flags}
-    done = await commands.execute(workspace, {"command": _SEARCH, "env": env})
-    unread = re.findall(_UNREAD, done["stderr"])
-    failure = re.sub(_UNREAD, "", done["stderr"]).strip()
+    done = await commands.execute(workspace, CommandRequest(_SEARCH, env=env))
+    unread = re.findall(_UNREAD, done.stderr)
+    failure = re.sub(_UNREAD, "", done.stderr).strip()
     if failure and "No files were searched" not in failure:
         raise InvalidError("invalid_request", f"The search failed: {failure[:1000]}")
-    found = re.findall(_MATCH, done["stdout"])
+    found = re.findall(_MATCH, done.stdout)
     matches = [{"path": file, "line": int(line), "text": text} for file, line, text in found]
     has_more = max(len(matches), len(unread)) > MAX_MATCHES
     not_searched = {"notSearched": unread[:MAX_MATCHES]} if unread else {}
@@ -158,13 +159,13 @@ async def search_files(
 @tool(read_only=True)
 async def list_files(workspace: Workspace, path: _Path | None = None, offset: _Offset = 0) -> Json:
     """Lists a folder, which is /sandbox unless given."""
-    path = files.absolute(path or "")
-    async with files.read(workspace, path, "content", offset=offset) as (facts, channel):
+    path = filesystem.absolute(path or "")
+    async with filesystem.read(workspace, path, "content", offset=offset) as (facts, channel):
         if not facts.is_folder:
             raise ConflictError("not_a_folder", f"{path} is a file: use read-file.")
-        entries = await files.entries(channel)
+        entries = await filesystem.entries(channel)
     found = [to_builtins(each) | {"path": posixpath.join(path, each.name)} for each in entries]
-    return {"path": path, "files": found} | files.rest_of_listing(facts, offset + len(found))
+    return {"path": path, "files": found} | filesystem.rest_of_listing(facts, offset + len(found))
 
 
 FILE_TOOLS = (write_file, read_file, list_files, edit_file, search_files)

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from app.sandbox.program import MAX_PATH_BYTES
 from app.units import MIB
-from app.workspaces import replies
+from app.workspaces import guest_replies
 from app.workspaces.guest.files import LONGEST_LISTING
 from app.workspaces.guest.mux import Channel, ClosedError
 from app.workspaces.workspace import Workspace
@@ -75,7 +75,7 @@ async def read(
     """
     request = {"path": path, "form": form, "in_part": in_part, "offset": offset}
     async with workspace.channel("read", lasting=False, **request) as channel:
-        yield await replies.head(channel, Facts, path), channel
+        yield await guest_replies.head(channel, Facts, path), channel
 
 
 async def read_whole(workspace: Workspace, path: str, most: int) -> bytes:
@@ -84,7 +84,7 @@ async def read_whole(workspace: Workspace, path: str, most: int) -> bytes:
         check_is_file(path, facts)
         if facts.size > most:
             raise TooLargeError("too_large", f"{path} is over {most // MIB} MiB.")
-        return bytes(await replies.rest(channel, most))
+        return bytes(await guest_replies.rest(channel, most))
 
 
 def check_is_file(path: str, facts: Facts) -> None:
@@ -97,7 +97,7 @@ async def ask_for(channel: Channel, part: range) -> None:
 
 
 async def entries(channel: Channel) -> list[Entry]:
-    return replies.decode(await replies.rest(channel, LONGEST_LISTING), list[Entry])
+    return guest_replies.decode(await guest_replies.rest(channel, LONGEST_LISTING), list[Entry])
 
 
 def rest_of_listing(facts: Facts, end: int) -> dict[str, int | bool]:
@@ -133,12 +133,12 @@ async def write(
             async for chunk in content:
                 await channel.send(chunk)
             channel.end()
-        return (await replies.head(channel, _Written, path)).size
+        return (await guest_replies.head(channel, _Written, path)).size
 
 
 async def make_folder(workspace: Workspace, path: str) -> None:
     async with workspace.channel("make_folder", path=path) as channel:
-        await replies.head(channel, replies.Done, path)
+        await guest_replies.head(channel, guest_replies.Done, path)
 
 
 async def remove(
@@ -148,4 +148,4 @@ async def remove(
     async with workspace.channel(
         "remove", path=path, recursive=recursive, expected=expected
     ) as channel:
-        await replies.head(channel, replies.Done, path)
+        await guest_replies.head(channel, guest_replies.Done, path)

@@ -15,7 +15,7 @@ from app.units import MIB
 from app.workspaces import guest_replies
 from app.workspaces.guest.mux import ClosedError
 from app.workspaces.process import Process
-from app.workspaces.registry import Registry
+from app.workspaces.workspace_registry import Registry
 from tollbox.contract.commands import Raised, SessionState
 from tollbox.contract.errors import ApiError, MissingError, TooManyError
 

@@ -11,7 +11,7 @@ from app.settings import Settings
 from app.store.db import Database
 from app.store.locks import StoreError
 from app.store.replicas import Replica
-from app.web.application import RequestMiddleware, ServedApp, application
+from app.web.asgi import RequestMiddleware, ServedApp, application
 from app.workspaces import workspace_registry
 from app.workspaces.bridges import Bridges
 from app.workspaces.host import open_workspaces

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from app.workspaces import replies
+from app.workspaces import guest_replies
 from app.workspaces.guest.mux import CHUNK, Channel
 from app.workspaces.workspace import Workspace
 from tollbox.contract.errors import InvalidError
@@ -67,5 +67,5 @@ async def terminal(
     launch = _with_advice(checked_launch(launch), has_network=workspace.has_network)
     request = {"launch": launch, "rows": rows, "columns": columns, "resume": resume}
     async with workspace.channel("shell", lasting=True, **request) as channel:
-        await replies.head(channel, replies.Done, "The shell")
+        await guest_replies.head(channel, guest_replies.Done, "The shell")
         yield Terminal(workspace, channel)

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from app.web.unknown_fields import check_unknown
+from app.web.contract.unknown_fields import check_unknown
 from app.workspaces.workspace import Workspace
 from tollbox.contract.errors import InvalidError
 

@@ -8,7 +8,7 @@ from litestar import Litestar, get
 
 from app.server.listener import serve
 from app.settings import read_settings
-from app.web.application import ServedApp
+from app.web.asgi import ServedApp
 
 
 @get("/")

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from app.devnet.service import faucet
-from app.web.application import application
+from app.web.asgi import application
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ from tests.support.manual import (
     snippets,
 )
 from tests.support.services import as_process, variables
+from tollbox.cli.console import LazyCommand
 
 # tests/executions/test_grading_recipe.py runs the one that is left out.
 SNIPPETS = [each for each in snippets() if each.values[1] != grading_recipe()]
@@ -116,6 +117,7 @@ def test_the_commands_and_options_that_a_page_names_exist(page):
         command, words = main, line.split()
         while isinstance(command, click.Group) and words and words[0][0].isalpha():
             command = command.commands[words.pop(0)]
+            command = command.load() if isinstance(command, LazyCommand) else command
         options = {name for each in command.params for name in each.opts}
         assert {word for word in words if word.startswith("--")} <= options, line
 

@@ -15,7 +15,7 @@ from app.server import connections, listener
 from app.settings import read_settings
 from app.units import MIB
 from app.web import contract, replies
-from app.web.application import ServedApp
+from app.web.asgi import ServedApp
 from tests.support.services import TOLLBOX, Service, as_process, on_chain, program
 
 GET = b"GET / HTTP/1.1\r\n\r\n"

@@ -7,11 +7,13 @@ from types import SimpleNamespace
 import msgspec
 
 from app.executions.orders import RunOrder
-from app.executions.request import read_paid_call
+from app.executions.request import _with_cases, check_run
+from app.sandbox.tiers import TIERS
 from app.server import wiring
 from app.settings import read_settings
+from app.web import contract
 from tests.support.services import program, variables
-from tollbox.contract.runs import File, OmittedFile
+from tollbox.contract.runs import ExecuteRequest, File, OmittedFile
 
 PNG = b"\x89PNG\r\n\x1a\n"
 
@@ -23,7 +25,10 @@ async def running_on(isolation, pool_mib=96):
         async def run(code, language="python", tier="standard", **more):
             if "cases" in more:  # So that a busy machine fails no case.
                 more.setdefault("caseTimeoutSecs", 10)
-            request = read_paid_call(program(code, language, tier, **more), engine.languages)
+            asked = contract.convert(
+                ExecuteRequest, program(code, language, tier, **more), engine.languages
+            )
+            request = _with_cases(check_run(asked, TIERS[tier], engine.languages), asked)
             order = RunOrder(engine, request.program(), 0, grading=request.grading)
             async with order.reserve("tester") as work:
                 order.on_settlement_ended()

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 import pytest
 
 from app.units import MIB
-from app.workspaces import filesystem, replies
+from app.workspaces import filesystem, guest_replies
 from app.workspaces.guest.mux import ClosedError
 from tests.support.services import eventually
 
@@ -358,4 +358,4 @@ async def test_conditions_spare_a_download_and_guard_a_change(local):
 @pytest.mark.parametrize("name", ["..", ".", "", "a/b"])
 def test_a_listing_with_a_name_that_no_file_can_have_is_not_believed(name):
     with pytest.raises(ClosedError):
-        replies.decode(b'{"name": "%s", "type": "file"}' % name.encode(), filesystem.Entry)
+        guest_replies.decode(b'{"name": "%s", "type": "file"}' % name.encode(), filesystem.Entry)

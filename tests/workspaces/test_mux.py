@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.workspaces import files, guest_replies
+from app.workspaces import filesystem, guest_replies
 from app.workspaces.guest.mux import CHUNK, MAX_CHANNELS, WINDOW, ClosedError, Mux, ProtocolError
 
 
@@ -54,7 +54,7 @@ def test_any_bytes_are_taken_or_refused_and_never_hoarded(pieces):
 @given(st.binary(max_size=60) | facts.map(lambda forged: json.dumps(forged).encode()))
 def test_a_forged_reply_is_valid_or_ends_the_request(data):
     with suppress(ClosedError):
-        taken = guest_replies.decode(data, files.Facts)
+        taken = guest_replies.decode(data, filesystem.Facts)
         assert taken.size >= 0
         assert abs(taken.modified) <= 2**35
 

@@ -19,11 +19,11 @@ from app.sandbox.tiers import usual_tier
 from app.web import contract, replies
 from app.web.bodies import ignored
 from app.web.checkout import Checkout
+from app.web.contract.offered_tiers import check_offered, narrowed
 from app.web.mcp.arguments import portable, unquoted
 from app.web.mcp.tool_server import McpTool, Text, ToolCall, ToolResult
 from app.web.paywall import Paywall, answer_body, is_unpaid, please_pay
 from app.web.spool import LARGE
-from app.web.tiers import check_offered, narrowed
 from tollbox.contract.errors import InvalidError, UnpaidError
 from tollbox.contract.money import dollars
 from tollbox.contract.runs import ExecuteRequest

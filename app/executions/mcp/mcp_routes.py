@@ -42,8 +42,8 @@ _DESCRIBED = Operation(
     TOPIC,
     "mcp",
     "The same call as the MCP tool `execute`",
-    "mcp-message",
-    "mcp-message",
+    McpMessage,
+    McpMessage,
     "optional",
     description="Stateless streamable HTTP. Pay through x402's MCP transport, or send a key. "
     "Figures come back as images.",

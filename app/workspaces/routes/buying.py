@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from app.sandbox.tiers import TIERS
 from app.settings import Settings
-from app.web.bazaar import bazaar
 from app.web.bodies import Incoming, parsed, read_no_fields, read_object
+from app.web.contract.bazaar import bazaar
+from app.web.contract.offered_tiers import check_offered, narrowed
 from app.web.operations import Operation, quoting
 from app.web.paywall import Paywall, is_unpaid
-from app.web.tiers import check_offered, narrowed
 from app.workspaces.routes.access import pass_on
 from app.workspaces.routes.context import Hosting
 from app.workspaces.workspace_orders import MoreTime, MoreTimeForRemoved, NewWorkspace

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from email.utils import formatdate, mktime_tz, parsedate_tz
 
 from app.workspaces.filesystem import Facts
-from app.workspaces.replies import PreconditionError
+from app.workspaces.guest_replies import PreconditionError
 from tollbox.contract.errors import ApiError
 
 CONDITIONS = frozenset({"if-match", "if-none-match", "if-modified-since", "if-unmodified-since"})

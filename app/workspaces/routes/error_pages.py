@@ -7,7 +7,7 @@ from typing import Any
 from litestar import Response
 
 from app.web.bodies import Incoming
-from app.web.pages import HEADERS, SHARED_STATIC
+from app.web.frame.rendering import HEADERS, SHARED_STATIC
 from app.web.replies import as_api_error, handle_error
 from app.workspaces.routes.context import context_of
 from app.workspaces.routes.templating import TEMPLATES, render

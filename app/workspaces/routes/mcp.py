@@ -9,22 +9,22 @@ from litestar.types import ASGIApp
 
 from app.sandbox.languages import by_spelling
 from app.web import contract, replies
-from app.web.bodies import Incoming, checked, ignored
+from app.web.bodies import Incoming, ignored, parsed
 from app.web.mcp.arguments import portable, unquoted
 from app.web.mcp.endpoint import McpEndpoint
 from app.web.mcp.shortening import Json, excerpt, take_images
 from app.web.mcp.tool_server import Image, McpTool, Text, ToolCall, ToolResult, ToolServer
 from app.web.spool import Spool
-from app.workspaces import runs
+from app.workspaces import dispatch
 from app.workspaces.cells import MORE_OMITTED
 from app.workspaces.file_tools import FILE_TOOLS, list_files
-from app.workspaces.routes.context import context_of
+from app.workspaces.routes.context import ThisWorkspace
 from app.workspaces.run_tools import RUN_TOOLS
 from app.workspaces.tools import Tool, use_tool
 from app.workspaces.workspace import Workspace
+from tollbox.contract.commands import CommandRequest
 from tollbox.contract.message import Schema
 
-_COMMAND = "exec-request"
 _ABOUT_EXECUTE = (
     "Runs a shell command, or a program in another language, in /sandbox. Files there last. With "
     "`session`, Python or JavaScript keeps its variables, as in a notebook, and figures come back "
@@ -36,8 +36,9 @@ _ADVICE = {"stdout": _IN_A_FILE, "stderr": _IN_A_FILE, "output": "read a part, b
 
 
 @post("/mcp")
-async def mcp(request: Incoming, endpoint: NamedDependency[McpEndpoint]) -> ASGIApp:
-    workspace = context_of(request).workspace
+async def mcp(
+    request: Incoming, workspace: ThisWorkspace, endpoint: NamedDependency[McpEndpoint]
+) -> ASGIApp:
     others = [_offered(workspace, tool) for tool in (*FILE_TOOLS, *RUN_TOOLS)]
     server = ToolServer("tollbox-workspace", "Tollbox workspace", [_execute(workspace), *others])
     return await endpoint.answer(request, server)
@@ -52,15 +53,15 @@ def routes() -> list[Router]:
 def _execute(workspace: Workspace) -> McpTool:
     async def use(call: ToolCall) -> ToolResult:
         try:
-            fields = unquoted(call.arguments, contract.schema(_COMMAND))
-            asked = checked(call.request, _COMMAND, fields, workspace.languages)
-            facts = msgspec.to_builtins(await runs.run(workspace, asked))
+            fields = unquoted(call.arguments, contract.schema(CommandRequest))
+            asked = parsed(call.request, CommandRequest, fields, workspace.languages)
+            facts = msgspec.to_builtins(await dispatch.run(workspace, asked))
         except Exception as error:
             return _result(_refusal(call, error))
         facts |= {"ignoredFields": unknown} if (unknown := ignored(call.request)) else {}
         return _result(facts, has_failed=bool(facts.get("exitCode")))
 
-    schema = portable(contract.schema(_COMMAND))
+    schema = portable(contract.schema(CommandRequest))
     schema["properties"]["language"]["enum"] = list(by_spelling(workspace.languages.values()))
     return McpTool("execute", _ABOUT_EXECUTE, schema, use)
 

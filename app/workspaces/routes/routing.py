@@ -7,7 +7,7 @@ from litestar.types import ASGIApp
 
 from app.web.replies import error_reply
 from app.workspaces.previews import Previews, host_name
-from app.workspaces.routes import bridge_list, commands, fs, lifecycle, mcp, workspace_pages
+from app.workspaces.routes import bridge_list, fs, lifecycle, mcp, workspace_pages
 from app.workspaces.routes.access import (
     Find,
     Found,
@@ -22,6 +22,7 @@ from app.workspaces.routes.access import (
 from app.workspaces.routes.bridged import any_request
 from app.workspaces.routes.context import DEPENDENCIES, Hosting
 from app.workspaces.routes.error_pages import bare_page_for_browsers
+from app.workspaces.routes.exec import ROUTES as EXEC_ROUTES
 from app.workspaces.workspace_registry import Record
 from tollbox.contract.errors import ForbiddenError
 
@@ -34,7 +35,7 @@ _PREVIEW_HOST = "/(preview)"
 def own_routes() -> list[Any]:
     """What every workspace answers by itself. Any other path may be a bridge."""
     ours = [lifecycle.ROUTER, fs.ROUTER, bridge_list.ROUTER, workspace_pages.ROUTER]
-    return [*ours, *commands.ROUTES, *mcp.routes()]
+    return [*ours, *EXEC_ROUTES, *mcp.routes()]
 
 
 def bought(hosting: Hosting) -> list[Router]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from app.sandbox.tiers import TIERS
 from app.units import MIB
-from app.web.pages import templates
+from app.web.frame.rendering import templates
 from app.workspaces import shells
 from app.workspaces.routes.context import WorkspaceContext
 from tollbox.contract.money import dollars

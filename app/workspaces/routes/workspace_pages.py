@@ -9,7 +9,7 @@ from litestar import Router
 from litestar.types import ASGIApp
 
 from app.web.bodies import Incoming
-from app.web.pages import HEADERS, SHARED_STATIC, page, static
+from app.web.frame.rendering import HEADERS, SHARED_STATIC, page, static
 from app.web.replies import Reply
 from app.workspaces import filesystem, shells
 from app.workspaces.guest.mux import Channel

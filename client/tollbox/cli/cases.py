@@ -57,8 +57,7 @@ def _halves_in(
     answers: dict[str, Path] = {}
     others = []
     words = {
-        path: list(_HALF.finditer(str(path.relative_to(folder))))
-        for path in _files_in(folder)
+        path: list(_HALF.finditer(str(path.relative_to(folder)))) for path in _files_in(folder)
     }
     # A file with no such word comes last. It is an input if it has an answer, as `01` has `01.a`.
     for path in sorted(words, key=lambda each: not words[each]):
