@@ -13,8 +13,8 @@ from app.agents import credit_routes, key_routes
 from app.agents.registry import Agents
 from app.compat.sandboxfusion import run_code as sandboxfusion
 from app.concurrency import every
-from app.executions import paid_call, signers
-from app.executions.mcp import routes as mcp_routes
+from app.executions import language_list, paid_call, signers
+from app.executions.mcp import mcp_routes
 from app.executions.offers import run_offers, tool_offers
 from app.feature import Core, Feature
 from app.health import probes
@@ -110,9 +110,10 @@ def with_core_features(core: Core, monitor: Monitor, optional: Sequence[Feature]
     metrics, tools = Metrics(engine, core.database), tool_offers(settings, engine)
     agents, url = core.agents, settings.url
     runs = paid_call.router(paywall, engine, run_offers(settings, engine))
+    languages = language_list.router(engine.languages)
     keys = key_routes.router(key_routes.KeysForSale(paywall, agents, url, bool(settings.metered)))
     return [
-        Feature("executions", [runs, signers.router(engine, core.database)]),
+        Feature("executions", [runs, signers.router(engine, core.database), languages]),
         Feature("mcp", mcp_routes.routes(paywall, engine, tools, core.facts, settings.mcp_origins)),
         Feature("sandboxfusion", [sandboxfusion.router(paywall, agents, engine, settings.prices)]),
         Feature("agents", [keys, credit_routes.router(agents, core.refunds, url)]),

@@ -25,6 +25,7 @@ from app.units import MIB
 from app.web import contract
 from app.web.contract.offered_tiers import narrowed
 from app.web.operations import by_topic
+from tollbox.contract.message import PUBLISHED
 from tollbox.contract.money import dollars
 from tollbox.contract.runs import STATUSES, ExecuteRequest, ExecuteResult
 from tollbox.contract.service import Health
@@ -102,7 +103,7 @@ class Catalog:
         requests = {it.operation.name: it.operation.request for of in topics.values() for it in of}
         for row in self.facts["tier_prices"]:
             if kind := requests[row.operation]:
-                name = openapi.name_of(kind)
+                name = PUBLISHED[kind].name
                 schemas[name] = narrowed(schemas[name], row.by_tier)
         # The other paid routes need a key or an id, so a catalog's probe would get no 402 there.
         quoted = [each for some in topics.values() for each in some if not each.operation.response]

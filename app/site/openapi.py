@@ -55,10 +55,6 @@ _SECURITY: dict[str, list[Schema]] = {
 }
 
 
-def name_of(kind: Kind) -> str:
-    return kind if isinstance(kind, str) else PUBLISHED[kind].name
-
-
 class _Components:
     """Collects the schemas that the document mentions, and those that they mention."""
 
@@ -70,7 +66,7 @@ class _Components:
         return {"content": {JSON: {"schema": {"$ref": self._pointer(kind)}}}}
 
     def _pointer(self, kind: Kind) -> str:
-        if (name := name_of(kind)) not in self.schemas:
+        if (name := PUBLISHED[kind].name) not in self.schemas:
             self.schemas[name] = self._linked(contract.schema(kind, self._languages))
         return f"#/components/schemas/{name}"
 

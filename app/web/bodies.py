@@ -129,14 +129,6 @@ async def read_object(request: Incoming, limit: int = SMALL_BODY) -> dict[str, A
     return await in_thread_if(is_large(request), lambda: parse_object(body))
 
 
-def checked(  # TO GO, like read_valid: use parsed and read_message.
-    request: Incoming, schema: str, fields: dict[str, Any], languages: Languages = LANGUAGES
-) -> dict[str, Any]:
-    """The fields that the schema has, once they fit it. The others are noted for `ignored`."""
-    cast(dict[str, Any], request.scope)["ignored"] = contract.tidy(schema, fields, _query(request))
-    return contract.check(schema, fields, languages)
-
-
 def parsed(
     request: Incoming, kind: type[M], fields: dict[str, Any], languages: Languages = LANGUAGES
 ) -> M:
@@ -170,15 +162,6 @@ def ignored(request: Incoming) -> list[str]:
 def take_ignored(request: Incoming) -> list[str]:
     """The same, for a caller that puts them into the answer itself."""
     return list(cast(dict[str, Any], request.scope).pop("ignored", ()))
-
-
-async def read_valid(
-    request: Incoming, schema: str, limit: int = SMALL_BODY, languages: Languages = LANGUAGES
-) -> dict[str, Any]:
-    fields = await read_object(request, limit) or {}
-    return await in_thread_if(
-        is_large(request), lambda: checked(request, schema, fields, languages)
-    )
 
 
 def bearer_key(header: str | None) -> str | None:

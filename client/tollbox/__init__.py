@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tollbox.client import Client
+    from tollbox.contract.commands import CommandResult, JobState
     from tollbox.contract.errors import ReceiptError
     from tollbox.contract.keys import Entry, Key, Refund
     from tollbox.contract.runs import Case, CaseResult, File
+    from tollbox.contract.workspaces import WorkspaceStatus
     from tollbox.errors import SpendCapError, TollboxError, UnfinishedError
-    from tollbox.results import CommandResult, JobState, Result, WorkspaceStatus
+    from tollbox.results import Result
     from tollbox.workspace import Job, Workspace
 
 __version__ = "0.3.0"

@@ -26,9 +26,10 @@ from tollbox.contract.keys import (
 from tollbox.contract.languages import LanguageList
 from tollbox.contract.money import UNITS_PER_DOLLAR, atomic
 from tollbox.contract.runs import Case, ExecuteRequest, Upload
+from tollbox.contract.workspaces import WorkspaceStatus
 from tollbox.errors import TollboxError
 from tollbox.methods import Credit, Headers, Method, Wallet
-from tollbox.results import Result, WorkspaceStatus, given
+from tollbox.results import Result, given
 from tollbox.workspace import Workspace
 
 if TYPE_CHECKING:

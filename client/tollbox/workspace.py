@@ -9,8 +9,10 @@ import httpx
 import msgspec
 
 from tollbox import answers, credentials
+from tollbox.contract.commands import CommandResult, JobState
+from tollbox.contract.workspaces import WorkspaceStatus
 from tollbox.errors import TollboxError
-from tollbox.results import CommandResult, JobState, WorkspaceStatus, given
+from tollbox.results import given
 
 _DEFAULT_SECONDS = 300
 _SPARE_SECONDS = 420  # For a wake, a turn and a compiler.

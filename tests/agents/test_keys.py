@@ -9,7 +9,6 @@ from sqlalchemy import select
 
 from app.agents.orders import Registration
 from app.store.tables import metadata
-from app.web import contract
 from tests.support.ledger import (
     first_claim,
     hanging_up,
@@ -20,6 +19,7 @@ from tests.support.ledger import (
     status_and_code,
     unique_program,
 )
+from tests.support.schemas import fitting
 from tests.support.services import eventually
 from tests.support.wallets import decoded
 
@@ -54,7 +54,7 @@ async def test_a_key_holds_what_was_paid_for_it(service, fields, units):
 
     bought = (await register(service, wallet.pay(units), **fields)).json()
 
-    contract.check("agent", bought)
+    fitting("agent", bought)
     assert (bought["balance"], service.chain.balance(wallet.address)) == (units / 10**6, 0)
     assert (await me(service, bearer(bought))).json() | {"apiKey": bought["apiKey"]} == bought
 

@@ -2,13 +2,12 @@
 
 import json
 
-import jsonschema_rs
 import pytest
 
 from app.units import MIB
-from app.web import contract
 from tests.support.ledger import as_stored, repeatable
 from tests.support.mcp import execute
+from tests.support.schemas import fitting
 from tests.support.services import program
 from tests.support.wallets import PRICE
 
@@ -21,7 +20,7 @@ async def test_one_payment_buys_all_the_cases_and_is_bound_to_them(service):
 
     result, again = [(await service.execute(JOB, payment)).json() for _ in range(2)]
 
-    jsonschema_rs.validate(contract.schema("execute-response"), result)
+    fitting("execute-response", result)
     assert (result["success"], result["passed"], as_stored(again)) == (True, 3, result)
     changes = [{"compare": "exact"}, {"tolerance": 0}, {"caseTimeoutSecs": 3}, {"cases": None}]
     for last in (

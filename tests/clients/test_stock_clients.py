@@ -17,12 +17,12 @@ from x402.mechanisms.evm import EthAccountSigner
 from x402.mechanisms.evm.exact.register import register_exact_evm_client
 
 from app.devnet.anvil import Anvil, free_port
-from app.web import contract
 from tests.clients import facilitator
 from tests.support import npm
+from tests.support.schemas import published
 from tests.support.services import as_process, eventually
 
-EXAMPLE = contract.schema("execute-request")["examples"][0]
+EXAMPLE = published("execute-request")["examples"][0]
 
 
 async def buy_with_python(wallet, url, body):

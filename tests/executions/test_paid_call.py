@@ -1,14 +1,14 @@
 import asyncio
 
-from app.web import contract
 from tests.support.ledger import keyed
+from tests.support.schemas import published
 from tests.support.services import program
 from tests.support.wallets import PRICE, decoded
 
 
 async def test_a_payment_buys_the_advertised_example(start_service, each_backend, database_url):
     service = await start_service(isolation=each_backend, database_url=database_url)
-    example = contract.schema("execute-request")["examples"][0]
+    example = published("execute-request")["examples"][0]
     assert (await service.execute(example)).status_code == 402
 
     reply = await service.execute(example, service.wallet().pay())

@@ -1,12 +1,11 @@
 import json
 
-import jsonschema_rs
 import pytest
 
 from app.units import MIB
-from app.web import contract
 from app.web.bodies import LARGE_BODY
 from tests.support.results import EVERY_STATUS, check_result
+from tests.support.schemas import fitting
 from tests.support.services import program
 
 GOOD = program("print('ž🙂')")
@@ -32,7 +31,7 @@ async def refusal(service):
         for paying in ({}, wallet.pay(), key):
             body = content() if callable(content) else content
             reply = await service.http.post("/api/execute", content=body, headers=paying)
-            jsonschema_rs.validate(contract.schema("error"), reply.json())
+            fitting("error", reply.json())
             answers.add((reply.status_code, reply.json()["message"]))
         assert service.revenue() == before
         assert (await service.http.get("/api/agents/me", headers=key)).json()["balance"] == 0.02
@@ -44,18 +43,6 @@ async def refusal(service):
 
 def file(path, **more):
     return {"path": path, "content": "", **more}
-
-
-@pytest.mark.parametrize(
-    "name", ["error", "execute-response", *(p.stem for p in contract.FOLDER.glob("*-request.json"))]
-)
-def test_a_published_schema_is_the_one_enforced_and_fits_its_examples(name):
-    published = json.loads((contract.FOLDER / f"{name}.json").read_text())
-
-    jsonschema_rs.meta.validate(published)
-    assert published == contract.schema(name)
-    for example in published["examples"]:
-        jsonschema_rs.validate(published, example)
 
 
 @pytest.mark.parametrize(("status", "fields"), EVERY_STATUS)
@@ -221,7 +208,7 @@ async def test_an_empty_body_asks_for_the_price_unless_it_brings_money(service, 
         reply = await service.http.post("/api/execute", content=body, headers=paying)
 
         assert reply.status_code == status
-        jsonschema_rs.validate(contract.schema("error"), reply.json())
+        fitting("error", reply.json())
 
 
 @pytest.mark.parametrize(
@@ -232,7 +219,7 @@ async def test_errors_of_routing_have_the_same_shape(service, method, path, stat
     reply = await service.http.request(method, path)
 
     assert reply.status_code == status
-    jsonschema_rs.validate(contract.schema("error"), reply.json())
+    fitting("error", reply.json())
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,11 @@
 import asyncio
 import json
 
-import jsonschema_rs
 import pytest
 
-from app.web import contract
 from app.web.streams import EventStream
 from tests.support.faults import stop_mining
+from tests.support.schemas import fitting
 from tests.support.services import program
 from tests.support.wallets import PRICE, decoded
 
@@ -46,7 +45,7 @@ async def test_a_stream_carries_the_output_and_ends_with_the_usual_result(servic
 
     name, result = seen[-1]
     assert (name, result["exitCode"]) == ("result", 3)
-    jsonschema_rs.validate(contract.schema("execute-response"), result)
+    fitting("execute-response", result)
     assert printed(seen) == result["stdout"] == "ž\r\n\ndata: x\n\n"
     assert printed(seen, "stderr") == "oops\n"
     assert reply.headers["content-type"].startswith("text/event-stream")

@@ -17,9 +17,9 @@ import pytest
 
 from app.sandbox.languages import BUILT_IN, LANGUAGES, select
 from app.settings import read_settings
-from app.web import contract
 from tests.conftest import build_isolation
 from tests.support import npm
+from tests.support.schemas import published
 from tests.support.services import Service, eventually, on_chain
 from tests.support.wallets import PRICE
 
@@ -105,7 +105,7 @@ async def sells_the_example(service, name):
 
     await eventually(is_well, 180)
     async with service.http:
-        example = contract.schema("execute-request")["examples"][0]
+        example = published("execute-request")["examples"][0]
         assert (await service.execute(example, service.wallet().pay())).json()["output"] == "6\n"
 
         async def once_checked():

@@ -130,7 +130,7 @@ async def test_a_pending_settlement_is_asked_about_again_in_the_same_words(servi
     assert (await service.execute(unique_program(), service.wallet().pay())).status_code == 200
 
     first, second = facilitator.requests
-    assert first == second
+    assert first.content == second.content
 
 
 async def test_the_receipt_of_another_payment_does_not_pay(service, facilitator):

@@ -14,8 +14,9 @@ from app.devnet.anvil import free_port
 from app.server import connections, listener
 from app.settings import read_settings
 from app.units import MIB
-from app.web import contract, replies
+from app.web import replies
 from app.web.asgi import ServedApp
+from tests.support.schemas import fitting
 from tests.support.services import TOLLBOX, Service, as_process, on_chain, program
 
 GET = b"GET / HTTP/1.1\r\n\r\n"
@@ -78,7 +79,7 @@ async def answer(reader):
 async def error(reader):
     status, body = await answer(reader)
     assert await reader.read() == b""
-    return status, contract.check("error", body)["code"]
+    return status, fitting("error", body)["code"]
 
 
 async def trickle(writer, piece, until):

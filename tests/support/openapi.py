@@ -9,8 +9,8 @@ from sqlalchemy import update
 
 from app.server import application
 from app.store.tables import claims
-from app.web import contract
 from tests.support.ledger import sql
+from tests.support.schemas import published
 from tests.support.services import program
 from tests.support.wallets import PRICE
 
@@ -85,7 +85,7 @@ async def call_core_routes(call):
     await call("POST /api/execute", 402, program("1"))
     await call("POST /api/execute", 400, program("1", "cobol"))
     await call("POST /api/execute", 200, program("import nothing"), wallet.pay())
-    await call("POST /mcp", 200, contract.schema("mcp-message")["examples"][0])
+    await call("POST /mcp", 200, published("mcp-message")["examples"][0])
     agent = await call("POST /api/agents", 200, {"name": "tester"}, wallet.pay(5 * PRICE))
     key = {"Authorization": f"Bearer {agent['apiKey']}"}
     await call("POST /api/agents/topup", 200, {"amount": 1}, key | wallet.pay(1_000_000))

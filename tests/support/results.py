@@ -1,8 +1,6 @@
 """A request for each status that a run can end in, and the check of its answer."""
 
-import jsonschema_rs
-
-from app.web import contract
+from tests.support.schemas import fitting
 from tests.support.services import program
 
 EVERY_STATUS = [
@@ -17,4 +15,4 @@ EVERY_STATUS = [
 def check_result(reply, status):
     assert (reply.status_code, reply.json()["status"]) == (200, status)
     assert reply.json()["success"] is (status == "ok")
-    jsonschema_rs.validate(contract.schema("execute-response"), reply.json())
+    fitting("execute-response", reply.json())

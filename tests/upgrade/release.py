@@ -103,7 +103,7 @@ class Copy:
         )
         assert done.exit_code or not done.stderr, done.stderr
         lines = done.stdout.splitlines()
-        return done.exit_code, [re.sub(r" \[\w{8}\]$", "", line) for line in lines]
+        return done.exit_code, [re.sub(r" \[\w+\]$", "", line) for line in lines]
 
     def migrate(self, *tables):
         """Each table's rows before and after today's code opens it, in the released columns."""

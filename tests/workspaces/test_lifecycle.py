@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from app.devnet.anvil import free_port
-from app.web import contract
 from app.web.replies import Reply
 from app.workspaces.workspace_registry import has_run
 from tests.support.ledger import repeatable
+from tests.support.schemas import fitting
 from tests.support.services import Service, as_process, eventually, in_process, on_chain, program
 from tests.support.wallets import decoded
 from tests.workspaces.clients import PRICE, WorkspaceClient, buy, client, order, read_until
@@ -44,14 +44,12 @@ async def test_x402_buys_a_workspace_and_more_time(service):
         terms = decoded(reply.headers["payment-required"])
         assert (reply.status_code, terms["accepts"][0]["amount"]) == (402, str(PRICE))
         assert workspace.url.rpartition("/")[2] not in json.dumps(terms) + reply.text
-    assert contract.check("workspace", sale)["secondsLeft"] == 1800
+    assert fitting("workspace", sale)["secondsLeft"] == 1800
     assert extended.json()["secondsLeft"] == replayed.json()["secondsLeft"] == 3600
     assert "url" not in extended.json()
     assert service.revenue() - before == 2 * PRICE
     assert await workspace.run("echo hi") == "hi\n"
-    assert (
-        contract.check("workspace", (await workspace.get("/status")).json())["state"] == "running"
-    )
+    assert fitting("workspace", (await workspace.get("/status")).json())["state"] == "running"
 
 
 async def test_credit_buys_them_too(service):
@@ -178,7 +176,7 @@ async def test_a_missing_disk_is_an_error_until_it_is_put_back(service, tmp_path
     (tmp_path / "lost").rename(disk)
 
     assert (missing.status_code, missing.json()["code"]) == (410, "disk_missing")
-    assert contract.check("workspace", status)["stopReason"] == "disk_missing"
+    assert fitting("workspace", status)["stopReason"] == "disk_missing"
     assert (await workspace.get("/fs/kept")).text == "kept"
 
 

@@ -37,22 +37,16 @@ _MOST_NAMED = 20
 _CLOSED = ("cases", "files")
 
 M = TypeVar("M", bound=Struct)
-Kind = type[Struct] | str
+Kind = type[Struct]
 
 
 @functools.cache
 def schema(kind: Kind, languages: tuple[str, ...] = tuple(LANGUAGES)) -> Schema:
-    found: Schema = _from_file(kind) if isinstance(kind, str) else schema_of(kind)
+    found = schema_of(kind)
     for field, choices in {"tier": TIERS, "language": languages}.items():
         if "enum" in found["properties"].get(field, ()):
             found["properties"][field]["enum"] = list(choices)
     return found
-
-
-def _from_file(name: str) -> Any:  # TO GO, with `Kind`'s `| str`, once each schema is a Struct.
-    for kind in (kind for kind, about in PUBLISHED.items() if about.name == name):
-        return schema_of(kind)
-    return msgspec.json.decode((Path(__file__).parents[3] / f"schemas/{name}.json").read_bytes())
 
 
 @functools.cache
@@ -74,10 +68,6 @@ def tidy(kind: Kind, fields: dict[str, Any], query: Mapping[str, str]) -> list[s
 
 def convert(kind: type[M], fields: dict[str, Any], languages: Languages = LANGUAGES) -> M:
     """The request, with the language under its own name. Raises InvalidError."""
-    return msgspec.convert(check(kind, fields, languages), kind)
-
-
-def check(kind: Kind, fields: dict[str, Any], languages: Languages = LANGUAGES) -> dict[str, Any]:
     rule = schema(kind, tuple(languages))
     if isinstance(fields.get("language"), str):
         fields["language"] = _language_name(fields["language"], languages)
@@ -96,7 +86,7 @@ def check(kind: Kind, fields: dict[str, Any], languages: Languages = LANGUAGES) 
                 rule = rule.get("additionalProperties") or rule["properties"][part]
         verb = "is required, and must be" if missing else "must be"
         raise InvalidError("invalid_request", f"{field} {verb} {_allowed(rule)}.") from None
-    return fields
+    return msgspec.convert(fields, kind)
 
 
 def _language_name(spelling: str, languages: Languages) -> str:

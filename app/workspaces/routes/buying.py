@@ -21,7 +21,7 @@ from app.workspaces.routes.access import pass_on
 from app.workspaces.routes.context import Hosting
 from app.workspaces.workspace_orders import MoreTime, MoreTimeForRemoved, NewWorkspace
 from tollbox.contract.errors import MissingError
-from tollbox.contract.workspaces import WorkspaceRequest
+from tollbox.contract.workspaces import WorkspaceRequest, WorkspaceStatus
 from tollbox.contract.x402.offer import Offer
 
 TOPIC = "Workspaces"
@@ -29,7 +29,7 @@ _LONGEST_ID = 64
 
 
 def _offers(settings: Settings, tiers: list[str]) -> dict[str, Offer]:
-    about = narrowed(bazaar("workspace-request", "workspace"), tiers)
+    about = narrowed(bazaar(WorkspaceRequest, WorkspaceStatus), tiers)
     text = f"A persistent sandbox that may run for {settings.workspace_minutes:g} minutes."
     url, prices = f"{settings.url}/api/workspaces", settings.workspace_prices
     return {tier: Offer(url, text, prices[tier], about) for tier in tiers}
