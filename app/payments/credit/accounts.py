@@ -5,7 +5,6 @@ import time
 
 from sqlalchemy import BigInteger, Connection, bindparam, case, func, insert, select, update
 
-from app.store.prepared import Prepared
 from app.store.tables import accounts, grants
 
 CREDIT = "credit"
@@ -21,9 +20,8 @@ _ADJUST = (
     .values(balance=_BALANCE + _AMOUNT)
     .returning(_BALANCE, accounts.c.spent)
 )
-_ADD = Prepared(_ADJUST)
-_CHARGE = Prepared(_ADJUST.values(day=bindparam("today"), spent=_SPENT_TODAY - _AMOUNT))
-_RETURN = Prepared(_ADJUST.values(spent=accounts.c.spent - case((_IS_TODAY, _AMOUNT), else_=0)))
+_CHARGE = _ADJUST.values(day=bindparam("today"), spent=_SPENT_TODAY - _AMOUNT)
+_RETURN = _ADJUST.values(spent=accounts.c.spent - case((_IS_TODAY, _AMOUNT), else_=0))
 DAY = 86400
 
 
@@ -37,19 +35,22 @@ def balance_of(connection: Connection, account: str) -> int:
 
 def adjust(connection: Connection, account: str, amount: int) -> int | None:
     """Returns the new balance, or None if it would be below zero, and is then left as it was."""
-    found = _ADD.run(connection, account=account, amount=amount)
-    return found[0][0] if found else None
+    balance: int | None = connection.scalar(_ADJUST, {"account": account, "amount": amount})
+    return balance
 
 
 def charge(connection: Connection, account: str, amount: int, at: float) -> tuple[int, int] | None:
     """Returns the new balance and the day's spending, or None if the balance is too small."""
-    found = _CHARGE.run(connection, account=account, amount=-amount, today=int(at // DAY))
-    return (found[0][0], found[0][1]) if found else None
+    values = {"account": account, "amount": -amount, "today": int(at // DAY)}
+    found = connection.execute(_CHARGE, values).all()
+    return (found[0].balance, found[0].spent) if found else None
 
 
 def uncharge(connection: Connection, account: str, amount: int, at: float) -> None:
     """Returns part of what was charged `at` that time to the account."""
-    _RETURN.run(connection, account=account, amount=amount, today=int(at // DAY))
+    connection.execute(
+        _RETURN, {"account": account, "amount": amount, "today": int(at // DAY)}
+    ).all()
 
 
 def spent_today(connection: Connection, account: str) -> int:

@@ -20,7 +20,6 @@ from sqlalchemy import (
 )
 
 from app.payments.claim import MAX_FAILURES, TRANSITIONS, Claim
-from app.store.prepared import Prepared
 from app.store.tables import claims
 
 c = claims.c
@@ -31,7 +30,7 @@ UPDATE = update(claims).where(c.id == bindparam("claim"))
 IS_DUE = c.state == literal_column("'refund_due'")
 _NEXT_STATE = {event: case(row, value=c.state) for event, row in TRANSITIONS.items()}
 _EVENTS = {
-    event: Prepared(UPDATE.where(state.is_not(None)).values(state=state).returning(claims))
+    event: UPDATE.where(state.is_not(None)).values(state=state).returning(claims)
     for event, state in _NEXT_STATE.items()
 }
 
@@ -56,8 +55,7 @@ _RELATED = union_all(
         c.failures < MAX_FAILURES,
     ),
 )
-_FIND, _GET, _LOCK = Prepared(_RELATED), Prepared(_BY_ID), Prepared(_BY_ID.with_for_update())
-_ADD, _CHANGE = Prepared(insert(claims)), Prepared(UPDATE)
+_LOCK, _ADD = _BY_ID.with_for_update(), insert(claims)
 
 
 def _claim(columns: Iterable[Any]) -> Claim:
@@ -71,20 +69,20 @@ def read(connection: Connection, statement: Executable) -> list[Claim]:
 def related(connection: Connection, **values: object) -> list[tuple[Any, Claim]]:
     """The payer's rows that have the same "payment", "key" or undelivered "request". The last two
     may have been paid in another way."""
-    return [(same, _claim(columns)) for same, *columns in _FIND.run(connection, **values)]
+    return [(same, _claim(columns)) for same, *columns in connection.execute(_RELATED, values)]
 
 
 def get(connection: Connection, claim_id: str, *, lock: bool = False) -> Claim:
-    return _claim((_LOCK if lock else _GET).run(connection, claim=claim_id)[0])
+    return _claim(connection.execute(_LOCK if lock else _BY_ID, {"claim": claim_id}).one())
 
 
 def add(connection: Connection, claim: Claim) -> None:
-    _ADD.run(connection, **asdict(claim))
+    connection.execute(_ADD, asdict(claim))
 
 
 def change(connection: Connection, claim_id: str, **values: object) -> None:
     """Sets any columns but the state."""
-    _CHANGE.run(connection, claim=claim_id, **values)
+    connection.execute(UPDATE, {"claim": claim_id, **values})
 
 
 def note_delivered(connection: Connection, claim_id: str) -> None:
@@ -95,4 +93,5 @@ def note_delivered(connection: Connection, claim_id: str) -> None:
 
 def transition(connection: Connection, claim_id: str, event: str, **values: object) -> Claim | None:
     """Applies a row of TRANSITIONS, and sets `values`. None if the claim's state is not in it."""
-    return next(map(_claim, _EVENTS[event].run(connection, claim=claim_id, **values)), None)
+    changed = connection.execute(_EVENTS[event], {"claim": claim_id, **values}).all()
+    return _claim(changed[0]) if changed else None
