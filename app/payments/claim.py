@@ -46,8 +46,9 @@ TRANSITIONS: dict[str, dict[State, State]] = {
 class Claim(Struct, kw_only=True):
     id: str
     network: str
-    """A CAIP-2 name, "channel", "credit" or, for credit that goes back, "withdrawal"."""
+    """The way that it is paid: a chain's CAIP-2 name, "channel", "credit" or "withdrawal"."""
     asset: str
+    """Where the money is held: the token's address, the channel's id, "credit" or the account."""
     payer: str
     """A wallet's address in lower case, or a credit account."""
     nonce: str

@@ -1,4 +1,4 @@
-"""What a purchase is paid with. Each way to pay implements both classes in its own folder."""
+"""What a purchase is paid with. Each way to pay has a `Payment` and `Funds` in its own folder."""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
@@ -36,32 +36,15 @@ class AlreadyPaidError(Exception):
         self.columns = {"proof": proof, "tx": tx, "from_block": from_block}
 
 
-class Payment(ABC):
-    """One attempt's payment. A check that fails raises ApiError, and has charged nothing. Each
-    connection is in one of the ledger's transactions."""
+class Claimant(ABC):
+    """What the ledger asks of a payment. Each connection is in one of its transactions."""
 
     network: str
     asset: str
     payer: str
     nonce: str
-    identifier: str | None = None
-    """x402's `payment-identifier`, which serves as an Idempotency-Key."""
     needs_durable_claim = True
     """Whether its claim must be on disk before the work starts, and not only with the result."""
-
-    def bind(self, order: Order, attempt: Attempt) -> None:  # noqa: B027
-        """Comes first, and tells it what it is to buy."""
-
-    async def authenticate(self, attempt: Attempt) -> None:  # noqa: B027
-        """Checks that it comes from its payer, and is meant for us."""
-
-    async def check_unspent(self, attempt: Attempt) -> None:  # noqa: B027
-        """Checks that it is unexpired and unused, so that it was not copied from the chain."""
-
-    @abstractmethod
-    def reserve(self, ceiling: int, attempt: Attempt) -> AbstractAsyncContextManager[None]:
-        """Checks that it can pay `ceiling`, and sets that aside from the payer's other calls.
-        It may raise AlreadyPaidError."""
 
     @abstractmethod
     def commit(self, connection: Connection, draft: Claim) -> Claim:
@@ -70,12 +53,9 @@ class Payment(ABC):
     def waive(self, connection: Connection) -> None:  # noqa: B027
         """Runs in place of `commit` when an earlier claim has already paid."""
 
-    async def settle(self, claim: Claim) -> Settlement:
-        """Gets the money of the unsettled claim that `commit` has just made. Never raises."""
-        return Paid(claim.tx)
 
-    async def on_sale(self, claim: Claim) -> None:  # noqa: B027
-        """Tells it which claim answers the request: its own, or an earlier one."""
+class Receipts:
+    """What an answer says of its payment."""
 
     def receipt(self, version: int, tx: str = "", reason: str = "") -> dict[str, Any] | None:
         """What x402 of that version tells the payer of a transfer, or of why there was none."""
@@ -84,3 +64,29 @@ class Payment(ABC):
     def answer_fields(self) -> dict[str, Any]:
         """What this way to pay adds to the answer."""
         return {}
+
+
+class Payment(Claimant, Receipts):
+    """One attempt's payment, with what a purchase asks of it, in that order. A check that fails
+    raises ApiError, and has charged nothing."""
+
+    identifier: str | None = None
+    """x402's `payment-identifier`, which serves as an Idempotency-Key."""
+
+    async def authenticate(self, order: Order, attempt: Attempt) -> None:
+        """Checks that it comes from its payer, and is meant for us."""
+
+    async def check_unspent(self, attempt: Attempt) -> None:
+        """Checks that it is unexpired and unused, so that it was not copied from the chain."""
+
+    @abstractmethod
+    def reserve(self, ceiling: int, attempt: Attempt) -> AbstractAsyncContextManager[None]:
+        """Checks that it can pay `ceiling`, and sets that aside from the payer's other calls.
+        It may raise AlreadyPaidError."""
+
+    async def settle(self, claim: Claim) -> Settlement:
+        """Gets the money of the unsettled claim that `commit` has just made. Never raises."""
+        return Paid(claim.tx)
+
+    async def on_sale(self, claim: Claim) -> None:
+        """Tells it which claim answers the request: its own, or an earlier one."""

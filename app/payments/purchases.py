@@ -66,8 +66,7 @@ class Purchases:
         attempt.is_working = True
         try:
             self._limits.check_may_start(attempt)
-            payment.bind(purchase.order, attempt)
-            await payment.authenticate(attempt)
+            await payment.authenticate(purchase.order, attempt)
             # Copies of one payment line up here, and all but the first find its result stored.
             async with self._locks[payment.payer, payment.nonce]:
                 return await purchase.complete()

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from app.payments.attempt import Attempt
 from app.payments.decision import RefundDueError, SettlementRefusedError
 from app.payments.order import Order
-from app.payments.payment import Payment
+from app.payments.payment import Payment, Receipts
 from app.payments.purchase import Sale
 from app.payments.purchases import Purchases
 
@@ -23,7 +23,7 @@ class Checkout(Generic[T]):
         order: Order,
         payment: Payment,
         attempt: Attempt,
-        present: Callable[[Sale, Payment], Awaitable[T]],
+        present: Callable[[Sale, Receipts], Awaitable[T]],
     ) -> None:
         """`present` makes the answer, and nothing else keeps the sale's body."""
         self._purchases, self._attempt, self._payment = purchases, attempt, payment
@@ -35,7 +35,7 @@ class Checkout(Generic[T]):
         self.answer.add_done_callback(lambda _: order.on_spooled())
 
     async def _answer(
-        self, selling: Awaitable[Sale], present: Callable[[Sale, Payment], Awaitable[T]]
+        self, selling: Awaitable[Sale], present: Callable[[Sale, Receipts], Awaitable[T]]
     ) -> T:
         try:
             sale = await selling

@@ -14,7 +14,7 @@ from app.payments.channel.refunds import refund
 from app.payments.channel.scheme import ChannelError, ChannelScheme
 from app.payments.exact.payment import ExactPayment, ExactScheme
 from app.payments.order import Order
-from app.payments.payment import Payment
+from app.payments.payment import Payment, Receipts
 from app.payments.purchase import Sale
 from app.payments.purchases import Purchases
 from app.units import iso
@@ -42,7 +42,7 @@ def not_metered() -> InvalidError:
     return InvalidError("invalid_request", "This server has no metered prices: leave metered out.")
 
 
-def answer_body(sale: Sale, payment: Payment, ignored_fields: list[str]) -> bytes:
+def answer_body(sale: Sale, payment: Receipts, ignored_fields: list[str]) -> bytes:
     """The stored body, with what belongs to this attempt alone."""
     own = payment.answer_fields() | ({"ignoredFields": ignored_fields} if ignored_fields else {})
     if sale.is_repeated:
@@ -151,7 +151,7 @@ class Paywall:
         request: Incoming,
         order: Order,
         payment: Payment,
-        present: Callable[[Sale, Payment], Awaitable[T]],
+        present: Callable[[Sale, Receipts], Awaitable[T]],
         key: str | None = None,
     ) -> Checkout[T]:
         """Starts the purchase. Its key is the one given, else the header's, else the payment's."""
@@ -188,7 +188,7 @@ class Paywall:
     ) -> ASGIApp:
         """The purchase as a reply. With an `offer`, a 402 carries its terms."""
 
-        async def present(sale: Sale, payment: Payment) -> Spooled:
+        async def present(sale: Sale, payment: Receipts) -> Spooled:
             body = await in_thread_if(
                 len(sale.body) > LARGE, lambda: answer_body(sale, payment, ignored(request))
             )

@@ -13,7 +13,7 @@ from app.executions.mcp.tool_result import present
 from app.executions.offers import TOOL, run_description
 from app.executions.orders import prepare_paid_call
 from app.executions.request import CheckedRun, validate
-from app.payments.payment import Payment
+from app.payments.payment import Receipts
 from app.payments.purchase import Sale
 from app.sandbox.tiers import usual_tier
 from app.web import contract, replies
@@ -82,7 +82,7 @@ class PaidCall:
         as_result = functools.partial(self._as_result, ignored(call.request))
         return self._paywall.checkout(call.request, order, payment, as_result, key)
 
-    async def _as_result(self, unknown: list[str], sale: Sale, payment: Payment) -> ToolResult:
+    async def _as_result(self, unknown: list[str], sale: Sale, payment: Receipts) -> ToolResult:
         def make() -> ToolResult:
             run = msgspec.json.decode(answer_body(sale, payment, unknown))
             return present(run, result_url(self._url, sale.claim.id, sale.body))

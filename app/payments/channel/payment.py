@@ -43,12 +43,10 @@ class ChannelPayment(Payment):
         self._charged: int | None = None
         self._deposited = ("", 0)
 
-    def bind(self, order: Order, attempt: Attempt) -> None:
+    async def authenticate(self, order: Order, attempt: Attempt) -> None:
         # A voucher has no nonce, and the chain shows used ones, so only its key finds it again.
         sent = (self.asset, self._sent.voucher.most, order.fingerprint, attempt.idempotency)
         self.nonce = hashed(repr(sent)) if attempt.idempotency else secrets.token_hex(32)
-
-    async def authenticate(self, attempt: Attempt) -> None:
         if self._sent.is_refund:
             raise ChannelError("payload_type", "Send a refund to /api/execute, with no body.")
         self._scheme.authenticate(self._sent)

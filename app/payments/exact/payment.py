@@ -19,6 +19,7 @@ from app.payments.claim import Claim
 from app.payments.exact.payers import Payers, unsettled
 from app.payments.exact.settlements import Settlements
 from app.payments.ledger.claims import WATCH_SECONDS
+from app.payments.order import Order
 from app.payments.payment import AlreadyPaidError, Payment
 from app.payments.settlers.settler import Proof, Settler
 from tollbox.contract.errors import TooManyError, UnavailableError, UnpaidError
@@ -74,7 +75,7 @@ class ExactPayment(Payment):
         self._balance = self._from_block = 0
         self._read_at = 0.0
 
-    async def authenticate(self, attempt: Attempt) -> None:
+    async def authenticate(self, order: Order, attempt: Attempt) -> None:
         terms = self._terms
         if self._payload.scheme != "exact":
             self._refuse(attempt, "unsupported_scheme", "The scheme must be exact.")

@@ -16,7 +16,7 @@ from app.payments.decision import FRESH_SECONDS, Buy, Decision, ExistingClaim, R
 from app.payments.ledger import rows
 from app.payments.ledger.rows import UPDATE, c, transition
 from app.payments.order import Fulfilled, Order, Unfulfillable
-from app.payments.payment import AlreadyPaidError, Funds, Payment
+from app.payments.payment import AlreadyPaidError, Claimant, Funds
 from app.store.compression import pack
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
@@ -51,7 +51,7 @@ class Ledger:
     async def get(self, claim_id: str) -> Claim:
         return await self._database.read(lambda db: rows.get(db, claim_id))
 
-    async def decide(self, order: Order, payment: Payment, attempt: Attempt) -> Decision:
+    async def decide(self, order: Order, payment: Claimant, attempt: Attempt) -> Decision:
         """The decision as the ledger stands. `claim` and `attach` check it again, under a lock."""
 
         def read(connection: Connection) -> Decision:
@@ -62,7 +62,7 @@ class Ledger:
         return await self._database.read(read)
 
     async def claim(
-        self, order: Order, payment: Payment, attempt: Attempt, lease_until: float
+        self, order: Order, payment: Claimant, attempt: Attempt, lease_until: float
     ) -> Claim | Decision:
         """A new claim, held by the attempt; or the decision, if that is no longer to buy."""
 
@@ -83,7 +83,7 @@ class Ledger:
             await self._wait_for(claim, attempt)
         return claim
 
-    async def add_paid(self, order: Order, payment: Payment, paid: AlreadyPaidError) -> None:
+    async def add_paid(self, order: Order, payment: Claimant, paid: AlreadyPaidError) -> None:
         """The payer's money has come by itself, so they are owed any one order of its price."""
 
         def write(connection: Connection) -> None:
@@ -99,7 +99,7 @@ class Ledger:
         await self._database.write(write)
 
     async def attach(
-        self, existing: ExistingClaim, order: Order, payment: Payment, attempt: Attempt
+        self, existing: ExistingClaim, order: Order, payment: Claimant, attempt: Attempt
     ) -> Decision:
         """Makes the attempt the one that waits for `existing`, unless that no longer covers it,
         and a fresh payment an alias of it. Returns the decision that holds now."""
@@ -281,7 +281,7 @@ class Ledger:
             await self.note_ending(attempt)
 
     def _decide(
-        self, found: list[ExistingClaim], order: Order, payment: Payment, attempt: Attempt
+        self, found: list[ExistingClaim], order: Order, payment: Claimant, attempt: Attempt
     ) -> Decision:
         """`decide`, but with no new purchase while there is no room for its result."""
         if not isinstance(decision := decide(found, order, attempt), Buy):
@@ -290,7 +290,7 @@ class Ledger:
         return Reject(error) if error else decision
 
     def _find(
-        self, connection: Connection, order: Order, payment: Payment, attempt: Attempt
+        self, connection: Connection, order: Order, payment: Claimant, attempt: Attempt
     ) -> list[ExistingClaim]:
         values = {"payer": payment.payer, "network": payment.network, "nonce": payment.nonce}
         asked = values | {"key": attempt.idempotency, "fingerprint": order.fingerprint}
@@ -317,7 +317,7 @@ def _any_order(price: int) -> str:
     return f"any order of {price}"
 
 
-def _draft(order: Order, payment: Payment, idempotency: str | None) -> Claim:
+def _draft(order: Order, payment: Claimant, idempotency: str | None) -> Claim:
     return Claim(
         id=secrets.token_hex(16),
         network=payment.network,

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, TypeVar
 
 import jsonschema_rs
@@ -18,7 +17,7 @@ from app.web.contract.unknown_fields import (
     check_unknown,
 )
 from tollbox.contract.errors import InvalidError
-from tollbox.contract.message import PUBLISHED, Schema, schema_of
+from tollbox.contract.message import Schema, schema_of
 
 _ALIASES = {"utf8": "utf-8"}
 _ARTICLES = {"object": "an object", "array": "a list", "boolean": "true or false", "null": "null"}
