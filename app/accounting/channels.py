@@ -6,8 +6,8 @@ from sqlalchemy import func, select
 
 from app.chain.channel_states import read_states
 from app.chain.reader import Chain
-from app.payments.channel import rows
-from app.payments.channel.rows import CHANNEL, Channel, ch
+from app.payments.channel import channel_rows as rows
+from app.payments.channel.channel_rows import CHANNEL, Channel, ch
 from app.payments.claim import RECEIVED
 from app.payments.ledger.rows import c
 from app.store.db import Database

@@ -7,10 +7,10 @@ from sqlalchemy import Connection, func, select
 from app.accounting.audit import refunded_in
 from app.accounting.totals import is_being_refunded
 from app.chain.reader import Chain
-from app.payments.channel import rows as channel_rows
+from app.payments.channel import channel_rows
 from app.payments.claim import MAX_FAILURES, Claim
 from app.payments.credit.accounts import CREDIT, take_back
-from app.payments.credit.payment import CreditFunds
+from app.payments.credit.credit_payment import CreditFunds
 from app.payments.ledger import rows
 from app.payments.ledger.rows import c
 from app.store.db import Database

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from app.chain.channel_states import read_states
 from app.chain.reader import Chain
-from app.payments.channel import rows as channel_rows
+from app.payments.channel import channel_rows
 from app.payments.ledger import rows
 from app.payments.ledger.rows import c
 from app.payments.settlers.settler import Proof

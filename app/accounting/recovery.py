@@ -16,7 +16,7 @@ from app.accounting.totals import ATTENTION, total
 from app.accounting.transfers import Transfer, read_transfers
 from app.chain.channel_states import read_states
 from app.chain.reader import Chain
-from app.payments.channel import rows as channel_rows
+from app.payments.channel import channel_rows
 from app.payments.claim import Claim
 from app.payments.credit import withdrawals
 from app.payments.credit.accounts import take_back

@@ -21,7 +21,7 @@ from app.chain.rpc import ChainError, errors_as_503
 from app.chain.settlement import Paid, Refused
 from app.payments.claim import Claim
 from app.payments.credit import withdrawals
-from app.payments.exact.payment import ExactScheme
+from app.payments.exact.exact_payment import ExactScheme
 from app.payments.ledger import rows
 from app.payments.ledger.claims import CONFIRM_SECONDS
 from app.payments.ledger.rows import IS_DUE, c

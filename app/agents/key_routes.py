@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from app.agents.callers import caller, callers_key, provide_callers
 from app.agents.credit_routes import TOPIC
-from app.agents.orders import Registration, TopUp
+from app.agents.key_orders import Registration, TopUp
 from app.agents.registry import Agent, Agents
 from app.web.bodies import Incoming, ignored, parsed, read_dollars, read_message, read_object
 from app.web.contract.bazaar import bazaar

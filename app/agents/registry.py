@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 from app.hashing import hashed
 from app.payments.claim import Claim
 from app.payments.credit.accounts import grant, open_account
-from app.payments.credit.payment import CreditPayment
+from app.payments.credit.credit_payment import CreditPayment
 from app.payments.credit.withdrawals import withdraw_all
 from app.store.db import Database
 from app.store.marks import write_mark

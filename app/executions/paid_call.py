@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from app.executions.engine import Engine
 from app.executions.offers import TOPIC
-from app.executions.orders import prepare_paid_call
 from app.executions.request import validate
+from app.executions.run_orders import prepare_paid_call
 from app.web.bodies import LARGE_BODY, Incoming, read_object
 from app.web.contract.offered_tiers import check_offered
 from app.web.injection import Given, provide

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from app.agents.registry import Agent
 from app.executions.billing import BillRequest
 from app.executions.engine import Engine, Run
-from app.executions.orders import RunOrder
+from app.executions.run_orders import RunOrder
 from app.feed.events import Hub
 from app.feed.publisher import RunPublisher
 from app.feed.records import PRODUCT, Runs

@@ -14,7 +14,7 @@ from app.feature import Core, Feature
 from app.health import checks
 from app.health.language_checks import LanguageChecks
 from app.payments.channel.collector import unclaimed
-from app.payments.exact.payment import ExactScheme
+from app.payments.exact.exact_payment import ExactScheme
 from app.payments.purchases import Purchases
 from app.sandbox.tiers import Tier
 from app.store.results import Results

@@ -2,7 +2,7 @@
 
 import time
 
-from app.payments.channel.rows import CHANNEL
+from app.payments.channel.channel_rows import CHANNEL
 from app.payments.claim import MAX_FAILURES
 from app.payments.credit.accounts import CREDIT
 from app.payments.ledger.claims import Ledger

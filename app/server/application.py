@@ -33,9 +33,9 @@ from app.server.features import open_optional
 from app.settings import Settings
 from app.site import discovery, site_pages
 from app.site.catalog import Catalog
+from app.web.addresses import source_of
 from app.web.asgi import OPEN_TO_ALL, RequestMiddleware, ServedApp, application
 from app.web.paywall import Paywall
-from app.web.sources import source_of
 from app.web.spool import Spool
 
 _RECONCILE_SECONDS = 1

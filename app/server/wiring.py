@@ -20,15 +20,15 @@ from app.chain.rpc import ChainError
 from app.executions.billing import Billing, Rates
 from app.executions.engine import Engine
 from app.executions.signers import RECEIPTS
-from app.payments.channel import rows as channel_rows
+from app.payments.channel import channel_rows
+from app.payments.channel.channel_rows import CHANNEL
 from app.payments.channel.escrow import Escrow
-from app.payments.channel.payment import ChannelFunds
-from app.payments.channel.rows import CHANNEL
 from app.payments.channel.scheme import ChannelScheme
+from app.payments.channel.voucher_payment import ChannelFunds
 from app.payments.credit.accounts import CREDIT
-from app.payments.credit.payment import CreditFunds
+from app.payments.credit.credit_payment import CreditFunds
+from app.payments.exact.exact_payment import ExactScheme
 from app.payments.exact.payers import Payers
-from app.payments.exact.payment import ExactScheme
 from app.payments.exact.settlements import Settlements
 from app.payments.ledger.claims import Ledger
 from app.payments.settlers.facilitator import COINBASE_LEAST_AMOUNT, Facilitator

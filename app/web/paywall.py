@@ -9,10 +9,10 @@ import msgspec
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from app.concurrency import in_thread_if
-from app.payments.channel.payment import ChannelPayment
-from app.payments.channel.refunds import refund
+from app.payments.channel.channel_refunds import refund
 from app.payments.channel.scheme import ChannelError, ChannelScheme
-from app.payments.exact.payment import ExactPayment, ExactScheme
+from app.payments.channel.voucher_payment import ChannelPayment
+from app.payments.exact.exact_payment import ExactPayment, ExactScheme
 from app.payments.order import Order
 from app.payments.payment import Payment, Receipts
 from app.payments.purchase import Sale

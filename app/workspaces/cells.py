@@ -12,7 +12,7 @@ from app.sandbox.languages import Language
 from app.sandbox.program import MAX_BYTES_OUT, MAX_FILES_OUT, MAX_OMITTED, Program
 from app.sandbox.returned_files import returned_file
 from app.units import MIB
-from app.workspaces import commands, filesystem, guest_replies
+from app.workspaces import command_runs, filesystem, guest_replies
 from app.workspaces.guest.mux import Channel
 from app.workspaces.interpreter import Interpreter, Report
 from app.workspaces.process import Controls
@@ -43,7 +43,7 @@ async def _session(
     languages = workspace.languages
     known = (await workspace.interpreters.all()).get(name)
     usual = known.language if known and known.language in languages else "python"
-    program = commands.read(workspace, asked, usual)
+    program = command_runs.read(workspace, asked, usual)
     if not _has_sessions(program.language):
         having = ", ".join(key for key, each in languages.items() if _has_sessions(each))
         raise InvalidError("invalid_request", f"A session's language must be one of {having}.")
@@ -56,7 +56,7 @@ async def _session(
                 if not facts.is_folder:
                     raise MissingError("not_found", f"{cwd} is a file.", path=cwd)
         except MissingError as error:
-            raise commands.no_such_cwd(program, error) from None
+            raise command_runs.no_such_cwd(program, error) from None
     interpreter = await workspace.interpreters.open(name, program.language.name)
     if interpreter.language != program.language.name:
         message = f"This session is in {interpreter.language}. Use another name, or reset it."
@@ -80,7 +80,9 @@ async def run(workspace: Workspace, asked: CommandRequest, controls: Controls) -
         if not interpreter.is_alive:
             code = _source(program.language.suffixes[0])
             its_own = replace(program, code=code, seconds=0, env=_ENV.get(interpreter.language, {}))
-            ended = await interpreter.start(commands.started(workspace, its_own, "", None, "cells"))
+            ended = await interpreter.start(
+                command_runs.started(workspace, its_own, "", None, "cells")
+            )
         lost_before, in_time = interpreter.lost, True
         interpreter.attach(controls.output)
         controls.send_signal = lambda _: interpreter.interrupt()
@@ -92,7 +94,9 @@ async def run(workspace: Workspace, asked: CommandRequest, controls: Controls) -
         lost = interpreter.lost or lost_before
         returned, omitted = await _written_files(workspace, out)
     ending = ended if isinstance(ended, Ending) else Ending(ended.exit_code)
-    answer = commands.answer(workspace, program, replace(ending, in_time=in_time), controls.output)
+    answer = command_runs.answer(
+        workspace, program, replace(ending, in_time=in_time), controls.output
+    )
     return replace(
         CellResult(**asdict(answer)),
         session=asked.session,

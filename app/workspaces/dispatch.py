@@ -3,7 +3,7 @@
 import functools
 
 from app.sandbox.output import Output
-from app.workspaces import cells, commands
+from app.workspaces import cells, command_runs
 from app.workspaces.process import Controls
 from app.workspaces.workspace import Workspace
 from tollbox.contract.commands import CommandRequest, CommandResult, JobState
@@ -12,7 +12,7 @@ from tollbox.contract.commands import CommandRequest, CommandResult, JobState
 async def run(
     workspace: Workspace, asked: CommandRequest, controls: Controls | None = None
 ) -> CommandResult | JobState:
-    kind = cells.run if asked.session else commands.execute
+    kind = cells.run if asked.session else command_runs.execute
     to_its_end = functools.partial(kind, workspace, asked)
     if asked.background:
         return (await workspace.jobs.start(asked.command, to_its_end)).describe()

@@ -10,7 +10,7 @@ from msgspec import Meta, to_builtins
 
 from app.units import MIB
 from app.web.mcp.shortening import MAX_IMAGE_BYTES, Json, image_type
-from app.workspaces import commands, filesystem
+from app.workspaces import command_runs, filesystem
 from app.workspaces.tools import tool
 from app.workspaces.workspace import Workspace
 from tollbox.contract.commands import CommandRequest
@@ -144,7 +144,7 @@ async def search_files(
     # ripgrep would match a glob with a slash only from /sandbox, whatever `path` is.
     glob = glob and re.sub(r"^(!?)(/sandbox/|\./)?", r"\1**/", glob)
     env = {"PATTERN": pattern, "WHERE": path, "GLOB": glob, "FLAGS": flags}
-    done = await commands.execute(workspace, CommandRequest(_SEARCH, env=env))
+    done = await command_runs.execute(workspace, CommandRequest(_SEARCH, env=env))
     unread = re.findall(_UNREAD, done.stderr)
     failure = re.sub(_UNREAD, "", done.stderr).strip()
     if failure and "No files were searched" not in failure:

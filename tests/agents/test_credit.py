@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from app.agents.orders import TopUp
+from app.agents.key_orders import TopUp
 from app.agents.registry import Agents
 from tests.support.ledger import (
     abandon,

@@ -7,7 +7,7 @@ import json
 import pytest
 from sqlalchemy import select
 
-from app.agents.orders import Registration
+from app.agents.key_orders import Registration
 from app.store.tables import metadata
 from tests.support.ledger import (
     first_claim,

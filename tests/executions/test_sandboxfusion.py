@@ -7,7 +7,7 @@ import pytest
 import sandbox_fusion
 from sandbox_fusion import RunCodeRequest
 
-from app.compat.sandboxfusion import order
+from app.compat.sandboxfusion import fusion_order as order
 from tests.support.ledger import states
 from tests.support.services import eventually
 from tests.support.wallets import PRICE

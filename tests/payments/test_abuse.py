@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 from eth_account import Account
 
+from app.payments.exact import exact_payment as checks
 from app.payments.exact import payers
-from app.payments.exact import payment as checks
 from tests.support import tokens
 from tests.support.ledger import claims_of, states, status_and_code, unique_program
 from tests.support.services import eventually

@@ -122,7 +122,7 @@ async def test_a_payment_that_another_call_settles_while_it_is_checked_is_not_re
 def reorg(service, node, monkeypatch):
     """Drops the last block, before the service can look at its payment a second time."""
     monkeypatch.setattr(claims, "CONFIRM_SECONDS", 0)
-    monkeypatch.setattr("app.payments.exact.payment.WATCH_SECONDS", 60)
+    monkeypatch.setattr("app.payments.exact.exact_payment.WATCH_SECONDS", 60)
     done = asyncio.Event()
 
     async def hold(_):

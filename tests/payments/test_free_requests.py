@@ -3,7 +3,7 @@
 import pytest
 
 from app.payments import limits
-from app.payments.credit.payment import CreditPayment
+from app.payments.credit.credit_payment import CreditPayment
 from tests.support.ledger import repeatable, run_of, status_and_code
 from tests.support.services import eventually, program
 from tests.support.wallets import PRICE

@@ -14,7 +14,7 @@ from x402.http.clients import x402HttpxClient
 from x402.mechanisms.evm import EthAccountSigner
 from x402.mechanisms.evm.exact.register import register_exact_evm_client
 
-from app.payments.exact import payment as checks
+from app.payments.exact import exact_payment as checks
 from app.store.tables import results
 from app.web import paywall
 from tests.support.ledger import (

@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 from contextlib import closing
 
-from app.payments.exact import payment
+from app.payments.exact import exact_payment as payment
 from app.sandbox.pool import Pool
 from app.store.db import SQLITE_FILE
 from tests.support.ledger import repeatable, states, status_and_code, unique_program

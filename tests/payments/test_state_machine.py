@@ -29,12 +29,12 @@ from sqlalchemy import delete, select, update
 from app.chain.channel_states import State
 from app.chain.settlement import Paid, Refused, Unknown
 from app.payments import purchase
-from app.payments.channel import rows as channel_rows
-from app.payments.channel.payment import ChannelFunds, ChannelPayment
-from app.payments.channel.rows import Channel
+from app.payments.channel import channel_rows
+from app.payments.channel.channel_rows import Channel
+from app.payments.channel.voucher_payment import ChannelFunds, ChannelPayment
 from app.payments.claim import RECEIVED, UNSETTLED
 from app.payments.credit import accounts
-from app.payments.credit.payment import CreditFunds, CreditPayment
+from app.payments.credit.credit_payment import CreditFunds, CreditPayment
 from app.payments.decision import Buy, decide
 from app.payments.exact.reconciler import Reconciler
 from app.payments.ledger import claims as ledger_module

@@ -10,7 +10,7 @@ from sqlalchemy import select, update
 
 from app.accounting.audit import audit
 from app.payments.credit.accounts import CREDIT
-from app.payments.credit.payment import CreditFunds
+from app.payments.credit.credit_payment import CreditFunds
 from app.payments.ledger.claims import Ledger
 from app.server import wiring
 from app.store.replicas import Replica

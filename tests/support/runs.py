@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import msgspec
 
-from app.executions.orders import RunOrder
 from app.executions.request import _with_cases, check_run
+from app.executions.run_orders import RunOrder
 from app.sandbox.tiers import TIERS
 from app.server import wiring
 from app.settings import read_settings

@@ -8,7 +8,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 from app.sandbox.tiers import TIERS
-from app.workspaces import commands
+from app.workspaces import command_runs
 from app.workspaces.guest.terminal import MAX_RESUMABLE
 from app.workspaces.shells import LAUNCHERS
 from tests.support.services import eventually
@@ -201,7 +201,7 @@ async def test_many_commands_at_once_wait_and_cost_no_background_process(isolati
 
 
 async def test_with_no_room_for_a_process_a_command_is_refused_while_a_job_runs(local, monkeypatch):
-    monkeypatch.setattr(commands, "_ROOM_SECONDS", 0.3)
+    monkeypatch.setattr(command_runs, "_ROOM_SECONDS", 0.3)
     threads = "for _ in range(200): _thread.start_new_thread(time.sleep, (60,))"
     fill = f"import _thread, time\ntry:\n {threads}\n"
     job = await local.start(

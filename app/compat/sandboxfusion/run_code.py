@@ -11,8 +11,8 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from app.agents.registry import Agents
+from app.compat.sandboxfusion.fusion_order import QueuedRunOrder
 from app.compat.sandboxfusion.messages import RunCodeRequest, RunCodeResult
-from app.compat.sandboxfusion.order import QueuedRunOrder
 from app.concurrency import in_thread_if
 from app.executions.engine import Engine
 from app.executions.offers import TOPIC

@@ -12,8 +12,8 @@ from app.agents.callers import caller, check_own
 from app.agents.registry import Agent
 from app.concurrency import in_thread_if
 from app.executions.engine import Engine
-from app.executions.orders import prepare
 from app.executions.request import check_run
+from app.executions.run_orders import prepare
 from app.feature import Core
 from app.feed.figures import MOST_FIGURE_BYTES, MOST_FIGURES
 from app.feed.parts import FeedParts

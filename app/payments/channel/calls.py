@@ -9,7 +9,7 @@ from eth_utils.conversions import to_hex
 from eth_utils.crypto import keccak
 from msgspec import Struct
 
-from app.payments.channel.rows import Channel
+from app.payments.channel.channel_rows import Channel
 from app.payments.settlers.settler import EscrowCall
 from tollbox.contract.x402 import escrow, typed_data
 from tollbox.contract.x402.channel import ChannelPayload, ChannelTerms, write_config, write_payload

@@ -10,9 +10,9 @@ from sqlalchemy import Connection, Select, func, select, update
 from app.chain.channel_states import read_unswept
 from app.chain.rpc import ChainError
 from app.chain.settlement import Paid
-from app.payments.channel import rows
-from app.payments.channel.refunds import send_refund
-from app.payments.channel.rows import WATCHED, Channel, ch
+from app.payments.channel import channel_rows as rows
+from app.payments.channel.channel_refunds import send_refund
+from app.payments.channel.channel_rows import WATCHED, Channel, ch
 from app.payments.channel.scheme import ChannelScheme
 from app.store.tables import channels
 

@@ -13,8 +13,8 @@ from app.chain.reader import Chain
 from app.chain.rpc import ChainError
 from app.chain.settlement import Paid, Refused, Settlement, Unknown
 from app.chain.watcher import REVERTED
-from app.payments.channel import rows
-from app.payments.channel.rows import Channel
+from app.payments.channel import channel_rows as rows
+from app.payments.channel.channel_rows import Channel
 from app.payments.settlers.settler import EscrowCall, Settler, Submitted
 from app.store.db import Database
 

@@ -8,10 +8,10 @@ from eth_utils.conversions import to_hex
 
 from app.chain.rpc import errors_as_503
 from app.concurrency import KeyedLock, RateLimiter
-from app.payments.channel import rows
+from app.payments.channel import channel_rows as rows
 from app.payments.channel.calls import Calls
+from app.payments.channel.channel_rows import Channel
 from app.payments.channel.escrow import Escrow
-from app.payments.channel.rows import Channel
 from tollbox.contract.errors import TooManyError, UnavailableError, UnpaidError
 from tollbox.contract.x402 import escrow, typed_data
 from tollbox.contract.x402.channel import ERROR, ChannelPayload, ChannelTerms

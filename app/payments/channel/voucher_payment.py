@@ -14,11 +14,11 @@ from app.chain.settlement import Paid, Refused
 from app.chain.watcher import REVERTED
 from app.hashing import hashed
 from app.payments.attempt import Attempt
-from app.payments.channel import rows
-from app.payments.channel.rows import CHANNEL, Channel
+from app.payments.channel import channel_rows as rows
+from app.payments.channel.channel_rows import CHANNEL, Channel
 from app.payments.channel.scheme import ChannelError, ChannelScheme, check_amount
 from app.payments.claim import Claim
-from app.payments.exact.payment import MIN_SECONDS_LEFT
+from app.payments.exact.exact_payment import MIN_SECONDS_LEFT
 from app.payments.ledger import rows as claim_rows
 from app.payments.ledger.rows import c
 from app.payments.limits import try_again

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from app.compat.sandboxfusion.messages import RunCodeResult, Step
 from app.executions.engine import Engine
-from app.executions.orders import RunOrder
+from app.executions.run_orders import RunOrder
 from app.payments.order import Work
 from app.sandbox.hints import limit_sentence
 from app.sandbox.program import Outcome, Program

@@ -7,8 +7,8 @@ from sqlalchemy import Connection
 
 from app.chain.settlement import Paid, Settlement
 from app.hashing import hashed
-from app.payments.channel import rows
-from app.payments.channel.rows import Channel, KeyedRefund
+from app.payments.channel import channel_rows as rows
+from app.payments.channel.channel_rows import Channel, KeyedRefund
 from app.payments.channel.scheme import ChannelError, ChannelScheme, check_amount
 from app.payments.decision import key_reused_error
 from app.payments.limits import try_again
