@@ -7,7 +7,7 @@ from pathlib import Path
 import uvloop
 
 from bench.paid import paid_service
-from tests.support.services import program
+from harness.services import program
 
 LEAST_THAT_MUST_WORK = 48
 

@@ -16,9 +16,9 @@ from pathlib import Path
 import uvloop
 
 from bench.paid import paid_service
-from tests.programs.plain import run_plainly
-from tests.support.services import program
-from tests.support.wallets import PRICE
+from harness.plain import run_plainly
+from harness.services import program
+from harness.wallets import PRICE
 
 SUITES = {
     "python": "HumanEval.jsonl.gz",

@@ -7,7 +7,7 @@ from pathlib import Path
 from app.devnet import anvil
 from app.server import wiring
 from app.settings import read_settings
-from tests.support.services import in_process, on_chain
+from harness.services import in_process, on_chain
 from tollbox.contract.money import dollars
 
 

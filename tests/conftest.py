@@ -18,11 +18,11 @@ from xdist.scheduler import LoadFileScheduling
 from app.devnet import anvil
 from app.server import wiring
 from app.settings import read_settings
-from tests.support import postgres as postgres_server
+from harness import postgres as postgres_server
+from harness.services import in_process, on_chain, variables
 from tests.support.faults import facilitator, node, own_chain, runs, shared_facilitator, shared_node
 from tests.support.ledger import audited_service, shared_database_url
 from tests.support.leftovers import descendants
-from tests.support.services import in_process, on_chain, variables
 from tests.upgrade.release import unpack, upgraded
 
 __all__ = [

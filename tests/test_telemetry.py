@@ -8,7 +8,7 @@ import pytest
 from eth_account import Account
 
 from app.devnet.anvil import free_port
-from tests.support.services import Service, as_process, program
+from harness.services import Service, as_process, program
 
 SECRET = "a-caller's-secret"
 

@@ -21,7 +21,7 @@ _COMMANDS = [
     LazyCommand("app.cli.backup:backup", "Write the ledger and the data folder to a file."),
     LazyCommand("app.cli.backup:restore", "Fill an empty server from a backup."),
     LazyCommand("app.cli.agents:agents", "List agents; or issue, credit or revoke a key."),
-    LazyCommand("app.cli.agents:delete", "Delete a post, a comment or a recorded run."),
+    LazyCommand("app.cli.feed_items:delete", "Delete a post, a comment or a recorded run."),
 ]
 
 

@@ -16,7 +16,6 @@ from app.cli.console import (
     printable,
     read_dollars,
 )
-from app.units import MIB
 from tollbox.contract.keys import Key, KeyRequest
 from tollbox.contract.money import dollars
 
@@ -125,20 +124,3 @@ def workspace_url(workspace_id: str, data_dir: Path | None) -> None:
 
     with existing_database(data_dir or click.get_current_context().obj) as (settings, database):
         click.echo(asyncio.run(renew(Registry(database, settings))))
-
-
-@click.command()
-@click.argument("item_id")
-@data_option
-def delete(item_id: str, data_dir: Path | None) -> None:
-    """Delete a post, a comment or a recorded run, by its id."""
-    from app.feed.events import Hub
-    from app.feed.posts import Posts
-    from app.feed.records import Runs
-
-    with existing_database(data_dir) as (settings, database):
-        runs = Runs(database, settings.run_days * 86400)
-        posts = Posts(database, Hub(), runs, settings.results_mib * MIB)
-        keeper = runs if item_id.startswith("exec_") else posts
-        asyncio.run(keeper.delete(item_id, None))
-    click.echo(f"Deleted {item_id}.")

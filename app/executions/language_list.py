@@ -1,14 +1,14 @@
 """GET /api/languages: what a client needs to place a program's files, so that it keeps no table."""
 
 from litestar import Router, get
-from litestar.di import NamedDependency, Provide
 
 from app.executions.offers import TOPIC
 from app.sandbox.languages import BUILT_IN, EXTENSIONS, Languages
+from app.web.injection import Given, provide
 from app.web.operations import Operation
 from tollbox.contract.languages import LanguageEntry, LanguageList
 
-_DESCRIBED = Operation(TOPIC, "listLanguages", "List the languages and their files", "languages")
+_DESCRIBED = Operation(TOPIC, "listLanguages", "List the languages and their files", LanguageList)
 
 
 def describe(installed: Languages) -> LanguageList:
@@ -23,10 +23,10 @@ def describe(installed: Languages) -> LanguageList:
 
 
 @get("/api/languages", operation=_DESCRIBED)
-async def list_languages(listed: NamedDependency[LanguageList]) -> LanguageList:
+async def list_languages(listed: Given[LanguageList]) -> LanguageList:
     return listed
 
 
 def router(installed: Languages) -> Router:
-    listed = Provide(lambda: describe(installed), sync_to_thread=False)
-    return Router("/", route_handlers=[list_languages], dependencies={"listed": listed})
+    given = provide(listed=describe(installed))
+    return Router("/", route_handlers=[list_languages], dependencies=given)

@@ -12,8 +12,8 @@ from x402 import x402Client
 from x402.http.clients.httpx import PaymentError, x402AsyncTransport
 from x402.mechanisms.evm.exact import register_exact_evm_client
 
-from tests.support.services import program
-from tests.support.wallets import PRICE
+from harness.services import program
+from harness.wallets import PRICE
 from tollbox.contract.money import UNITS_PER_DOLLAR
 
 _GIVE_UP_SECONDS = 400

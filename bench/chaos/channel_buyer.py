@@ -7,8 +7,8 @@ import httpx
 from x402.http.clients.httpx import x402AsyncTransport
 
 from bench.chaos.buyers import Buyer
-from tests.support.channels import stock_client, stock_refund, units
-from tests.support.wallets import decoded
+from harness.channels import stock_client, stock_refund, units
+from harness.wallets import decoded
 
 _REFUND_ODDS = 0.08
 _LAST_TRIES = 30

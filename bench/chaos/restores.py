@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tests.support.services import TOLLBOX, variables
+from harness.services import TOLLBOX, variables
 
 
 async def back_up_and_restore(servers, old_url, new_url):

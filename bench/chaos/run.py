@@ -23,9 +23,9 @@ from bench.chaos.restores import back_up_and_restore
 from bench.chaos.servers import Server
 from bench.chaos.stranger import Stranger
 from bench.chaos.upstream import SETTLE_ODDS, SETTLE_SECONDS, Facilitator, Node
-from tests.support import postgres
-from tests.support.services import TOLLBOX, on_chain, variables
-from tests.support.wallets import PRICE
+from harness import postgres
+from harness.services import TOLLBOX, on_chain, variables
+from harness.wallets import PRICE
 
 BUYERS = 24
 CREDIT_BUYERS = 6

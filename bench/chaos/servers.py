@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import httpx
 
-from tests.support.services import variables
+from harness.services import variables
 
 _START_SECONDS = 300
 _STARTS = 3

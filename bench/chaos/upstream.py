@@ -10,7 +10,7 @@ from aiohttp import web
 from eth_account import Account
 
 from app.devnet.anvil import NETWORK
-from tests.clients.facilitator import arguments, sdk_on
+from harness.facilitator import arguments, sdk_on
 from tollbox.contract.x402.channel import SCHEME
 from tollbox.contract.x402.wire import read_payload
 

@@ -9,7 +9,7 @@ from bench.speed.client import Client
 from bench.speed.environment import Server
 from bench.speed.load import in_turns
 from bench.speed.rows import Row
-from tests.support.services import Service, as_process, on_chain, variables
+from harness.services import Service, as_process, on_chain, variables
 
 
 async def beside(environment, checkout):

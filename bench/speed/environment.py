@@ -19,8 +19,8 @@ from app.settings import read_settings
 from bench.speed.bare import Bare
 from bench.speed.client import Client, check, encode, order
 from bench.speed.containers import Containers
-from tests.support.channels import DEPOSIT, Payer, units
-from tests.support.services import Service, as_process, eventually, on_chain
+from harness.channels import DEPOSIT, Payer, units
+from harness.services import Service, as_process, eventually, on_chain
 
 # Enough that the machine's queue fills before any payer's own.
 PAYERS = 16

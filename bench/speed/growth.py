@@ -17,8 +17,8 @@ from bench.speed.load import in_turns, repeat
 from bench.speed.programs import WrongAnswerError
 from bench.speed.rows import Row
 from bench.speed.throughput import AT_ONCE
-from tests.support.services import program
-from tests.support.wallets import PRICE
+from harness.services import program
+from harness.wallets import PRICE
 
 
 async def memory(environment):

@@ -12,8 +12,7 @@ from bench.speed import processes
 from bench.speed.environment import say
 from bench.speed.programs import WrongAnswerError
 from bench.speed.rows import Row
-from tests.support.ledger import sql
-from tests.support.services import program
+from harness.services import program, sql
 
 _READ_BYTES_A_SECOND = 64_000
 

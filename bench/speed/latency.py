@@ -8,8 +8,8 @@ from app.concurrency import every
 from bench.speed import programs
 from bench.speed.load import in_turns
 from bench.speed.rows import Row
-from tests.support.faults import stop_mining
-from tests.support.npm import node_modules
+from harness.nodes import stop_mining
+from harness.npm import node_modules
 
 _BLOCK_SECONDS, _SHORT_BLOCK_SECONDS = 2, 0.2
 

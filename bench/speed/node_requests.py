@@ -6,7 +6,7 @@ import time
 from app.payments.ledger.claims import CONFIRM_SECONDS
 from bench.speed import programs
 from bench.speed.rows import Row
-from tests.support.faults import proxy_node, stop_mining
+from harness.nodes import proxy_node, stop_mining
 
 
 async def node_requests(environment):

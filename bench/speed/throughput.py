@@ -16,8 +16,8 @@ from bench.speed.environment import PAYERS
 from bench.speed.load import arriving, percentile, rate
 from bench.speed.programs import WrongAnswerError
 from bench.speed.rows import Row
-from tests.support.services import variables
-from tests.support.wallets import PRICE
+from harness.services import variables
+from harness.wallets import PRICE
 from tollbox.contract.money import UNITS_PER_DOLLAR
 
 AT_ONCE = 4 * os.cpu_count()

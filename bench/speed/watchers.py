@@ -13,7 +13,7 @@ from bench.speed import processes
 from bench.speed.load import percentile
 from bench.speed.programs import WrongAnswerError
 from bench.speed.rows import Row
-from tests.support.services import eventually
+from harness.services import eventually
 
 LINES_PER_SECOND = 20
 _CLOCK = """import time

@@ -9,8 +9,9 @@ from app.chain import reader
 from app.chain.reader import Chain
 from app.chain.rpc import ChainError
 from app.store.tables import claims
-from tests.support.faults import rpc_error
-from tests.support.ledger import claims_of, differences, sql, unique_program
+from harness.nodes import rpc_error
+from harness.services import sql
+from tests.support.ledger import claims_of, differences, unique_program
 
 
 @pytest.fixture

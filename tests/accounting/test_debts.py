@@ -8,21 +8,20 @@ from app.accounting import refunds
 from app.payments.ledger import claims as ledger
 from app.server import application
 from app.store.tables import accounts
-from tests.support.channels import DEPOSIT, Payer
+from harness.channels import DEPOSIT, Payer
+from harness.services import eventually, sql
+from harness.wallets import PRICE
 from tests.support.ledger import (
     balance,
     claims_of,
     differences,
     first_claim,
     keyed,
-    sql,
     states,
     status_and_code,
     unique_program,
 )
-from tests.support.services import eventually
 from tests.support.tokens import send
-from tests.support.wallets import PRICE
 
 DIME = 100_000
 

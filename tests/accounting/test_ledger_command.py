@@ -8,10 +8,10 @@ import pytest
 from sqlalchemy import update
 
 from app.store.tables import accounts, claims, grants
-from tests.support.ledger import abandon, claims_of, differences, first_claim, sql, unique_program
-from tests.support.services import program
+from harness.services import program, sql
+from harness.wallets import PRICE
+from tests.support.ledger import abandon, claims_of, differences, first_claim, unique_program
 from tests.support.tokens import send
-from tests.support.wallets import PRICE
 
 REFUND = "0x" + "ab" * 32
 

@@ -8,10 +8,10 @@ from sqlalchemy import delete, update
 from app.devnet import anvil
 from app.settings import SettingsError
 from app.store.tables import claims, marks
+from harness.services import Service, eventually, in_process, on_chain, sql
+from harness.wallets import Wallet
 from tests.support.dev import dev
-from tests.support.ledger import first_claim, sql, unique_program
-from tests.support.services import Service, eventually, in_process, on_chain
-from tests.support.wallets import Wallet
+from tests.support.ledger import first_claim, unique_program
 
 
 @pytest.mark.slow

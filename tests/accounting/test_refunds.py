@@ -14,19 +14,18 @@ from app.payments.ledger import claims as ledger
 from app.server import application, wiring
 from app.settings import SettingsError, read_settings
 from app.store.tables import claims, refunds
+from harness.services import as_process, eventually, in_process, on_chain, sql, variables
+from harness.wallets import PRICE
 from tests.support import tokens
 from tests.support.ledger import (
     claims_of,
     differences,
     first_claim,
     repeatable,
-    sql,
     states,
     status_and_code,
     unique_program,
 )
-from tests.support.services import as_process, eventually, in_process, on_chain, variables
-from tests.support.wallets import PRICE
 
 FLOAT = 10 * PRICE
 SEND = "eth_sendRawTransaction"

@@ -7,6 +7,8 @@ import pytest
 
 from app.agents.key_orders import TopUp
 from app.agents.registry import Agents
+from harness.services import eventually
+from harness.wallets import PRICE, decoded
 from tests.support.ledger import (
     abandon,
     balance,
@@ -18,8 +20,6 @@ from tests.support.ledger import (
     status_and_code,
     unique_program,
 )
-from tests.support.services import eventually
-from tests.support.wallets import PRICE, decoded
 
 
 @pytest.fixture

@@ -9,19 +9,18 @@ from sqlalchemy import select
 
 from app.agents.key_orders import Registration
 from app.store.tables import metadata
+from harness.services import eventually, sql
+from harness.wallets import decoded
 from tests.support.ledger import (
     first_claim,
     hanging_up,
     keyed,
     repeatable,
-    sql,
     states,
     status_and_code,
     unique_program,
 )
 from tests.support.schemas import fitting
-from tests.support.services import eventually
-from tests.support.wallets import decoded
 
 DIME = 100_000
 

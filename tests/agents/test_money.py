@@ -10,9 +10,9 @@ from sqlalchemy import update
 
 from app.agents.registry import Agents
 from app.store.tables import accounts, claims
-from tests.support.channels import units
-from tests.support.ledger import balance, differences, keyed, sql, status_and_code, unique_program
-from tests.support.services import eventually
+from harness.channels import units
+from harness.services import eventually, sql
+from tests.support.ledger import balance, differences, keyed, status_and_code, unique_program
 
 DIME = 100_000
 

@@ -11,19 +11,18 @@ from app.payments.credit import withdrawals
 from app.payments.ledger import claims as ledger
 from app.server import application
 from app.store.tables import claims
-from tests.support.channels import DEPOSIT, Payer
+from harness.channels import DEPOSIT, Payer
+from harness.services import Service, eventually, in_process, on_chain, sql
+from harness.wallets import PRICE
 from tests.support.ledger import (
     balance,
     claims_of,
     differences,
     first_claim,
-    sql,
     states,
     unique_program,
 )
-from tests.support.services import Service, eventually, in_process, on_chain
 from tests.support.tokens import send
-from tests.support.wallets import PRICE
 
 DOLLAR = 1_000_000
 

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from app.units import MIB
+from harness.services import program
+from harness.wallets import PRICE
 from tests.support.ledger import as_stored, repeatable
 from tests.support.mcp import execute
 from tests.support.schemas import fitting
-from tests.support.services import program
-from tests.support.wallets import PRICE
 
 CASES = [{"stdin": str(n), "expectedOutput": str(2 * n)} for n in range(3)]
 JOB = program("print(2 * int(input()))", cases=CASES)

@@ -10,7 +10,7 @@ from app.chain.reader import Chain
 from app.devnet.anvil import NETWORK
 from app.store.db import Database
 from app.store.tables import checkpoints
-from tests.support.faults import rpc_result
+from harness.nodes import rpc_result
 
 HEIGHT = 1_000_000
 

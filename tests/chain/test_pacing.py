@@ -9,7 +9,7 @@ from app.chain.pacing import Pacer
 from app.chain.reader import Chain
 from app.chain.rpc import ChainError, RateLimitError
 from app.devnet.anvil import NETWORK
-from tests.support.faults import rpc_error
+from harness.nodes import rpc_error
 
 
 async def test_within_its_budget_it_is_never_refused(node):

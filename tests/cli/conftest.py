@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from tests.support.commands import run_command
-from tests.support.services import variables
+from harness.commands import run_command
+from harness.services import variables
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ import pytest
 import zstandard
 
 from app.store.db import SQLITE_FILE
+from harness.services import Service, eventually
 from tests.support.ledger import balance, claims_of, differences, first_claim, keyed, unique_program
-from tests.support.services import Service, eventually
 from tests.upgrade.release import RELEASES
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from app.devnet.anvil import free_port
 from app.server.features import DOCTORS
-from tests.support.services import as_process, on_chain
+from harness.services import as_process, on_chain
 
 OF_FEATURES = list(DOCTORS)
 PARTS = ["sandbox", "database", *OF_FEATURES, "chain", "settlement", "public URL"]

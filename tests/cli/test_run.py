@@ -12,9 +12,9 @@ import pytest
 
 from app.devnet.anvil import free_port
 from app.web.replies import Reply
-from tests.support.commands import ForkedCommand
-from tests.support.services import TOLLBOX, api_key, eventually, variables
-from tests.support.wallets import PRICE
+from harness.commands import ForkedCommand
+from harness.services import TOLLBOX, api_key, eventually, variables
+from harness.wallets import PRICE
 
 SCRIPT = 'word="café"\r\necho "$word"\r\n'
 

@@ -12,7 +12,7 @@ from app.sandbox import choice
 from app.sandbox.program import SandboxError
 from app.server import wiring
 from app.settings import SettingsError, read_settings
-from tests.support.services import on_chain, variables
+from harness.services import on_chain, variables
 
 KEY = "5a" * 32
 

@@ -13,8 +13,8 @@ from app.cli import main
 from app.executions.language_list import describe
 from app.sandbox.languages import LANGUAGES
 from app.settings import PREFIX, Settings
+from harness.services import api_key, variables
 from tests.client.threads import in_thread
-from tests.support.services import api_key, variables
 from tollbox import credentials
 from tollbox.cli.files import save
 from tollbox.cli.uploads import program_fields

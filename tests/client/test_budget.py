@@ -6,10 +6,10 @@ from contextlib import suppress
 import httpx
 import pytest
 
+from harness.channels import FUNDS, Payer, units
+from harness.services import api_key, program
+from harness.wallets import PRICE, decoded
 from tests.client.threads import in_thread
-from tests.support.channels import FUNDS, Payer, units
-from tests.support.services import api_key, program
-from tests.support.wallets import PRICE, decoded
 from tollbox import Client, SpendCapError, TollboxError, UnfinishedError
 
 

@@ -12,12 +12,12 @@ from mcp import StdioServerParameters
 from sqlalchemy import update
 
 from app.store.tables import claims
+from harness.channels import FUNDS, units
+from harness.commands import run_command
+from harness.services import api_key, eventually, sql, variables
+from harness.wallets import PRICE, decoded
 from tests.client.threads import in_thread
-from tests.support.channels import FUNDS, units
-from tests.support.commands import run_command
-from tests.support.ledger import differences, sql
-from tests.support.services import api_key, eventually, variables
-from tests.support.wallets import PRICE, decoded
+from tests.support.ledger import differences
 from tollbox import Case, Client, ReceiptError, SpendCapError, TollboxError, UnfinishedError, buyer
 from tollbox.answers import Answer
 from tollbox.budget import Budget

@@ -9,12 +9,11 @@ import pytest
 from eth_account import Account
 from x402.http.clients import x402HttpxClient
 
-from tests.clients import facilitator
-from tests.support import npm
-from tests.support.channels import FUNDS, stock_client, stock_refund, units
-from tests.support.faults import stop_mining
+from harness import facilitator, npm
+from harness.channels import FUNDS, stock_client, stock_refund, units
+from harness.nodes import stop_mining
+from harness.services import eventually, program
 from tests.support.ledger import differences
-from tests.support.services import eventually, program
 
 pytestmark = pytest.mark.slow
 CALLS = 100

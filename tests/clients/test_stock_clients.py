@@ -17,10 +17,9 @@ from x402.mechanisms.evm import EthAccountSigner
 from x402.mechanisms.evm.exact.register import register_exact_evm_client
 
 from app.devnet.anvil import Anvil, free_port
-from tests.clients import facilitator
-from tests.support import npm
+from harness import facilitator, npm
+from harness.services import as_process, eventually
 from tests.support.schemas import published
-from tests.support.services import as_process, eventually
 
 EXAMPLE = published("execute-request")["examples"][0]
 

@@ -19,11 +19,11 @@ from app.devnet.anvil import free_port
 from bench.chaos import verdict
 from bench.chaos.faults import FaultPicker
 from bench.chaos.upstream import ACCOUNT_REFUSED, AFTER_BROADCAST, REFUSAL, Facilitator, Node
+from harness import npm
+from harness.services import eventually
+from harness.wallets import PRICE
 from tests.clients.test_stock_clients import EXAMPLE, buy_with_node, buy_with_python
 from tests.packaging.test_image import FLY, container, docker, image
-from tests.support import npm
-from tests.support.services import eventually
-from tests.support.wallets import PRICE
 
 __all__ = ["image"]
 

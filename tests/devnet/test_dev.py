@@ -8,10 +8,10 @@ import pytest
 
 from app.devnet import anvil
 from app.settings import read_settings
+from harness.services import eventually
+from harness.wallets import PRICE, Wallet
 from tests.support.dev import dev
 from tests.support.ledger import keyed, run_of, unique_program
-from tests.support.services import eventually
-from tests.support.wallets import PRICE, Wallet
 
 TEN_DOLLARS = 10_000_000
 

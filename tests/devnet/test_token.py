@@ -11,9 +11,9 @@ from eth_utils import to_hex as topic
 from app.chain.rpc import ChainError
 from app.devnet import anvil
 from app.devnet.anvil import NETWORK
+from harness.wallets import PRICE, Wallet
 from tests.support import tokens
 from tests.support.faults import own_chain
-from tests.support.wallets import PRICE, Wallet
 from tollbox.contract.x402.usdc import CANCELED, TRANSFER, USED
 from tollbox.contract.x402.wire import Terms
 

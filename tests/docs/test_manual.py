@@ -17,7 +17,8 @@ from mcp.client.streamable_http import streamable_http_client
 from app.cli import main
 from app.devnet.anvil import free_port
 from app.settings import PREFIX, Settings
-from tests.support.commands import run_command
+from harness.commands import run_command
+from harness.services import as_process, variables
 from tests.support.manual import (
     OPENING,
     PAGES,
@@ -29,7 +30,6 @@ from tests.support.manual import (
     section,
     snippets,
 )
-from tests.support.services import as_process, variables
 from tollbox.cli.console import LazyCommand
 
 # tests/executions/test_grading_recipe.py runs the one that is left out.

@@ -15,11 +15,11 @@ from app.executions.mcp import call
 from app.payments.ledger.claims import Ledger
 from app.sandbox.tiers import TIERS
 from app.web import bodies, paywall
+from harness.services import eventually, program
+from harness.wallets import PRICE
 from tests.support.faults import runs  # noqa: F401
 from tests.support.ledger import balance, first_claim, unique_program
 from tests.support.programs import read_program
-from tests.support.services import eventually, program
-from tests.support.wallets import PRICE
 from tollbox.contract.errors import InvalidError
 
 ROUTES = ["json", "events", "mcp"]

@@ -1,9 +1,9 @@
 import pytest
 
+from harness.services import api_key
+from harness.wallets import PRICE
 from tests.support.ledger import balance
 from tests.support.manual import grading_recipe, run_snippet
-from tests.support.services import api_key
-from tests.support.wallets import PRICE
 
 
 @pytest.mark.slow

@@ -18,6 +18,8 @@ from x402.schemas import PaymentRequired
 from app.units import MIB
 from app.web import streams
 from app.web.bodies import LARGE_BODY
+from harness.services import program
+from harness.wallets import PRICE
 from tests.support.faults import runs  # noqa: F401
 from tests.support.ledger import (
     as_stored,
@@ -29,8 +31,6 @@ from tests.support.ledger import (
     unique_program,
 )
 from tests.support.mcp import connected, execute
-from tests.support.services import program
-from tests.support.wallets import PRICE
 from tollbox.contract.runs import ExecuteRequest
 from tollbox.contract.x402.offer import Offer
 

@@ -9,10 +9,10 @@ import pytest
 from mcp import MCPError
 
 from app.web import streams
-from tests.support import npm
+from harness import npm
+from harness.services import program
 from tests.support.ledger import first_claim, states, unique_program
 from tests.support.mcp import connected, execute
-from tests.support.services import program
 
 MOST_BYTES = 24_000
 

@@ -12,10 +12,10 @@ from app.executions.billing import Rates
 from app.sandbox.program import Outcome
 from app.sandbox.tiers import TIERS
 from app.units import MIB
-from tests.support.channels import units
+from harness.channels import units
+from harness.services import program
+from harness.wallets import PRICE
 from tests.support.ledger import balance, differences, keyed, status_and_code, unique_program
-from tests.support.services import program
-from tests.support.wallets import PRICE
 from tollbox.contract.runs import File
 
 RATES = Rates(0.0001, 0.00005, 0.0005)

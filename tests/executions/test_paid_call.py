@@ -1,9 +1,9 @@
 import asyncio
 
+from harness.services import program
+from harness.wallets import PRICE, decoded
 from tests.support.ledger import keyed
 from tests.support.schemas import published
-from tests.support.services import program
-from tests.support.wallets import PRICE, decoded
 
 
 async def test_a_payment_buys_the_advertised_example(start_service, each_backend, database_url):

@@ -9,10 +9,10 @@ from eth_account import Account
 from eth_account.messages import encode_typed_data
 
 from app.settings import SettingsError
+from harness.commands import run_command
+from harness.services import program, variables
 from tests.support import mcp
-from tests.support.commands import run_command
 from tests.support.ledger import as_stored, keyed, status_and_code
-from tests.support.services import program, variables
 from tollbox.contract import receipts
 
 REQUEST = program("print('é', 6 * 7)", "Python", "basic", receipt=True, stdin=None, note=1.0)

@@ -4,9 +4,9 @@ import pytest
 
 from app.units import MIB
 from app.web.bodies import LARGE_BODY
+from harness.services import program
 from tests.support.results import EVERY_STATUS, check_result
 from tests.support.schemas import fitting
-from tests.support.services import program
 
 GOOD = program("print('ž🙂')")
 TEXT = json.dumps(GOOD, ensure_ascii=False, indent=1)

@@ -8,9 +8,9 @@ import sandbox_fusion
 from sandbox_fusion import RunCodeRequest
 
 from app.compat.sandboxfusion import fusion_order as order
+from harness.services import eventually
+from harness.wallets import PRICE
 from tests.support.ledger import states
-from tests.support.services import eventually
-from tests.support.wallets import PRICE
 
 
 @pytest.fixture(autouse=True)

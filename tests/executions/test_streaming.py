@@ -4,10 +4,10 @@ import json
 import pytest
 
 from app.web.streams import EventStream
-from tests.support.faults import stop_mining
+from harness.nodes import stop_mining
+from harness.services import program
+from harness.wallets import PRICE, decoded
 from tests.support.schemas import fitting
-from tests.support.services import program
-from tests.support.wallets import PRICE, decoded
 
 STREAM = {"Accept": "text/event-stream"}
 

@@ -5,9 +5,9 @@ from sqlalchemy import func, select
 from app.store.results import ResultBudget, Results
 from app.store.tables import result_bytes, results, runs
 from app.units import MIB
+from harness.services import eventually, sql
 from tests.feed.agents import Author, read_logs
-from tests.support.ledger import keyed, run_of, sql, status_and_code, unique_program
-from tests.support.services import eventually
+from tests.support.ledger import keyed, run_of, status_and_code, unique_program
 
 LARGE = "head -c 400000 /dev/urandom >out/a.png"
 

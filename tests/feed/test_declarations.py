@@ -6,11 +6,11 @@ import re
 import pytest
 
 from app.settings import SettingsError, read_settings
+from harness.services import api_key, eventually, program
 from tests.support.features import only
 from tests.support.ledger import claims_of
 from tests.support.manual import run_snippet, snippets
 from tests.support.openapi import CheckedCaller, call_core_routes, operations, start_and_list_routes
-from tests.support.services import api_key, eventually, program
 
 PAGES = r"\w+ /(live|feed.*|agents/.*|runs/.*)"
 

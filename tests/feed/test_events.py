@@ -13,9 +13,9 @@ from app.agents.registry import Agent
 from app.feed.events import BACKLOG, Hub
 from app.feed.publisher import BURST_LINES, LAST_LINES, LONGEST_LINE, RunPublisher
 from app.sandbox.tiers import TIERS
+from harness.services import eventually, program
 from tests.feed.agents import lines, missed
 from tests.support.programs import read_program
-from tests.support.services import eventually, program
 
 AGENT = Agent("agent_" + "a" * 32, "🙂" * 64, False, 0, 0, None)
 

@@ -2,10 +2,10 @@ import pytest
 
 from app.feed.endings import ENDING
 from app.feed.records import MOST_KEPT
+from harness.services import program
 from tests.feed.agents import Author, all_pages, read_logs, watching
 from tests.support.ledger import as_stored
 from tests.support.results import EVERY_STATUS, check_result
-from tests.support.services import program
 
 
 async def history(service, author, key=None, **query):

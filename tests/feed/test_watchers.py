@@ -7,8 +7,8 @@ from app.feed.events import BACKLOG, REPLAYED_LINES
 from app.feed.publisher import BURST_LINES
 from app.feed.records import MOST_KEPT
 from app.feed.routes.watchers import MAX_CHANNELS
+from harness.services import eventually
 from tests.feed.agents import Author, lines, missed, read_logs, watching
-from tests.support.services import eventually
 
 
 @pytest.fixture

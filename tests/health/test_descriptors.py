@@ -3,7 +3,7 @@ import resource
 
 import pytest
 
-from tests.support.services import Service, as_process, on_chain
+from harness.services import Service, as_process, on_chain
 
 
 @pytest.mark.slow

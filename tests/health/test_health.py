@@ -13,7 +13,7 @@ from app.sandbox.sandbox import Sandbox
 from app.sandbox.tiers import TIERS
 from app.server import application
 from app.web import contract
-from tests.support.services import eventually, program
+from harness.services import eventually, program
 from tollbox.contract.service import Health
 
 

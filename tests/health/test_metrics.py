@@ -11,8 +11,7 @@ from app.health import metrics
 from app.sandbox.program import SandboxError
 from app.sandbox.sandbox import Sandbox
 from app.store.tables import claims
-from tests.support.ledger import sql
-from tests.support.services import eventually, program
+from harness.services import eventually, program, sql
 
 TOKEN = {"Authorization": "Bearer scraper"}
 

@@ -12,7 +12,7 @@ from app.sandbox.choice import Isolation
 from app.sandbox.languages import LANGUAGES
 from app.sandbox.sandbox import Sandbox
 from app.server import application
-from tests.support.services import eventually, program
+from harness.services import eventually, program
 
 ADDED = replace(LANGUAGES["bash"], name="added", aliases=(), prints_version="echo 7.7")
 

@@ -7,10 +7,10 @@ import pytest
 
 from app.sandbox.languages import BUILT_IN, LANGUAGES
 from app.sandbox.program import Program
+from harness.plain import run_plainly
+from harness.services import eventually
 from tests.programs.differential import cases
-from tests.programs.plain import run_plainly
 from tests.support.runs import PNG, returned
-from tests.support.services import eventually
 
 pytestmark = pytest.mark.timeout(1800)
 ADDED = [name for name in BUILT_IN if name not in LANGUAGES]

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from app.sandbox.languages import BUILT_IN, EXTENSIONS, LANGUAGES, SPELLINGS, select
 from app.sandbox.tiers import TIERS
+from harness.services import program
 from tests.support.programs import read_program
-from tests.support.services import program
 from tollbox.contract.errors import InvalidError
 
 

@@ -9,8 +9,8 @@ import pytest
 from app.sandbox.languages import BUILT_IN
 from app.sandbox.program import Program
 from app.sandbox.tiers import TIERS
+from harness.services import eventually
 from tests.support.sandboxes import open_runner
-from tests.support.services import eventually
 
 pytestmark = pytest.mark.timeout(1800)
 ENDLESS = tomllib.loads(Path(__file__).with_name("lines.toml").read_text())

@@ -17,11 +17,11 @@ import pytest
 
 from app.sandbox.languages import BUILT_IN, LANGUAGES, select
 from app.settings import read_settings
+from harness import npm
+from harness.services import Service, eventually, on_chain
+from harness.wallets import PRICE
 from tests.conftest import build_isolation
-from tests.support import npm
 from tests.support.schemas import published
-from tests.support.services import Service, eventually, on_chain
-from tests.support.wallets import PRICE
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1500)]
 

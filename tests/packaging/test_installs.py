@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from app.sandbox.toolchain import UV, run
-from tests.support import services
-from tests.support.services import Service, as_process, on_chain, variables
-from tests.support.wallets import PRICE
+from harness import services
+from harness.services import Service, as_process, on_chain, variables
+from harness.wallets import PRICE
 from tollbox.contract.message import PUBLISHED
 from tollbox.contract.runs import ExecuteRequest
 

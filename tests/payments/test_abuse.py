@@ -8,10 +8,10 @@ from eth_account import Account
 
 from app.payments.exact import exact_payment as checks
 from app.payments.exact import payers
+from harness.services import eventually
+from harness.wallets import PRICE
 from tests.support import tokens
 from tests.support.ledger import claims_of, states, status_and_code, unique_program
-from tests.support.services import eventually
-from tests.support.wallets import PRICE
 
 SEND = "eth_sendRawTransaction"
 

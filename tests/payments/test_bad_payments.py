@@ -9,9 +9,9 @@ from eth_account import Account
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.wallets import PRICE, Wallet, decoded
 from tests.support import tokens
 from tests.support.ledger import claims_of, status_and_code, unique_program
-from tests.support.wallets import PRICE, Wallet, decoded
 from tollbox import payer
 from tollbox.contract.errors import InvalidError
 from tollbox.contract.x402.networks import NETWORKS

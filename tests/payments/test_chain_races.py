@@ -9,6 +9,8 @@ from eth_account import Account
 from app.chain.reader import Chain
 from app.chain.rpc import ChainError
 from app.payments.ledger import claims
+from harness.services import eventually
+from harness.wallets import PRICE, decoded
 from tests.support import tokens
 from tests.support.ledger import (
     abandon,
@@ -21,8 +23,6 @@ from tests.support.ledger import (
     status_and_code,
     unique_program,
 )
-from tests.support.services import eventually
-from tests.support.wallets import PRICE, decoded
 from tollbox.contract.x402.networks import NETWORKS
 from tollbox.contract.x402.usdc import TRANSFER
 

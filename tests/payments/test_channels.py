@@ -10,21 +10,20 @@ from x402.http.clients import x402HttpxClient
 
 from app.payments.channel import collector
 from app.store.tables import channels
+from harness.channels import DEPOSIT, FUNDS, Payer, stock_client, units
+from harness.services import eventually, sql
+from harness.wallets import PRICE, decoded
 from tests.support import mcp
-from tests.support.channels import DEPOSIT, FUNDS, Payer, stock_client, units
 from tests.support.ledger import (
     abandon,
     claims_of,
     differences,
     keyed,
     run_of,
-    sql,
     states,
     status_and_code,
     unique_program,
 )
-from tests.support.services import eventually
-from tests.support.wallets import PRICE, decoded
 from tollbox import Client
 from tollbox.contract.x402.channel import ERROR
 

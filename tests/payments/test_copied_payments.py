@@ -10,7 +10,8 @@ from x402.http.clients import x402HttpxClient
 from x402.mechanisms.evm import EthAccountSigner
 from x402.mechanisms.evm.exact.register import register_exact_evm_client
 
-from tests.support.channels import DEPOSIT, Payer
+from harness.channels import DEPOSIT, Payer
+from harness.wallets import PRICE, decoded
 from tests.support.ledger import (
     abandon,
     claims_of,
@@ -22,7 +23,6 @@ from tests.support.ledger import (
     status_and_code,
     unique_program,
 )
-from tests.support.wallets import PRICE, decoded
 from tollbox.contract.x402.authorization import Authorization
 from tollbox.contract.x402.wire import to_header
 

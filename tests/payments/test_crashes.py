@@ -9,6 +9,8 @@ import pytest
 from eth_account import Account
 
 from app.devnet.anvil import free_port
+from harness.services import Service, as_process, eventually, on_chain
+from harness.wallets import PRICE
 from tests.support.ledger import (
     balance,
     claims_of,
@@ -22,8 +24,6 @@ from tests.support.ledger import (
     status_and_code,
     unique_program,
 )
-from tests.support.services import Service, as_process, eventually, on_chain
-from tests.support.wallets import PRICE
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 # Still running when the test, on a busy machine, gets round to its signal.

@@ -15,6 +15,8 @@ from eth_account import Account
 from app.chain.reader import Chain
 from app.payments.settlers.facilitator_keys import CoinbaseAuth
 from app.settings import SettingsError
+from harness.services import eventually
+from harness.wallets import PRICE, decoded
 from tests.support import tokens
 from tests.support.ledger import (
     claims_of,
@@ -26,8 +28,6 @@ from tests.support.ledger import (
     status_and_code,
     unique_program,
 )
-from tests.support.services import eventually
-from tests.support.wallets import PRICE, decoded
 
 NO_SUCH_TX = "0x" + "ab" * 32
 ED25519 = ed25519.Ed25519PrivateKey.generate()

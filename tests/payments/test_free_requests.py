@@ -4,9 +4,9 @@ import pytest
 
 from app.payments import limits
 from app.payments.credit.credit_payment import CreditPayment
+from harness.services import eventually, program
+from harness.wallets import PRICE
 from tests.support.ledger import repeatable, run_of, status_and_code
-from tests.support.services import eventually, program
-from tests.support.wallets import PRICE
 
 
 async def test_unread_replays_of_a_large_result_share_a_budget(start_service, monkeypatch):

@@ -16,9 +16,9 @@ from app.devnet.anvil import NETWORK, free_port
 from app.payments.settlers.facilitator_keys import CoinbaseAuth
 from app.server import application, wiring
 from app.settings import SettingsError, read_settings
+from harness.services import Service, on_chain, variables
+from harness.wallets import PRICE
 from tests.support.ledger import claims_of, persist, status_and_code, unique_program
-from tests.support.services import Service, on_chain, variables
-from tests.support.wallets import PRICE
 
 KEY = ed25519.Ed25519PrivateKey.generate()
 DER = base64.b64encode(

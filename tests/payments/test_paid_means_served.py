@@ -17,6 +17,8 @@ from x402.mechanisms.evm.exact.register import register_exact_evm_client
 from app.payments.exact import exact_payment as checks
 from app.store.tables import results
 from app.web import paywall
+from harness.services import eventually, sql
+from harness.wallets import PRICE
 from tests.support.ledger import (
     abandon,
     claims_of,
@@ -26,13 +28,10 @@ from tests.support.ledger import (
     keyed,
     repeatable,
     run_of,
-    sql,
     states,
     status_and_code,
     unique_program,
 )
-from tests.support.services import eventually
-from tests.support.wallets import PRICE
 
 
 @pytest.fixture

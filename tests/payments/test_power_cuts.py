@@ -10,11 +10,11 @@ import httpx
 import pytest
 from sqlalchemy import Engine, event
 
-from tests.support.channels import DEPOSIT, Payer
+from harness.channels import DEPOSIT, Payer
+from harness.services import Service, as_process, eventually, on_chain
+from harness.wallets import PRICE
 from tests.support.ledger import balance, differences, first_claim, keyed, states, unique_program
-from tests.support.services import Service, as_process, eventually, on_chain
 from tests.support.volumes import mounted, run
-from tests.support.wallets import PRICE
 
 FULL = 2
 EXT4_IOC_SHUTDOWN, EXT4_GOING_FLAGS_NOLOGFLUSH = 0x8004587D, 2

@@ -11,7 +11,9 @@ from app.devnet import anvil
 from app.health import monitor
 from app.payments.ledger import claims
 from app.server import application
-from tests.support.faults import rpc_error, rpc_result, stop_mining
+from harness.nodes import rpc_error, rpc_result, stop_mining
+from harness.services import eventually
+from harness.wallets import PRICE
 from tests.support.ledger import (
     claims_of,
     differences,
@@ -19,8 +21,6 @@ from tests.support.ledger import (
     status_and_code,
     unique_program,
 )
-from tests.support.services import eventually
-from tests.support.wallets import PRICE
 
 
 @pytest.mark.slow

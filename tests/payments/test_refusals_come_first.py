@@ -7,8 +7,8 @@ from contextlib import closing
 from app.payments.exact import exact_payment as payment
 from app.sandbox.pool import Pool
 from app.store.db import SQLITE_FILE
+from harness.wallets import PRICE
 from tests.support.ledger import repeatable, states, status_and_code, unique_program
-from tests.support.wallets import PRICE
 
 
 async def test_a_wallet_whose_money_is_promised_gets_no_sandbox(

@@ -15,11 +15,11 @@ from app.payments.settlers.relayer import Relayer
 from app.payments.settlers.settler import Proof, Submitted
 from app.store.db import Database
 from app.store.tables import transactions
+from harness.nodes import stop_mining
+from harness.services import eventually
+from harness.wallets import PRICE, Wallet
 from tests.support import tokens
-from tests.support.faults import stop_mining
 from tests.support.ledger import claims_of, status_and_code, unique_program
-from tests.support.services import eventually
-from tests.support.wallets import PRICE, Wallet
 from tollbox.contract.x402.offer import Offer
 from tollbox.contract.x402.wire import Terms
 

@@ -4,9 +4,9 @@ import pytest
 from eth_abi import encode
 from eth_account import Account
 
+from harness.wallets import PRICE
 from tests.support import tokens
 from tests.support.ledger import repeatable, status_and_code, unique_program
-from tests.support.wallets import PRICE
 
 BAD_SIGNATURE = (402, "invalid_exact_evm_payload_signature")
 

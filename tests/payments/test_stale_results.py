@@ -5,7 +5,9 @@ from datetime import datetime
 
 import pytest
 
-from tests.support.channels import DEPOSIT, Payer
+from harness.channels import DEPOSIT, Payer
+from harness.services import eventually
+from harness.wallets import PRICE
 from tests.support.ledger import (
     age,
     balance,
@@ -17,8 +19,6 @@ from tests.support.ledger import (
     run_of,
     unique_program,
 )
-from tests.support.services import eventually
-from tests.support.wallets import PRICE
 
 HOUR = 3600
 

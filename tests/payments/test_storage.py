@@ -17,6 +17,8 @@ from app.store.results import ResultBudget, Results
 from app.store.tables import result_bytes, results
 from app.store.volume import RESERVE_FILE
 from app.units import MIB
+from harness.services import eventually, program, sql
+from harness.wallets import PRICE
 from tests.support.ledger import (
     abandon,
     claims_of,
@@ -25,13 +27,10 @@ from tests.support.ledger import (
     keyed,
     persist,
     run_of,
-    sql,
     status_and_code,
     unique_program,
 )
-from tests.support.services import eventually, program
 from tests.support.volumes import mounted
-from tests.support.wallets import PRICE
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from tests.support.services import program
+from harness.services import program
 
 
 @pytest.mark.slow

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from app.sandbox.runtime import image_name
+from harness.npm import node_modules
+from harness.plain import run_plainly
 from tests.programs.differential import cases
-from tests.programs.plain import run_plainly
-from tests.support.npm import node_modules
 
 # tsx wraps a file in a function, loads it by code of its own, and puts the caret elsewhere.
 LOADERS_OWN = re.compile(r"^ +(at (?!\w+ \(/tmp/work/).*|\^)\n", re.MULTILINE)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from app.units import MIB
-from tests.support.services import Service, as_process, on_chain, program
+from harness.services import Service, as_process, on_chain, program
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.services import eventually
 from tests.support.leftovers import processes_named
-from tests.support.services import eventually
 
 FORBIDDEN_CALLS = """
     ptrace process_vm_readv process_vm_writev pidfd_getfd kcmp mount umount2 pivot_root chroot

@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from app.sandbox.languages import LANGUAGES
+from harness.services import program
 from tests.conftest import build_isolation
 from tests.support.runs import running_on
 from tests.support.sandboxes import A_FEW_TOO_MANY_PROCESSES, BASIC, open_runner
-from tests.support.services import program
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(600)]
 

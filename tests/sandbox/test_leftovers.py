@@ -3,9 +3,9 @@ import random
 
 import pytest
 
+from harness.services import Service, as_process, eventually, on_chain, program
 from tests.support import leftovers
 from tests.support.restarts import check_nothing_survives_kill_9, in_a_run
-from tests.support.services import Service, as_process, eventually, on_chain, program
 
 MIXED = [
     (program("print(1)"), "ok"),

@@ -4,8 +4,8 @@ from app.sandbox.languages import LANGUAGES
 from app.sandbox.pool import Pool
 from app.sandbox.tiers import TIERS
 from app.units import MIB
+from harness.services import eventually
 from tests.support.sandboxes import SandboxRunner
-from tests.support.services import eventually
 
 PYTHON = LANGUAGES["python"].boot
 

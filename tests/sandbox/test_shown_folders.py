@@ -4,7 +4,7 @@ import pytest
 
 from app.server import wiring
 from app.settings import SettingsError, read_settings
-from tests.support.services import variables
+from harness.services import variables
 
 
 @pytest.mark.parametrize("is_link", [False, True])

@@ -16,8 +16,8 @@ from app.settings import read_settings
 from app.units import MIB
 from app.web import replies
 from app.web.asgi import ServedApp
+from harness.services import TOLLBOX, Service, as_process, on_chain, program
 from tests.support.schemas import fitting
-from tests.support.services import TOLLBOX, Service, as_process, on_chain, program
 
 GET = b"GET / HTTP/1.1\r\n\r\n"
 HELD = b"GET /held HTTP/1.1\r\n\r\n"

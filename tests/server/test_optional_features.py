@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from harness.services import Service, as_process, on_chain, program, variables
 from tests.support.features import DOCUMENTS, FEATURES, MENTIONS
 from tests.support.pages import read
-from tests.support.services import Service, as_process, on_chain, program, variables
 
 ROOT = Path(__file__).parents[2]
 # Quick, and between them they call every JSON route and read every document.

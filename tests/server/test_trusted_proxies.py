@@ -13,8 +13,8 @@ from websockets.asyncio.client import connect
 from app.devnet.anvil import free_port
 from app.payments.exact import payers
 from app.settings import SettingsError, read_settings
+from harness.services import eventually
 from tests.support.ledger import unique_program
-from tests.support.services import eventually
 
 GUIDE = Path(__file__).parents[2] / "docs/deployment.md"
 NGINX = """

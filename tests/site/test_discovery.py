@@ -13,11 +13,11 @@ from x402.extensions.bazaar import validate_discovery_extension
 from app.sandbox.languages import LANGUAGES
 from app.sandbox.packages import Packages
 from app.web import contract
-from tests.support import npm
+from harness import npm
+from harness.services import program
+from harness.wallets import decoded
 from tests.support.features import DOCUMENTS, MENTIONS, only
 from tests.support.pages import FAUCET, check_policy_and_links, read
-from tests.support.services import program
-from tests.support.wallets import decoded
 from tollbox.contract.runs import ExecuteRequest
 
 PUBLIC = "https://tollbox.example"

@@ -3,8 +3,8 @@
 import pytest
 from playwright.async_api import expect
 
+from harness.services import in_process, on_chain, program
 from tests.support.browser import DESKTOP, PHONE, chromium, open_tab
-from tests.support.services import in_process, on_chain, program
 
 pytestmark = pytest.mark.browser
 NARROW = {"width": 320, "height": 640}

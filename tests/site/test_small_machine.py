@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.support.services import program
+from harness.services import program
 
 
 @pytest.fixture(scope="module")

@@ -17,12 +17,12 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from app.devnet.anvil import free_port
-from tests.support import npm
-from tests.support.channels import FUNDS
+from harness import npm
+from harness.channels import FUNDS
+from harness.services import api_key, as_process, eventually, program
+from harness.wallets import PRICE
 from tests.support.manual import ROOT
 from tests.support.pages import read
-from tests.support.services import api_key, as_process, eventually, program
-from tests.support.wallets import PRICE
 
 SLOW = pytest.mark.slow
 BY_WALLET = ["python", pytest.param("javascript", marks=SLOW)]

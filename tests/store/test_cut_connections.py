@@ -9,8 +9,9 @@ from sqlalchemy.exc import DBAPIError
 
 from app.store.db import Database
 from app.store.tables import accounts
-from tests.support import postgres as postgres_server
-from tests.support.ledger import differences, first_claim, persist, sql, states, unique_program
+from harness import postgres as postgres_server
+from harness.services import sql
+from tests.support.ledger import differences, first_claim, persist, states, unique_program
 
 pytestmark = pytest.mark.postgres
 

@@ -9,7 +9,9 @@ from app.settings import SettingsError, read_settings
 from app.store.db import SQLITE_FILE, Database
 from app.store.locks import StoreError
 from app.store.replicas import Replica
-from tests.support import postgres as postgres_server
+from harness import postgres as postgres_server
+from harness.services import eventually, on_chain, variables
+from harness.wallets import PRICE
 from tests.support.ledger import (
     differences,
     first_claim,
@@ -18,8 +20,6 @@ from tests.support.ledger import (
     status_and_code,
     unique_program,
 )
-from tests.support.services import eventually, on_chain, variables
-from tests.support.wallets import PRICE
 
 
 def payments(given):

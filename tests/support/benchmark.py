@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.services import variables
+from harness.services import variables
 
 
 def quick_table(measure, scratch):

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import httpx
 
 from app.devnet import anvil
-from tests.support.services import Service, as_process
+from harness.services import Service, as_process
 from tollbox.payer import read_challenge
 
 

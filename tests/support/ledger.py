@@ -16,7 +16,7 @@ from app.server import wiring
 from app.store.replicas import Replica
 from app.store.results import Results
 from app.store.tables import claims
-from tests.support.services import eventually, program
+from harness.services import eventually, program, sql
 
 
 def unique_program(seconds=0):
@@ -36,12 +36,6 @@ def repeatable(payment):
 
 def status_and_code(reply):
     return reply.status_code, reply.json().get("code")
-
-
-def sql(service, statement):
-    with service.database().engine.begin() as connection:
-        found = connection.execute(statement)
-        return found.all() if found.returns_rows else None
 
 
 def claims_of(service, payer):

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import npm
+from harness import npm
+from harness.services import variables
 from tests.support.features import MENTIONS
-from tests.support.services import variables
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

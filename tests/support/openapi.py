@@ -9,10 +9,9 @@ from sqlalchemy import update
 
 from app.server import application
 from app.store.tables import claims
-from tests.support.ledger import sql
+from harness.services import program, sql
+from harness.wallets import PRICE
 from tests.support.schemas import published
-from tests.support.services import program
-from tests.support.wallets import PRICE
 
 _NOT_JSON = r"/(|api/results/.*|docs|[wp]/.*|\(preview\)|static/.*|llms\.txt|metrics|openapi\.json)"
 

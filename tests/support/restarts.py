@@ -4,8 +4,8 @@ import asyncio
 import os
 import secrets
 
+from harness.services import Service, as_process, eventually, on_chain, program
 from tests.support import leftovers
-from tests.support.services import Service, as_process, eventually, on_chain, program
 
 
 async def check_nothing_survives_kill_9(isolation, chain, folder, callers):

@@ -1,7 +1,7 @@
 """A request for each status that a run can end in, and the check of its answer."""
 
+from harness.services import program
 from tests.support.schemas import fitting
-from tests.support.services import program
 
 EVERY_STATUS = [
     ("ok", program(r"printf '\xff' | tee out/a b; echo >out/c", "bash")),

@@ -12,7 +12,7 @@ from app.sandbox.tiers import TIERS
 from app.server import wiring
 from app.settings import read_settings
 from app.web import contract
-from tests.support.services import program, variables
+from harness.services import program, variables
 from tollbox.contract.runs import ExecuteRequest, File, OmittedFile
 
 PNG = b"\x89PNG\r\n\x1a\n"

@@ -55,12 +55,13 @@ if NUMBER == 1:
     from tests.rig.services import Shop, eventually, program, variables
     from tests.rig.tills import hanging_up, sql
 else:
-    from tests.support import postgres, services, tokens
-    from tests.support.channels import DEPOSIT, Payer
+    from harness import postgres, services
+    from harness.channels import DEPOSIT, Payer
+    from harness.services import Service as Shop
+    from harness.services import eventually, program, variables
+    from tests.support import tokens
     from tests.support.faults import Node
     from tests.support.ledger import hanging_up, sql
-    from tests.support.services import Service as Shop
-    from tests.support.services import eventually, program, variables
 
 SCRIPT = Path(__file__).resolve()
 OUTPUT = SCRIPT.parent / f"release_{NUMBER}"

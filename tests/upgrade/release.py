@@ -21,7 +21,7 @@ from click.testing import CliRunner
 from eth_account import Account
 
 from app.cli import main as tollbox
-from tests.support.services import as_process, free_port, variables
+from harness.services import as_process, free_port, variables
 
 RELEASES = sorted(Path(__file__).parent.glob("release_*"))
 USDC = "0x036CbD53842c5426634e7929541eC2318f3dCF7e"

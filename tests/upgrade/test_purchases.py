@@ -6,7 +6,7 @@ import json
 import pytest
 
 from app.store.compression import unpack
-from tests.support.services import eventually
+from harness.services import eventually
 from tests.upgrade.release import bearer, holds
 
 PRICE = 20_000

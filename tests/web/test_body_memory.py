@@ -11,7 +11,7 @@ import pytest
 from app.units import MIB
 from app.web import body_memory
 from app.web.body_memory import BodyMemory, Share
-from tests.support.services import Service, as_process, on_chain, program
+from harness.services import Service, as_process, on_chain, program
 from tollbox.contract.errors import UnavailableError
 
 

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from app.devnet.anvil import NETWORK
+from harness.wallets import PRICE, decoded
 from tests.support.ledger import claims_of, unique_program
-from tests.support.wallets import PRICE, decoded
 from tollbox.contract.x402.offer import Offer
 
 PUBLIC = "https://box.example"

@@ -13,8 +13,8 @@ from app.payments.ledger.claims import Ledger
 from app.units import MIB
 from app.web import spool
 from app.web.spool import Spool
+from harness.services import eventually, program
 from tests.support.ledger import balance, claims_of, keyed
-from tests.support.services import eventually, program
 from tollbox.contract.errors import UnavailableError
 
 SIZE = 6 * MIB

@@ -8,10 +8,10 @@ from app.executions.offers import run_offers
 from app.sandbox import languages
 from app.sandbox.tiers import TIERS
 from app.server import application
+from harness.channels import DEPOSIT, Payer
+from harness.wallets import decoded
 from tests.support import mcp
-from tests.support.channels import DEPOSIT, Payer
 from tests.support.ledger import status_and_code, unique_program
-from tests.support.wallets import decoded
 
 PROXY_BUFFER = 4096
 

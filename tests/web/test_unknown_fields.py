@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from harness.services import api_key, program
 from tests.support.ledger import balance
 from tests.support.mcp import execute
-from tests.support.services import api_key, program
 
 RUN = {"code": "print(1)", "language": "python"}
 FUSION = "/compat/sandboxfusion/{key}/run_code"

@@ -13,7 +13,7 @@ from app.server.listener import listening
 from app.settings import read_settings
 from app.workspaces.local import open_local
 from app.workspaces.workspace_registry import Registry
-from tests.support.services import as_process, variables
+from harness.services import as_process, variables
 
 PRICE = 50_000
 CONFIRMED = {"X-Confirm": "remove"}

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from app.backup.restore import restore
+from harness.services import TOLLBOX, eventually, variables
 from tests.backup.folders import quietly
-from tests.support.services import TOLLBOX, eventually, variables
 from tests.workspaces.clients import buy
 
 pytestmark = [pytest.mark.root, pytest.mark.slow]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.services import eventually
+from harness.services import eventually
 from tests.workspaces.clients import by_command, read_until
 
 JSON = '-H "Content-Type: application/json"'

@@ -6,9 +6,9 @@ import os
 import pytest
 
 from app.workspaces import workspace as workspace_module
+from harness.services import eventually
 from tests.support import sandboxes
 from tests.support.sandboxes import BASIC
-from tests.support.services import eventually
 
 pytestmark = pytest.mark.timeout(400)
 

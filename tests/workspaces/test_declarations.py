@@ -4,10 +4,10 @@ import pytest
 
 from app.settings import SettingsError, read_settings
 from app.workspaces import for_sale
+from harness.services import api_key, variables
 from tests.support.features import only
 from tests.support.manual import run_snippet, snippets
 from tests.support.openapi import CheckedCaller, call_core_routes, operations, start_and_list_routes
-from tests.support.services import api_key, variables
 
 
 @pytest.fixture(scope="module")

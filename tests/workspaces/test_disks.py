@@ -11,7 +11,7 @@ import pytest
 from app.sandbox.tiers import TIERS
 from app.units import MIB
 from app.workspaces.disk_space import KEPT_FREE
-from tests.support.services import eventually, in_process, on_chain, program
+from harness.services import eventually, in_process, on_chain, program
 from tests.support.volumes import mounted, run
 from tests.workspaces.clients import PRICE, buy, order
 

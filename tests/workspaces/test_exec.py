@@ -11,7 +11,7 @@ from app.sandbox.tiers import TIERS
 from app.workspaces import command_runs
 from app.workspaces.guest.terminal import MAX_RESUMABLE
 from app.workspaces.shells import LAUNCHERS
-from tests.support.services import eventually
+from harness.services import eventually
 from tests.workspaces import clients
 from tests.workspaces.clients import read_until
 

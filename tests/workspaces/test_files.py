@@ -13,7 +13,7 @@ import pytest
 from app.units import MIB
 from app.workspaces import filesystem, guest_replies
 from app.workspaces.guest.mux import ClosedError
-from tests.support.services import eventually
+from harness.services import eventually
 
 
 def answer(reply):

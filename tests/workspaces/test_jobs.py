@@ -6,7 +6,7 @@ import pytest
 
 from app.workspaces import jobs
 from app.workspaces.guest import processes
-from tests.support.services import eventually
+from harness.services import eventually
 from tests.workspaces import clients
 from tollbox.contract.commands import CommandResult
 

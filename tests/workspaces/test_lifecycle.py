@@ -10,10 +10,10 @@ import pytest
 from app.devnet.anvil import free_port
 from app.web.replies import Reply
 from app.workspaces.workspace_registry import has_run
+from harness.services import Service, as_process, eventually, in_process, on_chain, program
+from harness.wallets import decoded
 from tests.support.ledger import repeatable
 from tests.support.schemas import fitting
-from tests.support.services import Service, as_process, eventually, in_process, on_chain, program
-from tests.support.wallets import decoded
 from tests.workspaces.clients import PRICE, WorkspaceClient, buy, client, order, read_until
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from app.sandbox.languages import BUILT_IN
-from tests.support.commands import run_command
-from tests.support.services import Service, as_process, on_chain, program, variables
+from harness.commands import run_command
+from harness.services import Service, as_process, on_chain, program, variables
 from tests.workspaces import clients
 
 pytestmark = pytest.mark.timeout(1800)

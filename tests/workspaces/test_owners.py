@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.support.services import api_key
+from harness.services import api_key
 from tests.workspaces import clients
 from tollbox import Client, SpendCapError, TollboxError
 

@@ -14,7 +14,8 @@ from app.store.tables import workspaces
 from app.workspaces.host import Workspaces
 from app.workspaces.workspace_orders import MoreTime, NewWorkspace
 from app.workspaces.workspace_registry import Registry
-from tests.support.ledger import balance, first_claim, hanging_up, keyed, sql, status_and_code
+from harness.services import sql
+from tests.support.ledger import balance, first_claim, hanging_up, keyed, status_and_code
 from tests.workspaces.clients import PRICE, WorkspaceClient, buy, order
 
 DAY = 86400

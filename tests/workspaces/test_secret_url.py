@@ -9,7 +9,7 @@ import pytest
 
 from app.devnet.anvil import free_port
 from app.workspaces.routes import proxy
-from tests.support.services import eventually, in_process, on_chain
+from harness.services import eventually, in_process, on_chain
 from tests.support.volumes import run
 from tests.workspaces.clients import WorkspaceClient, open_socket, order, read_until
 

@@ -7,7 +7,9 @@ from sqlalchemy import delete
 
 from app.store.tables import workspaces
 from app.workspaces.workspace_orders import MoreTime, NewWorkspace
-from tests.support.faults import own_chain, resume_mining, stop_mining  # noqa: F401
+from harness.nodes import resume_mining, stop_mining
+from harness.services import sql
+from harness.wallets import decoded
 from tests.support.ledger import (
     balance,
     claims_of,
@@ -16,18 +18,16 @@ from tests.support.ledger import (
     hanging_up,
     keyed,
     repeatable,
-    sql,
     states,
     status_and_code,
 )
-from tests.support.wallets import decoded
 from tests.workspaces.clients import CONFIRMED
 
 PRICE = 50_000
 
 
 @pytest.fixture(scope="module")
-async def service(start_shared_service, own_chain):  # noqa: F811
+async def service(start_shared_service, own_chain):
     return await start_shared_service(own_chain)
 
 

@@ -17,7 +17,7 @@ _LIST = Operation(
     TOPIC,
     "listWorkspaces",
     "List the workspaces that your key's credit bought",
-    "workspace-list",
+    WorkspaceList,
     key="required",
     description="The newest is first. Their URLs are not stored, and so are not listed.",
 )
@@ -25,7 +25,7 @@ _RENEW = Operation(
     TOPIC,
     "renewWorkspaceUrl",
     "Get a new URL for one of those, in place of a lost or leaked one",
-    "workspace",
+    WorkspaceStatus,
     key="required",
     description="It takes no body. The old URL and the previews stop working, and so does "
     "everything that runs in the workspace.",

@@ -1,4 +1,4 @@
-"""The npm packages of tests/clients/package.json. A large download: mark their users `slow`."""
+"""The npm packages of npm_clients/package.json. A large download: mark their users `slow`."""
 
 import fcntl
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from app.sandbox import toolchain
 from app.settings import read_settings
 
-CLIENTS = Path(__file__).parents[1] / "clients"
+CLIENTS = Path(__file__).with_name("npm_clients")
 
 
 def node() -> Path:

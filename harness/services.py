@@ -17,8 +17,8 @@ from app.server.application import open_service
 from app.server.listener import listening
 from app.settings import read_settings
 from app.store.db import Database
-from tests.support.commands import ForkedCommand, run_command
-from tests.support.wallets import Wallet
+from harness.commands import ForkedCommand, run_command
+from harness.wallets import Wallet
 from tollbox.contract.x402.wire import Terms
 
 TOLLBOX = [sys.executable, "-m", "app.cli"]
@@ -149,3 +149,9 @@ def _answers(http, path):
         return http.get(path).status_code == 200
     except httpx.TransportError:
         return False
+
+
+def sql(service, statement):
+    with service.database().engine.begin() as connection:
+        found = connection.execute(statement)
+        return found.all() if found.returns_rows else None

@@ -12,7 +12,7 @@ from x402.mechanisms.evm.batch_settlement.client.refund import RefundOptions, _R
 from x402.mechanisms.evm.signers import EthAccountSignerWithRPC
 
 from app.devnet.anvil import NETWORK
-from tests.support.wallets import PRICE, decoded
+from harness.wallets import PRICE, decoded
 from tollbox.contract.x402 import escrow, typed_data
 from tollbox.contract.x402.channel import ChannelPayload, ChannelTerms, write_payload
 from tollbox.contract.x402.offer import Offer
