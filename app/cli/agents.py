@@ -1,4 +1,4 @@
-"""The operator's commands for agents and for what they have published."""
+"""The operator's commands for agents."""
 
 import asyncio
 import json

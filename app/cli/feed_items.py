@@ -2,18 +2,11 @@
 
 import asyncio
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from app.cli.console import (
-    data_option,
-    existing_database,
-)
+from app.cli.console import data_option, existing_database
 from app.units import MIB
-
-if TYPE_CHECKING:
-    pass
 
 
 @click.command()
