@@ -20,7 +20,7 @@ _UNSETTLED = union_all(_PENDING, _JUST_PAID)
 def unsettled(connection: Connection, payer: str, since: float) -> dict[str, int]:
     """By nonce, the claimed amounts that a balance read at `since` may not yet show as spent."""
     found = connection.execute(_UNSETTLED, {"payer": payer, "since": since})
-    return dict(found.tuples().all())
+    return dict(found.all())
 
 
 class Payers:
