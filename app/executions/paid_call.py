@@ -10,7 +10,7 @@ from app.executions.offers import TOPIC
 from app.executions.request import validate
 from app.executions.run_orders import prepare_paid_call
 from app.web.bodies import LARGE_BODY, Incoming, read_object
-from app.web.contract.offered_tiers import check_offered
+from app.web.contract.offered_tiers import fill_in_tier
 from app.web.injection import Given, provide
 from app.web.operations import Operation, quoting
 from app.web.paywall import Paywall, is_unpaid
@@ -37,7 +37,7 @@ class RunsForSale(Struct, frozen=True):
     offers: dict[str, Offer]
     """By tier."""
     listed: Offer
-    """For a request that names no tier."""
+    """For a request with no body."""
 
 
 async def execute(request: Incoming, runs: Given[RunsForSale]) -> ASGIApp:
@@ -47,8 +47,9 @@ async def execute(request: Incoming, runs: Given[RunsForSale]) -> ASGIApp:
         return refunded
     if fields is None and is_unpaid(request):
         return paywall.quote(request, runs.listed)
-    check_offered((fields or {}).get("tier"), runs.offers)
-    run = await validate(request, fields or {}, engine.languages)
+    run = await validate(
+        request, fields or {}, engine.languages, lambda given: fill_in_tier(given, runs.offers)
+    )
     offer = runs.offers[run.tier.name]
     if is_unpaid(request):
         return paywall.quote(request, offer)

@@ -70,7 +70,7 @@ async def validate(
         as_sent = _hash_for_receipt(fields) if fields.get("receipt") else None
         adapt(fields)
         asked = parsed(request, ExecuteRequest, fields, languages)
-        run = _with_cases(check_run(asked, TIERS[asked.tier], languages), asked)
+        run = _with_cases(check_run(asked, TIERS[asked.tier or "standard"], languages), asked)
         if not asked.receipt:
             return run
         bill = replace(run.bill, request_hash=as_sent, ignored=take_ignored(request))

@@ -4,12 +4,15 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
+from eth_utils.address import to_checksum_address
 from sqlalchemy import Connection
 
 from app.chain.settlement import Paid, Settlement
 from app.payments.attempt import Attempt
 from app.payments.claim import Claim
 from app.payments.order import Order
+from tollbox.contract.money import dollars
+from tollbox.contract.x402.networks import Network
 
 
 class Funds:
@@ -34,6 +37,14 @@ class AlreadyPaidError(Exception):
 
     def __init__(self, proof: bytes, tx: str | None, from_block: int) -> None:
         self.columns = {"proof": proof, "tx": tx, "from_block": from_block}
+
+
+def too_little(wallet: str, network: Network, needed: int) -> str:
+    """The message for a wallet that cannot pay."""
+    address = to_checksum_address(wallet)
+    return (
+        f"The wallet holds less than ${dollars(needed)}: send USDC on {network.name} to {address}."
+    )
 
 
 class Claimant(ABC):

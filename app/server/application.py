@@ -9,7 +9,7 @@ from typing import Any
 from litestar.types import ASGIApp
 
 from app.accounting.scan import Scan
-from app.agents import credit_routes, key_routes
+from app.agents import credit_routes, key_routes, wallet_routes
 from app.agents.registry import Agents
 from app.compat.sandboxfusion import run_code as sandboxfusion
 from app.concurrency import every
@@ -30,7 +30,7 @@ from app.sandbox.tiers import SMALLEST
 from app.server import wiring
 from app.server.data_folder import check_only_ledger
 from app.server.features import open_optional
-from app.settings import Settings
+from app.settings import LocalSettings, Settings
 from app.site import discovery, site_pages
 from app.site.catalog import Catalog
 from app.web.addresses import source_of
@@ -111,12 +111,13 @@ def with_core_features(core: Core, monitor: Monitor, optional: Sequence[Feature]
     agents, url = core.agents, settings.url
     runs = paid_call.router(paywall, engine, run_offers(settings, engine))
     languages = language_list.router(engine.languages)
+    wallets = wallet_routes.router(paywall, has_faucet=isinstance(settings, LocalSettings))
     keys = key_routes.router(key_routes.KeysForSale(paywall, agents, url, bool(settings.metered)))
     return [
         Feature("executions", [runs, signers.router(engine, core.database), languages]),
         Feature("mcp", mcp_routes.routes(paywall, engine, tools, core.facts, settings.mcp_origins)),
         Feature("sandboxfusion", [sandboxfusion.router(paywall, agents, engine, settings.prices)]),
-        Feature("agents", [keys, credit_routes.router(agents, core.refunds, url)]),
+        Feature("agents", [keys, credit_routes.router(agents, core.refunds, url), wallets]),
         *optional,
         Feature("health", [probes.router(monitor, metrics, settings.metrics_token)]),
     ]

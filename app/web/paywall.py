@@ -83,8 +83,8 @@ class Paywall:
         spool: Spool,
         channels: ChannelScheme,
     ) -> None:
-        self._purchases, self._exact, self._credit_of_key = purchases, exact, credit_of_key
-        self._source, self.spool = source_of, spool
+        self._purchases, self.exact, self._credit_of_key = purchases, exact, credit_of_key
+        self.source_of, self.spool = source_of, spool
         self._channels = channels
         self._quote = functools.lru_cache(256)(lambda offer, _: self._payment_required(offer))
 
@@ -94,7 +94,7 @@ class Paywall:
         return self._quote(offer, bool(self._channels_for(offer)))
 
     def challenge(self, offer: Offer, error: UnpaidError, version: int) -> dict[str, Any]:
-        challenge = self._exact.terms.challenge(offer, error, version)
+        challenge = self.exact.terms.challenge(offer, error, version)
         if version == 2 and (channels := self._channels_for(offer)):
             extra = error.extra if isinstance(error, ChannelError) else {}
             challenge["accepts"].append(channels.terms.requirements(offer, **extra))
@@ -115,7 +115,7 @@ class Paywall:
             return None
         key = idempotency_key(request) or wire.read_identifier(message)
         try:
-            receipt = await refund(self._channels, asked, self._source(request), key)
+            receipt = await refund(self._channels, asked, self.source_of(request), key)
         except UnpaidError as error:
             return self._payment_required(offer, error)
         body = msgspec.json.encode(receipt)
@@ -135,7 +135,7 @@ class Paywall:
     def _x402_payment(self, message: object, offer: Offer) -> Payment:
         payment: Payment
         if not channel.is_channel_payload(message):
-            payment = ExactPayment(self._exact, wire.read_payload(message), offer)
+            payment = ExactPayment(self.exact, wire.read_payload(message), offer)
         elif channels := self._channels_for(offer):
             payment = ChannelPayment(channels, channel.read_payload(message), offer)
         else:
@@ -156,7 +156,7 @@ class Paywall:
     ) -> Checkout[T]:
         """Starts the purchase. Its key is the one given, else the header's, else the payment's."""
         key = checked_key(key) or idempotency_key(request) or payment.identifier
-        attempt = self._purchases.attempt(self._source(request), key)
+        attempt = self._purchases.attempt(self.source_of(request), key)
         attempt.is_connected = delivery.connection_check(request.scope)
         return Checkout(self._purchases, order, payment, attempt, present)
 

@@ -14,7 +14,7 @@ from app.workspaces.egress import Egress
 from app.workspaces.holders import CHECK_SECONDS
 from app.workspaces.host import open_workspaces
 from app.workspaces.previews import Previews
-from app.workspaces.routes import buying, owned, routing
+from app.workspaces.routes import buying, mcp, owned, routing
 from app.workspaces.routes.context import Hosting
 from app.workspaces.session import try_out
 from tollbox.contract.money import dollars
@@ -34,7 +34,7 @@ async def open_feature(stack: AsyncExitStack, core: Core) -> Feature | None:
     await stack.enter_async_context(every(CHECK_SECONDS, workspaces.holders.end_outdated))
     previews = Previews(settings.url, settings.preview_domain)
     hosting = Hosting(settings, core.replica, workspaces, Bridges(core.database), previews)
-    routes = [owned.router(core.agents, workspaces), *routing.bought(hosting)]
+    routes = [owned.router(core.agents, workspaces, settings.url), *routing.bought(hosting)]
     feature = Feature(
         "workspaces",
         routes,
@@ -51,7 +51,11 @@ async def open_feature(stack: AsyncExitStack, core: Core) -> Feature | None:
     listed = ", ".join(f"{tier} {price}" for tier, price in prices.items())
     return replace(
         feature,
-        routes=[buying.router(hosting, core.paywall, tiers), *routes],
+        routes=[
+            buying.router(hosting, core.paywall, tiers),
+            mcp.listing(engine.languages),
+            *routes,
+        ],
         tier_prices=[TierPrice("workspace", "createWorkspace", by_tier)],
         notes={buying.TOPIC: f'Send `{{"tier": "{usual_tier(tiers)}"}}`. Prices: {listed}.'},
     )

@@ -95,7 +95,7 @@ async def test_a_body_is_read_however_it_was_saved_or_labelled(service, key, bod
         ({"code": None}, "code is required, and must be a string, not empty."),
         ({"code": ""}, "code must be a string, not empty."),
         ({"code": ["print(1)"]}, "code must be a string, not empty."),
-        ({"tier": None}, "tier is required, and must be one of basic, standard, premium."),
+        ({"tier": "huge"}, "tier must be one of basic, standard, premium."),
         ({"tier": "gold"}, "tier must be one of basic, standard, premium."),
         ({"language": 3}, "language must be one of javascript, typescript, python, bash."),
         ({"stdin": 5}, "stdin must be a string."),

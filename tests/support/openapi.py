@@ -94,6 +94,7 @@ async def call_core_routes(call):
     )
     await call(fusion, 200, job, apiKey=agent["apiKey"])
     await call(fusion, 401, job, apiKey="tb_unknown")
+    await call("GET /api/wallets/{address}", address=wallet.address)
     await call("GET /api/agents/me", 401)
     await call("GET /api/agents/me", headers=key)
     await call("PATCH /api/agents/me", 200, {"private": False}, key)

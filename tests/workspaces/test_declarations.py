@@ -35,6 +35,7 @@ async def test_every_route_answers_as_openapi_describes_it(service):
     await call(extend, 402, workspace_id=bought["workspaceId"])
     await call(extend, 404, headers=key, workspace_id="ws_unknown")
     assert "url" not in await call(extend, headers=key, workspace_id=bought["workspaceId"])
+    await call("GET /api/workspaces/tools")
     await call("GET /api/agents/me/workspaces", headers=key)
     renew = "POST /api/agents/me/workspaces/{workspace_id}/url"
     await call(renew, headers=key, workspace_id=bought["workspaceId"])

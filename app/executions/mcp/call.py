@@ -19,7 +19,7 @@ from app.sandbox.tiers import usual_tier
 from app.web import contract, replies
 from app.web.bodies import ignored
 from app.web.checkout import Checkout
-from app.web.contract.offered_tiers import check_offered, narrowed
+from app.web.contract.offered_tiers import fill_in_tier, narrowed
 from app.web.mcp.arguments import portable, unquoted
 from app.web.mcp.tool_server import McpTool, Text, ToolCall, ToolResult
 from app.web.paywall import Paywall, answer_body, is_unpaid, please_pay
@@ -43,7 +43,6 @@ class PaidCall:
     def as_tool(self, about_sandbox: str) -> McpTool:
         languages, tiers = self._engine.languages, self._offers
         schema = narrowed(portable(contract.schema(ExecuteRequest, tuple(languages))), tiers)
-        schema["required"] = [name for name in schema["required"] if name != "tier"]
         schema["properties"]["tier"]["default"] = usual_tier(tiers)
         description = f"{run_description(languages)}\n\n{about_sandbox}"
         hints = {"destructiveHint": False, "openWorldHint": False}
@@ -70,8 +69,8 @@ class PaidCall:
 
     def _adapt(self, arguments: dict[str, Any]) -> None:
         unquoted(arguments, contract.schema(ExecuteRequest))
-        arguments["tier"] = arguments.get("tier") or usual_tier(self._offers)
-        check_offered(arguments["tier"], self._offers)
+        arguments["tier"] = arguments.get("tier") or None  # Models send "" for what they omit.
+        fill_in_tier(arguments, self._offers)
 
     async def _buy(self, call: ToolCall, run: CheckedRun, offer: Offer) -> Checkout[ToolResult]:
         if not isinstance(key := call.meta.get(IDEMPOTENCY), str | None):

@@ -23,7 +23,7 @@ from app.payments.ledger import rows as claim_rows
 from app.payments.ledger.rows import c
 from app.payments.limits import try_again
 from app.payments.order import Order
-from app.payments.payment import Funds, Payment
+from app.payments.payment import Funds, Payment, too_little
 from app.store.tables import claims
 from tollbox.contract.errors import UnavailableError
 from tollbox.contract.money import dollars
@@ -136,7 +136,9 @@ class ChannelPayment(Payment):
             case Refused(reason, is_ours=True):
                 raise UnavailableError("cannot_settle", f"Nothing was charged: {reason}.")
             case Refused(reason) if "balance" in reason:
-                raise ChannelError("insufficient_balance", "The wallet holds too little USDC.")
+                wallet, network = self._sent.config.payer, scheme.terms.terms.network
+                message = too_little(wallet, network, deposit.amount)
+                raise ChannelError("insufficient_balance", message)
             case Refused(reason):
                 raise ChannelError("deposit_simulation_failed", f"The deposit fails: {reason}.")
         raise try_again("settlement_unknown", "The deposit is still settling.")

@@ -20,7 +20,7 @@ from app.payments.exact.payers import Payers, unsettled
 from app.payments.exact.settlements import Settlements
 from app.payments.ledger.claims import WATCH_SECONDS
 from app.payments.order import Order
-from app.payments.payment import AlreadyPaidError, Payment
+from app.payments.payment import AlreadyPaidError, Payment, too_little
 from app.payments.settlers.settler import Proof, Settler
 from tollbox.contract.errors import TooManyError, UnavailableError, UnpaidError
 from tollbox.contract.money import dollars
@@ -34,9 +34,9 @@ _SEARCH_SECONDS = 180
 _EXPLAINED = {
     BAD_SIGNATURE: "The signature is not the payer's, for this chain and token.",
     NONCE_USED: "This authorization has been used or cancelled. Sign a new one.",
-    EXPIRED: f"validBefore must be from {MIN_SECONDS_LEFT} seconds to 24 hours ahead.",
-    NOT_YET_VALID: "validAfter must be in the past.",
-    NO_FUNDS: "The wallet holds too little USDC.",
+    EXPIRED: f"validBefore must be from {MIN_SECONDS_LEFT} seconds to 24 hours ahead: "
+    "check your clock.",
+    NOT_YET_VALID: "validAfter must be in the past: check your clock.",
 }
 
 
@@ -193,6 +193,8 @@ class ExactPayment(Payment):
 
     def _refuse(self, attempt: Attempt, reason: str, message: str | None = None) -> NoReturn:
         self._payers.note_bad_payment(attempt.source)
+        if reason == NO_FUNDS:
+            message = too_little(self.payer, self._terms.network, self._authorization.value)
         raise UnpaidError(reason, message or _EXPLAINED.get(reason, "USDC refuses this transfer."))
 
 

@@ -14,6 +14,13 @@ def check_offered(tier: object, offered: Collection[str]) -> None:
         raise InvalidError("invalid_request", message)
 
 
+def fill_in_tier(fields: dict[str, Any], offered: Collection[str]) -> None:
+    """Gives a request that names no tier the usual one. Raises InvalidError."""
+    if fields.get("tier") is None:
+        fields["tier"] = usual_tier(offered)
+    check_offered(fields["tier"], offered)
+
+
 def narrowed(document: Any, offered: Collection[str]) -> Any:
     """A copy of a schema, or of JSON that holds some, in which each `tier` is one on offer."""
     if isinstance(document, list):

@@ -10,11 +10,11 @@ from litestar.types import ASGIApp
 from msgspec import Struct
 from msgspec.structs import replace
 
-from app.sandbox.tiers import TIERS
+from app.sandbox.tiers import TIERS, usual_tier
 from app.settings import Settings
 from app.web.bodies import Incoming, parsed, read_no_fields, read_object
 from app.web.contract.bazaar import bazaar
-from app.web.contract.offered_tiers import check_offered, narrowed
+from app.web.contract.offered_tiers import check_offered, fill_in_tier, narrowed
 from app.web.operations import Operation, quoting
 from app.web.paywall import Paywall, is_unpaid
 from app.workspaces.routes.access import pass_on
@@ -71,7 +71,7 @@ class Terms(Struct, frozen=True):
     @property
     def listed(self) -> Offer:
         """What is quoted to a request that names no tier."""
-        return next(iter(self.offers.values()))
+        return self.offers[usual_tier(self.offers)]
 
 
 _Terms = NamedDependency[SkipValidation[Terms]]
@@ -81,8 +81,8 @@ async def buy(request: Incoming, terms: _Terms) -> ASGIApp:
     fields = await read_object(request)
     if fields is None and is_unpaid(request):
         return terms.paywall.quote(request, terms.listed)
-    check_offered((fields or {}).get("tier"), terms.offers)
-    tier = TIERS[parsed(request, WorkspaceRequest, fields or {}).tier]
+    fill_in_tier(fields := fields or {}, terms.offers)
+    tier = TIERS[str(parsed(request, WorkspaceRequest, fields).tier)]
     offer = terms.offers[tier.name]
     order = NewWorkspace(terms.hosting.workspaces, tier, offer.price, terms.seconds)
     return await terms.paywall.charge(request, offer, order)

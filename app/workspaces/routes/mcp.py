@@ -3,33 +3,38 @@
 import functools
 
 import msgspec
-from litestar import Router, post
+from litestar import Router, get, post
 from litestar.di import NamedDependency, Provide
 from litestar.types import ASGIApp
 
-from app.sandbox.languages import by_spelling
+from app.sandbox.languages import Languages, by_spelling
 from app.web import contract, replies
 from app.web.bodies import Incoming, ignored, parsed
+from app.web.injection import Given, provide
 from app.web.mcp.arguments import portable, unquoted
 from app.web.mcp.endpoint import McpEndpoint
 from app.web.mcp.shortening import Json, excerpt, take_images
 from app.web.mcp.tool_server import Image, McpTool, Text, ToolCall, ToolResult, ToolServer
+from app.web.operations import Operation
 from app.web.spool import Spool
 from app.workspaces import dispatch
 from app.workspaces.cells import MORE_OMITTED
 from app.workspaces.file_tools import FILE_TOOLS, list_files
+from app.workspaces.routes.buying import TOPIC
 from app.workspaces.routes.context import ThisWorkspace
 from app.workspaces.run_tools import RUN_TOOLS
 from app.workspaces.tools import Tool, use_tool
 from app.workspaces.workspace import Workspace
 from tollbox.contract.commands import CommandRequest
 from tollbox.contract.message import Schema
+from tollbox.contract.workspaces import WorkspaceTools
 
 _ABOUT_EXECUTE = (
     "Runs a shell command, or a program in another language, in /sandbox. Files there last. With "
     "`session`, Python or JavaScript keeps its variables, as in a notebook, and figures come back "
     "as images. With `background`, it starts a job."
 )
+_LIST = Operation(TOPIC, "listWorkspaceTools", "List a workspace's MCP tools", WorkspaceTools)
 _STREAM_BYTES = 12_000
 _IN_A_FILE = "send it to a file, and read parts of that"
 _ADVICE = {"stdout": _IN_A_FILE, "stderr": _IN_A_FILE, "output": "read a part, by offset and limit"}
@@ -50,6 +55,25 @@ def routes() -> list[Router]:
     return [Router("/", route_handlers=[mcp], dependencies=dependencies)]
 
 
+@get("/api/workspaces/tools", operation=_LIST)
+async def list_tools(tools: Given[WorkspaceTools]) -> WorkspaceTools:
+    return tools
+
+
+def listing(languages: Languages) -> Router:
+    """So that a client can offer the tools before it has bought a workspace."""
+    described = [("execute", _ABOUT_EXECUTE, _execute_schema(languages), False)]
+    for tool in (*FILE_TOOLS, *RUN_TOOLS):
+        described.append((tool.name, tool.description, _input_schema(tool), tool.read_only))
+    tools = [
+        {"name": name, "description": about, "inputSchema": schema}
+        | {"annotations": {"readOnlyHint": is_read_only}}
+        for name, about, schema, is_read_only in described
+    ]
+    given = provide(tools=WorkspaceTools(tools))
+    return Router("/", route_handlers=[list_tools], dependencies=given)
+
+
 def _execute(workspace: Workspace) -> McpTool:
     async def use(call: ToolCall) -> ToolResult:
         try:
@@ -61,9 +85,13 @@ def _execute(workspace: Workspace) -> McpTool:
         facts |= {"ignoredFields": unknown} if (unknown := ignored(call.request)) else {}
         return _result(facts, has_failed=bool(facts.get("exitCode")))
 
+    return McpTool("execute", _ABOUT_EXECUTE, _execute_schema(workspace.languages), use)
+
+
+def _execute_schema(languages: Languages) -> Schema:
     schema = portable(contract.schema(CommandRequest))
-    schema["properties"]["language"]["enum"] = list(by_spelling(workspace.languages.values()))
-    return McpTool("execute", _ABOUT_EXECUTE, schema, use)
+    schema["properties"]["language"]["enum"] = list(by_spelling(languages.values()))
+    return schema
 
 
 def _offered(workspace: Workspace, tool: Tool) -> McpTool:

@@ -12,6 +12,9 @@ Language = Annotated[
     str, about("Any letter case; usual short names such as js, py and sh also work.", enum=CHOICES)
 ]
 Tier = Annotated[str, about("The sandbox's size. Any letter case.", enum=CHOICES)]
+OptionalTier = Annotated[
+    str | None, about("The sandbox's size; standard unless given. Any letter case.", enum=CHOICES)
+]
 Env = Annotated[dict[str, str], about("Environment variables, by name.", maxProperties=1000)]
 
 
@@ -90,7 +93,7 @@ class ProgramRequest(Message, kw_only=True):
 class ExecuteRequest(ProgramRequest, kw_only=True):
     """A program to run in a fresh sandbox."""
 
-    tier: Tier
+    tier: OptionalTier = None
     cases: Annotated[
         list[Case] | None,
         about(

@@ -1,15 +1,15 @@
 """Workspaces: buying one, its state, its files and its bridges."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from tollbox.contract.message import (
-    CHOICES,
     Balance,
     IgnoredFields,
     Message,
     about,
     published,
 )
+from tollbox.contract.runs import OptionalTier
 
 MAX_BRIDGES = 32
 _EXAMPLE = {
@@ -24,7 +24,7 @@ _EXAMPLE = {
 class WorkspaceRequest(Message):
     """Buys a persistent sandbox, and running time for it."""
 
-    tier: Annotated[str, about("The sandbox's size. Any letter case.", enum=CHOICES)]
+    tier: OptionalTier = None
 
 
 @published("workspace", _EXAMPLE | {"url": "https://tollbox.example/w/SECRET"})
@@ -56,9 +56,16 @@ class WorkspaceStatus(Message, kw_only=True):
 
 @published("workspace-list", {"workspaces": [_EXAMPLE]})
 class WorkspaceList(Message):
-    """The workspaces that a key's credit bought."""
+    """The workspaces that a key's credit, or a wallet, bought."""
 
     workspaces: list[WorkspaceStatus]
+
+
+@published("workspace-tools")
+class WorkspaceTools(Message):
+    """What each workspace's /mcp offers, in the form of MCP's tools/list."""
+
+    tools: list[dict[str, Any]]
 
 
 class WorkspaceHealth(Message):
