@@ -3,6 +3,7 @@
 import faulthandler
 import functools
 import os
+import secrets
 import signal
 import tempfile
 import threading
@@ -51,6 +52,14 @@ BACKENDS = {
     "docker": {"backend": "docker"},
     "gvisor": {"backend": "docker", "docker_runtime": "runsc"},
 }
+
+
+@pytest.fixture(autouse=True)
+def config_folder(monkeypatch, tmp_path_factory):
+    """So that no test reads or changes the wallet of whoever runs it."""
+    home = tmp_path_factory.getbasetemp() / f"config-{secrets.token_hex(8)}"
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home))
+    return home / "tollbox"
 
 
 def pytest_asyncio_loop_factories():

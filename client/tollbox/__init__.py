@@ -4,11 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tollbox.async_client import AsyncClient, AsyncJob, AsyncWorkspace
     from tollbox.client import Client
     from tollbox.contract.commands import CommandResult, JobState
     from tollbox.contract.errors import ReceiptError
     from tollbox.contract.keys import Entry, Key, Refund
     from tollbox.contract.runs import Case, CaseResult, File
+    from tollbox.contract.wallets import WalletStatus
     from tollbox.contract.workspaces import WorkspaceStatus
     from tollbox.errors import SpendCapError, TollboxError, UnfinishedError
     from tollbox.results import Result
@@ -16,6 +18,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.3.0"
 __all__ = [
+    "AsyncClient",
+    "AsyncJob",
+    "AsyncWorkspace",
     "Case",
     "CaseResult",
     "Client",
@@ -31,10 +36,14 @@ __all__ = [
     "SpendCapError",
     "TollboxError",
     "UnfinishedError",
+    "WalletStatus",
     "Workspace",
     "WorkspaceStatus",
 ]
-_MODULES = ("errors", "contract.errors", "contract.runs", "contract.keys", "workspace", "client")
+_MODULES = (
+    *("errors", "contract.errors", "contract.runs", "contract.keys"),
+    *("workspace", "client", "async_client"),
+)
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one that this gives.
 

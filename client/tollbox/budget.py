@@ -19,7 +19,7 @@ class Budget:
         with self._counting:
             if amount and self._limit is not None and self._taken + amount > self._limit:
                 taken = f"${dollars(self._taken)} of the budget of ${dollars(self._limit)} is taken"
-                message = f"{what} costs ${dollars(amount)}, and {taken}"
+                message = f"{what} costs ${dollars(amount)}, and {taken}: raise the budget"
                 raise SpendCapError("over_budget", message, amount)
             self._taken += amount
 

@@ -83,7 +83,7 @@ class Buyer:
         key, cap = idempotency_key(key), max_price or self.max_price
         challenge, price = self.quote(exchange, method, kind)
         if not 0 <= price <= cap:
-            above = f"above the cap of ${dollars(cap)} for one purchase"
+            above = f"above the cap of ${dollars(cap)} for one purchase: raise the cap"
             raise SpendCapError("over_max_price", f"this costs ${dollars(price)}, {above}", price)
         with method.turn:
             answer = paid(exchange, method, lambda: method.pay(challenge, key), key)

@@ -1,5 +1,6 @@
 """Reads the terms of a 402."""
 
+import math
 import time
 from typing import Any
 
@@ -8,6 +9,8 @@ from msgspec import Struct
 from tollbox.contract.x402.networks import NETWORKS, Network
 from tollbox.contract.x402.offer import VALID_SECONDS, Offer
 
+AHEAD = "secondsAhead"
+"""Our own field in a 402's terms: how far the server's clock is ahead of ours."""
 _MOST_SECONDS = 3600
 
 
@@ -18,7 +21,7 @@ class Option(Struct, frozen=True):
     payee: str
     offer: Offer
     seconds: int
-    """How long a payment stays valid."""
+    """How far ahead of our clock a payment expires."""
     extra: dict[str, Any]
 
     def valid_until(self) -> int:
@@ -34,7 +37,8 @@ def read_option(challenge: Any, scheme: str) -> Option:
                 if asked == (scheme, network.caip2, network.usdc.lower()):
                     offer = Offer(challenge["resource"]["url"], "", int(entry["amount"]))
                     extra = entry.get("extra", {})
-                    return Option(network, entry["payTo"], offer, _seconds(entry), extra)
+                    seconds = _seconds(entry) + math.ceil(challenge.get(AHEAD, 0))
+                    return Option(network, entry["payTo"], offer, seconds, extra)
     except (LookupError, TypeError, AttributeError):
         pass
     raise ValueError(f"the server does not take {scheme} payments of USDC on Base or Base Sepolia")

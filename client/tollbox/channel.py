@@ -83,6 +83,10 @@ class Channel(Method):
         else:
             told = (answer.receipt or {}).get("extra", {})
         if not (state := told.get("channelState")):
+            if answer.is_success:  # A stream says only what it cost. A 402 corrects a wrong sum.
+                sent = self._last[1]
+                self._charged = min(self._charged + answer.charged(0), sent.voucher.most)
+                self._balance += sent.deposit.amount if sent.deposit else 0
             return was_made_earlier
         charged = int(state["chargedCumulativeAmount"])
         self._largest_voucher = max(self._largest_voucher, self._ours(told.get("voucherState")))

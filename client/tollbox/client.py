@@ -2,15 +2,18 @@
 
 import base64
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import inspect
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import httpx
 import msgspec
 
-from tollbox import answers, buyer, credentials
+from tollbox import answers, buyer, credentials, saved
 from tollbox.answers import Answer
+from tollbox.batch import in_order
 from tollbox.budget import Budget
 from tollbox.buyer import Buyer, Exchange
 from tollbox.contract.keys import (
@@ -24,19 +27,26 @@ from tollbox.contract.keys import (
     WithdrawRequest,
 )
 from tollbox.contract.languages import LanguageList
-from tollbox.contract.money import UNITS_PER_DOLLAR, atomic
+from tollbox.contract.money import UNITS_PER_DOLLAR, atomic, dollars
 from tollbox.contract.runs import Case, ExecuteRequest, Upload
+from tollbox.contract.wallets import WalletStatus
 from tollbox.contract.workspaces import WorkspaceStatus
 from tollbox.errors import TollboxError
 from tollbox.methods import Credit, Headers, Method, Wallet
 from tollbox.results import Result, given
+from tollbox.streams import Follower, OnOutput
 from tollbox.workspace import Workspace
 
 if TYPE_CHECKING:
+    from eth_account.signers.local import LocalAccount
+
     from tollbox.channel import Channel
 
 Dollars = float | str
 _EXECUTE, _WORKSPACES = "/api/execute", "/api/workspaces"
+_OWNED = "/api/agents/me/workspaces"
+_MOST_AT_ONCE = 128
+_USUAL_TIER = "standard"
 _LEAST_DEPOSIT = atomic("0.10")
 
 
@@ -48,16 +58,29 @@ def _upload(path: str, content: str | bytes | Path) -> Upload:
 
 
 def _no_wallet() -> TollboxError:
-    return TollboxError("no_payer", "set TOLLBOX_WALLET_KEY to a private key")
+    message = "there is no wallet: run `tollbox wallet new`, or set TOLLBOX_WALLET_KEY"
+    return TollboxError("no_payer", message)
+
+
+def _units(amount: Dollars, name: str) -> int:
+    """A float is rounded, since 35 * 0.02 is not quite 0.7."""
+    try:
+        return atomic(round(amount, 6) if isinstance(amount, float) else amount)
+    except ValueError as error:
+        raise TollboxError("invalid_amount", f"{name} must be {error}") from None
+
+
+def _exactly(amount: Dollars | None, name: str = "amount") -> str | None:
+    return None if amount is None else dollars(_units(amount, name))
 
 
 class Client:
     """Buys from a Tollbox server. Threads may share one. Its methods raise TollboxError.
 
     It pays from the credit of `api_key` if that is given, and else from the wallet of `wallet_key`.
-    With neither, it reads TOLLBOX_API_KEY and TOLLBOX_WALLET_KEY. That API key goes only to the
-    default `url`: TOLLBOX_URL, or else http://localhost:3000. With `channel=True` the wallet pays
-    for runs through a channel, one at a time; each `channel_number` is a separate channel.
+    With neither, it reads TOLLBOX_API_KEY and TOLLBOX_WALLET_KEY, and then what the commands have
+    saved. An API key goes only to its own server. With `channel=True` the wallet pays for runs
+    through a channel, one at a time; each `channel_number` is a separate channel.
 
     `max_price` caps one run or workspace, and `budget` all that this client signs away, in dollars.
     """
@@ -76,20 +99,28 @@ class Client:
         self.url = self._key_server = credentials.server_url(url)
         credentials.check_private(self.url)
         api_key, wallet_key = credentials.trimmed(api_key), credentials.trimmed(wallet_key)
+        self._prefers_wallet = False
         if not (api_key or wallet_key):
             api_key = credentials.variable("TOLLBOX_API_KEY")
             wallet_key = credentials.variable("TOLLBOX_WALLET_KEY")
-            self._key_server = credentials.server_url() if api_key else self.url
+            self._key_server = credentials.server_of_variable() if api_key else self.url
+            self._prefers_wallet = bool(wallet_key and not api_key)
+            api_key = api_key or credentials.saved_api_key(self.url)
+            wallet_key = wallet_key or saved.read(saved.folder(saved.WALLET))
         self.api_key = credentials.read_api_key(api_key) if api_key else None
-        self.buyer = Buyer(atomic(max_price))
-        self._budget = Budget(None if budget is None else atomic(budget))
-        wallet_key = wallet_key and credentials.read_wallet_key(wallet_key)
+        self.payer_secret = wallet_key if self._prefers_wallet else api_key or wallet_key
+        self.buyer = Buyer(_units(max_price, "max_price"))
+        self._budget = Budget(None if budget is None else _units(budget, "budget"))
+        self.wallet_key = wallet_key = wallet_key and credentials.read_wallet_key(wallet_key)
         self._exact = Wallet(wallet_key, self._budget) if wallet_key else None
         self._channel = self._new_channel(wallet_key, channel_number) if channel else None
         # Over plain HTTP, a proxy that the environment names would read the keys.
         is_encrypted = self.url.lower().startswith("https:")
         timeout = httpx.Timeout(420, connect=10)
-        self.http = httpx.Client(base_url=self.url, timeout=timeout, trust_env=is_encrypted)
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=_MOST_AT_ONCE)
+        self.http = httpx.Client(
+            base_url=self.url, timeout=timeout, limits=limits, trust_env=is_encrypted
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -111,7 +142,7 @@ class Client:
         code: str,
         language: str = "python",
         *,
-        tier: str = "standard",
+        tier: str | None = None,
         notebook: bool = False,
         files: Mapping[str, str | bytes | Path] | None = None,
         stdin: str | None = None,
@@ -121,15 +152,17 @@ class Client:
         cases: Sequence[Case | Mapping[str, Any]] | None = None,
         case_timeout: float | None = None,
         idempotency_key: str | None = None,
+        on_output: OnOutput | None = None,
         **fields: Any,
     ) -> Result:
         """Runs `code` in a fresh sandbox. `files` has contents, or paths to read, by name.
 
+        `on_output(stream, text)` gets the output as it is printed.
         `fields` are any others of `ExecuteRequest`, such as `compare` or `receipt`."""
         own = given(
             code=code,
             language=language,
-            tier=tier,
+            tier=tier or _USUAL_TIER,
             mode="notebook" if notebook else None,
             files=[_upload(*each) for each in files.items()] if files else None,
             stdin=stdin,
@@ -140,20 +173,64 @@ class Client:
             case_timeout_secs=case_timeout,
         )
         request = msgspec.to_builtins(ExecuteRequest(**own, **given(**fields)))
-        answer = self.execute(request, idempotency_key)
+        answer = self.execute(request, idempotency_key, on_output)
         return msgspec.convert(answer | {"request": request, "raw": answer}, Result)
 
     def execute(
-        self, request: dict[str, Any], idempotency_key: str | None = None
+        self,
+        request: dict[str, Any],
+        idempotency_key: str | None = None,
+        on_output: OnOutput | None = None,
     ) -> dict[str, Any]:
         """The same, with the request and the result as the HTTP API has them."""
-        exchange, kind = self._exchange(_EXECUTE, request), (_EXECUTE, request.get("tier"))
-        return self.buyer.buy(exchange, self.method_for_runs, kind, idempotency_key)
+        follower, fields = Follower(on_output), msgspec.to_builtins(request)
+        exchange = functools.partial(follower.post, self.http, self.url + _EXECUTE, json=fields)
+        kind = (_EXECUTE, request.get("tier"))
+        return follower.finish(
+            self.buyer.buy(exchange, self.method_for_runs, kind, idempotency_key)
+        )
+
+    def run_many(
+        self,
+        programs: Iterable[str | Mapping[str, Any]],
+        stop: threading.Event | None = None,
+        **shared: Any,
+    ) -> list[Result | TollboxError]:
+        """Runs as many at once as the server lets one payer. Each program is its code, or arguments
+        of `run`, and `shared` are those of all. A refusal takes the place of its result.
+
+        Once `stop` is set, no further run starts."""
+        calls = [shared | ({"code": it} if isinstance(it, str) else dict(it)) for it in programs]
+        for call in calls:  # Before anything is paid, since a TypeError would lose the results.
+            if unknown := call.keys() - _ARGUMENTS_OF_RUN or {"code"} - call.keys():
+                raise TypeError(
+                    f"run_many() got an unknown, or lacks the argument {unknown.pop()!r}"
+                )
+        health = answers.read(answers.send(self.http, "GET", f"{self.url}/health.json")).body
+        asked = {str(call.get("tier") or _USUAL_TIER).lower() for call in calls}
+        tiers = [limits for name, limits in health.get("tiers", {}).items() if name in asked]
+        # One more waits its turn at the server, so that a slot is filled as soon as it is free.
+        at_once = min((each["atOncePerPayer"] for each in tiers), default=0) + 1
+        at_once = 1 if self._channel else min(at_once, _MOST_AT_ONCE)
+        return in_order(self.run, calls, at_once, stop or threading.Event())
 
     def languages(self) -> LanguageList:
         """Needs no key."""
-        reply = answers.send(self.http, "GET", f"{self.url}/api/languages")
-        return msgspec.convert(answers.read(reply).checked(), LanguageList)
+        return msgspec.convert(self.get("/api/languages"), LanguageList)
+
+    def wallet(self) -> WalletStatus:
+        """The wallet's address, and what it holds on the server's network."""
+        return msgspec.convert(self.get(f"/api/wallets/{self._account().address}"), WalletStatus)
+
+    def fund_wallet(self) -> WalletStatus:
+        """Gets play money from the faucet of a `tollbox dev` server."""
+        if not (before := self.wallet()).faucet:
+            where = f"send USDC on {before.network} to {before.address}"
+            raise TollboxError(
+                "no_faucet", f"{credentials.origin(self.url)} has no faucet: {where}"
+            )
+        self._exchange("/dev/faucet", {"address": before.address})({}).checked()
+        return self.wallet()
 
     def refund_channel(self) -> float:
         """Gets back what is left in the channel, and returns that in dollars."""
@@ -179,12 +256,19 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Key:
         """The wallet buys a key with `amount` of credit. This client does not start to use it."""
-        request = KeyRequest(name, amount, metered=metered, daily_limit=daily_limit)
+        request = KeyRequest(
+            name,
+            _exactly(amount),
+            metered=metered,
+            daily_limit=_exactly(daily_limit, "daily_limit"),
+        )
         return self._buy_credit(self._exchange("/api/agents", request), amount, idempotency_key)
 
     def top_up(self, amount: Dollars = "0.10", *, idempotency_key: str | None = None) -> Key:
         """The wallet adds credit to this client's key."""
-        exchange = self._exchange("/api/agents/topup", TopUpRequest(amount), self._authorization)
+        exchange = self._exchange(
+            "/api/agents/topup", TopUpRequest(_exactly(amount)), self._authorization
+        )
         return self._buy_credit(exchange, amount, idempotency_key)
 
     def key(self) -> Key:
@@ -204,7 +288,7 @@ class Client:
         self, amount: Dollars | None = None, *, idempotency_key: str | None = None
     ) -> list[Refund]:
         """Has `amount` of the key's credit, or all, sent back to the wallets that paid it."""
-        body, key = WithdrawRequest(amount), buyer.idempotency_key(idempotency_key)
+        body, key = WithdrawRequest(_exactly(amount)), buyer.idempotency_key(idempotency_key)
         exchange = self._exchange("/api/agents/me/withdraw", body, self._authorization)
         answer = buyer.finished(buyer.retried(exchange, key), key)
         return msgspec.convert(answer, Withdrawal).refunds
@@ -232,9 +316,25 @@ class Client:
         return msgspec.convert(answer, WorkspaceStatus)
 
     def workspaces(self) -> list[WorkspaceStatus]:
-        """Those that this client's key bought, newest first."""
-        listed = self.ask("GET", "/api/agents/me/workspaces")["workspaces"]
-        return msgspec.convert(listed, list[WorkspaceStatus])
+        """Those that this client's key bought, and then those of its wallet. Newest first."""
+        listed = (self._as_owner("GET", _OWNED, owner)["workspaces"] for owner in self._owners())
+        return msgspec.convert([each for some in listed for each in some], list[WorkspaceStatus])
+
+    def renew_url(self, workspace_id: str) -> Workspace:
+        """Opens one of those under a new URL. The old URL ends, and so does all that runs there."""
+        *others, last = self._owners()
+        path = f"{_OWNED}/{credentials.file_name(workspace_id)}/url"
+        for owner in others:
+            try:
+                return self.workspace(self._as_owner("POST", path, owner)["url"])
+            except TollboxError as error:
+                if error.status != 404:
+                    raise
+        return self.workspace(self._as_owner("POST", path, last)["url"])
+
+    def get(self, path: str) -> dict[str, Any]:
+        """Any GET that needs no key."""
+        return answers.read(answers.send(self.http, "GET", self.url + path)).checked()
 
     def ask(self, method: str, path: str, **options: Any) -> dict[str, Any]:
         """Any request that needs the key and costs nothing. `options` go to httpx."""
@@ -242,16 +342,36 @@ class Client:
         reply = answers.send(self.http, method, url, headers=self._authorization, **options)
         return answers.read(reply).checked()
 
+    def _owners(self) -> list[str]:
+        held = {"key": self.api_key, "wallet": self.wallet_key}
+        if not any(held.values()):
+            raise _no_wallet()
+        return [name for name, secret in held.items() if secret]
+
+    def _as_owner(self, method: str, path: str, owner: str) -> dict[str, Any]:
+        if owner == "key":
+            return self.ask(method, path)
+        from tollbox.payer import sign_request  # noqa: PLC0415 - It is slow to import.
+
+        ahead = answers.seconds_ahead(answers.send(self.http, "GET", f"{self.url}/ready"))
+        headers = sign_request(self._account(), method, url := self.url + path, ahead)
+        return answers.read(answers.send(self.http, method, url, headers=headers)).checked()
+
+    def _account(self) -> "LocalAccount":
+        from tollbox.payer import account  # noqa: PLC0415 - It is slow to import.
+
+        if not self.wallet_key:
+            raise _no_wallet()
+        return account(self.wallet_key)
+
     @property
     def method_for_runs(self) -> Method:
         return self._channel or self._method
 
     @property
     def _method(self) -> Method:
-        if not (self.api_key or self._exact):
-            message = "set TOLLBOX_WALLET_KEY to a private key, or TOLLBOX_API_KEY"
-            raise TollboxError("no_payer", message)
-        return Credit(self._authorization, self._budget) if self.api_key else self._wallet
+        by_key = self.api_key and not self._prefers_wallet
+        return Credit(self._authorization, self._budget) if by_key else self._wallet
 
     @property
     def _wallet(self) -> Wallet:
@@ -262,7 +382,7 @@ class Client:
     @property
     def _authorization(self) -> Headers:
         if not self.api_key:
-            raise TollboxError("no_payer", "set TOLLBOX_API_KEY: `tollbox key buy` sells one")
+            raise TollboxError("no_payer", "run `tollbox key buy`, or set TOLLBOX_API_KEY")
         if not credentials.is_same_server(self._key_server, self.url):
             home, other = credentials.origin(self._key_server), credentials.origin(self.url)
             message = (
@@ -281,7 +401,7 @@ class Client:
         return Channel(wallet_key, number, most_deposit, self._budget)
 
     def _buy_credit(self, exchange: Exchange, amount: Dollars, key: str | None) -> Key:
-        wallet, price = self._wallet, atomic(amount)
+        wallet, price = self._wallet, _units(amount, "amount")
         return msgspec.convert(self.buyer.buy(exchange, wallet, exchange, key, price), Key)
 
     def _exchange(self, path: str, body: object, always: Headers | None = None) -> Exchange:
@@ -292,3 +412,6 @@ class Client:
             return answers.read(answers.send(self.http, "POST", url, json=fields, headers=sent))
 
         return exchange
+
+
+_ARGUMENTS_OF_RUN = {*inspect.signature(Client.run).parameters, *ExecuteRequest.__struct_fields__}

@@ -5,9 +5,11 @@ import ipaddress
 import os
 import re
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 
+from tollbox import saved
 from tollbox.errors import TollboxError
 
 _PREFIX = "TOLLBOX_"
@@ -54,18 +56,47 @@ def read_wallet_key(text: str) -> str:
 
 
 def server_url(url: str | None = None) -> str:
-    """`url`, or else the server that the environment's key belongs to."""
-    url = trimmed(url) or variable("TOLLBOX_URL") or _LOCAL_SERVER
-    return url.rstrip("/").removesuffix("/api/execute").removesuffix("/mcp")
+    """`url`, else TOLLBOX_URL, else the one that was saved."""
+    url = trimmed(url) or variable("TOLLBOX_URL") or saved.read(saved.folder(saved.SERVER))
+    return (url or _LOCAL_SERVER).rstrip("/").removesuffix("/api/execute").removesuffix("/mcp")
+
+
+def server_of_variable() -> str:
+    """The server that TOLLBOX_API_KEY belongs to."""
+    return server_url(variable("TOLLBOX_URL") or _LOCAL_SERVER)
+
+
+def _place(text: str) -> tuple[object, ...]:
+    url = _parsed(text)
+    host = "localhost" if url.host in ("127.0.0.1", "::1") else url.host
+    return url.scheme, host, url.port, url.path
 
 
 def is_same_server(one: str, other: str) -> bool:
-    def place(text: str) -> tuple[object, ...]:
-        url = _parsed(text)
-        host = "localhost" if url.host in ("127.0.0.1", "::1") else url.host
-        return url.scheme, host, url.port, url.path
+    return _place(one) == _place(other)
 
-    return place(one) == place(other)
+
+def saved_for(url: str, *names: str) -> Path:
+    return saved.of_server(_place(url), *names)
+
+
+def saved_api_key(url: str) -> str:
+    """The newest. An earlier one is kept, since it may have credit."""
+    return next(map(saved.read, saved.newest_first(saved_for(url, "keys"))), "")
+
+
+def save_api_key(url: str, agent_id: str, key: str) -> None:
+    saved.write(saved_for(url, "keys", file_name(agent_id)), key)
+
+
+def workspace_file(url: str, workspace_id: str) -> Path:
+    """It holds the workspace's URL."""
+    return saved_for(url, "workspaces", file_name(workspace_id))
+
+
+def file_name(name: str) -> str:
+    """For an id from a server, which is not trusted with our disk."""
+    return re.sub(r"[^A-Za-z0-9_]", "_", name)[:80] or "_"
 
 
 def origin(text: str) -> str:

@@ -1,15 +1,19 @@
-"""Signs `exact` payments."""
+"""Signs `exact` payments, and requests."""
 
 import secrets
 import time
 
 from eth_account import Account
+from eth_account.messages import encode_defunct
 from eth_account.signers.local import LocalAccount
 
 from tollbox.challenge import Option, read_option
+from tollbox.contract.wallets import text_to_sign
 from tollbox.contract.x402.authorization import Authorization
 from tollbox.contract.x402.offer import VALID_SECONDS, Offer
 from tollbox.contract.x402.wire import Terms, from_header, to_header
+
+_REQUEST_SECONDS = 120
 
 
 def read_challenge(header: str) -> tuple[Terms, Offer]:
@@ -45,3 +49,10 @@ def pay_option(wallet: LocalAccount, option: Option, value: int, nonce: str) -> 
     parties = (wallet.address.lower(), terms.payee.lower())
     signed = sign(wallet, terms, Authorization(*parties, value, 0, option.valid_until(), nonce))
     return {"PAYMENT-SIGNATURE": to_header(terms.payment(option.offer, signed, 2))}
+
+
+def sign_request(wallet: LocalAccount, method: str, url: str, ahead: float) -> dict[str, str]:
+    """The header that shows a server, whose clock is `ahead` of ours, who is asking."""
+    until = int(time.time() + ahead) + _REQUEST_SECONDS
+    signed = wallet.sign_message(encode_defunct(text=text_to_sign(method, url, until)))
+    return {"Authorization": f"Wallet {wallet.address} {until} {signed.signature.to_0x_hex()}"}

@@ -1,9 +1,12 @@
 """A workspace, as the Python client uses it."""
 
+import os
+import secrets
 import urllib.parse
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import httpx
 import msgspec
@@ -13,7 +16,12 @@ from tollbox.contract.commands import CommandResult, JobState
 from tollbox.contract.workspaces import WorkspaceStatus
 from tollbox.errors import TollboxError
 from tollbox.results import given
+from tollbox.streams import Follower, OnOutput
 
+OnProgress = Callable[[int], object]
+"""Takes the number of further bytes that have been moved."""
+
+_PIECE = 256 * 1024
 _DEFAULT_SECONDS = 300
 _SPARE_SECONDS = 420  # For a wake, a turn and a compiler.
 
@@ -37,12 +45,14 @@ class Workspace:
         env: Mapping[str, str] | None = None,
         stdin: str | None = None,
         timeout: float | None = None,
+        on_output: OnOutput | None = None,
     ) -> CommandResult:
         """Runs a Bash command, or a program. Code with one `session` shares its variables."""
         body = given(command=command, language=language, session=session, cwd=cwd, stdin=stdin)
         body |= given(env=env and dict(env), timeoutSecs=timeout)
-        answer = self.ask("POST", "/exec", timeout or _DEFAULT_SECONDS, json=body)
-        return msgspec.convert(answer, CommandResult)
+        follower, patience = Follower(on_output), _timeout(timeout or _DEFAULT_SECONDS)
+        answer = follower.post(self._http, f"{self.url}/exec", {}, json=body, timeout=patience)
+        return msgspec.convert(follower.finish(answer.checked()), CommandResult)
 
     def start(
         self,
@@ -61,18 +71,63 @@ class Workspace:
     def reset(self, session: str) -> None:
         self.ask("DELETE", f"/exec/sessions/{_quoted(session)}")
 
-    def write(self, path: str, content: str | bytes | Path) -> None:
-        """`path` is below /sandbox. A Path is read from this machine."""
-        data = content.read_bytes() if isinstance(content, Path) else content
-        self.ask("PUT", _file_route(path), content=data)
+    def write(
+        self, path: str, content: str | bytes | Path, on_progress: OnProgress | None = None
+    ) -> None:
+        """`path` is below /sandbox. A Path is read from this machine, a piece at a time."""
+        if not isinstance(content, Path):
+            self.ask("PUT", _file_route(path), content=content)
+            return
+        with content.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            pieces = _counted(_first_bytes(file, size), on_progress)
+            self.ask(
+                "PUT", _file_route(path), content=pieces, headers={"Content-Length": str(size)}
+            )
 
     def read(self, path: str) -> bytes:
-        reply = answers.send(self._http, "GET", self.url + _file_route(path))
-        if not reply.is_success:
-            raise answers.read(reply).error()
-        if reply.headers.get("x-file-type") == "directory":
-            raise TollboxError("is_a_folder", f"{path} is a folder, not a file.")
-        return reply.content
+        with self._opened(path) as pieces:
+            return b"".join(pieces)
+
+    def download(self, path: str, to: Path, on_progress: OnProgress | None = None) -> None:
+        """A piece at a time. `to` is replaced only once all of it has come."""
+        draft = to.with_name(f".tollbox-{secrets.token_hex(8)}")
+        try:
+            with self._opened(path) as pieces, draft.open("wb") as file:
+                file.writelines(_counted(pieces, on_progress))
+            draft.replace(to)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def size_of(self, path: str) -> int | None:
+        """None for a folder."""
+        reply = answers.send(self._http, "HEAD", self.url + _file_route(path))
+        if not reply.is_success:  # Only the body of a GET says why.
+            return len(self.read(path))
+        is_folder = reply.headers.get("x-file-type") == "directory"
+        return None if is_folder else int(reply.headers["content-length"])
+
+    def entries(self, path: str = "") -> list[dict[str, Any]]:
+        """The `name`, `type` and `size` of each thing in a folder."""
+        page = self.ask("GET", _file_route(path))
+        found = list(page["entries"])
+        while page.get("hasMore"):
+            page = self.ask("GET", _file_route(path), params={"offset": page["nextOffset"]})
+            found += page["entries"]
+        return found
+
+    def make_folder(self, path: str) -> None:
+        self.ask("POST", _file_route(path), params={"mkdir": 1})
+
+    @contextmanager
+    def _opened(self, path: str) -> Iterator[Iterator[bytes]]:
+        with answers.opened(self._http, "GET", self.url + _file_route(path)) as reply:
+            if not reply.is_success:
+                reply.read()
+                raise answers.read(reply).error()
+            if reply.headers.get("x-file-type") == "directory":
+                raise TollboxError("is_a_folder", f"{path} is a folder, not a file.")
+            yield reply.iter_bytes()
 
     def status(self) -> WorkspaceStatus:
         return msgspec.convert(self.ask("GET", "/status"), WorkspaceStatus)
@@ -87,8 +142,8 @@ class Workspace:
 
     def ask(self, method: str, path: str, seconds: float = 0, **options: Any) -> dict[str, Any]:
         """Any of its JSON routes, which may take `seconds` to answer. `options` go to httpx."""
-        timeout = httpx.Timeout(seconds + _SPARE_SECONDS, connect=10)
-        reply = answers.send(self._http, method, self.url + path, timeout=timeout, **options)
+        url, timeout = self.url + path, _timeout(seconds)
+        reply = answers.send(self._http, method, url, timeout=timeout, **options)
         return answers.read(reply).checked()
 
 
@@ -109,6 +164,28 @@ class Job:
 
     def kill(self) -> JobState:
         return msgspec.convert(self._workspace.ask("DELETE", self._route), JobState)
+
+
+def _timeout(seconds: float) -> httpx.Timeout:
+    return httpx.Timeout(seconds + _SPARE_SECONDS, connect=10)
+
+
+def _first_bytes(file: IO[bytes], size: int) -> Iterator[bytes]:
+    """Exactly as many as were announced, though the file may change."""
+    while size:
+        if not (piece := file.read(min(size, _PIECE))):
+            raise TollboxError(
+                "file_changed", f"{file.name} shrank while it was sent: send it again"
+            )
+        size -= len(piece)
+        yield piece
+
+
+def _counted(pieces: Iterator[bytes], on_progress: OnProgress | None) -> Iterator[bytes]:
+    for piece in pieces:
+        yield piece
+        if on_progress:
+            on_progress(len(piece))
 
 
 def _quoted(name: str) -> str:

@@ -7,6 +7,11 @@ from tollbox.cli.console import Commands, LazyCommand
 
 BUYERS_COMMANDS = [
     LazyCommand("tollbox.cli.run:run", "Run a program, and save the files that come back."),
+    LazyCommand("tollbox.cli.wallet:wallet", "Make a wallet, fund it, and see its balance."),
+    LazyCommand("tollbox.cli.wallet:server", "Show or choose the server to buy from."),
+    LazyCommand(
+        "tollbox.cli.workspaces:workspaces", "Buy and use sandboxes that keep their files."
+    ),
     LazyCommand("tollbox.cli.keys:key", "Buy an API key, and look after its credit."),
     LazyCommand("tollbox.cli.mcp:mcp", "Pay for the calls of an MCP host."),
     LazyCommand("tollbox.cli.verify:verify", "Check a receipt."),

@@ -17,6 +17,12 @@ _HALF = re.compile(
     r"|(?:std)?out|outputs?|ans|answers?|exp|expected|o(?=\.\d)|(?<=\.)(?:a|ok|sol|res)$)(?![a-z])",
     re.IGNORECASE,
 )
+_ERROR = re.compile(
+    r"^(?:[\w.]*(?:Error|Exception)\b|panic:|thread '|terminate called).*", re.MULTILINE
+)
+# By exit code, in the sandbox's Linux.
+_SIGNALS = {132: "illegal instruction", 134: "aborted", 135: "bus error", 136: "arithmetic error"}
+_SIGNALS |= {137: "killed", 139: "segmentation fault"}
 _NOT_CASES = {".h", ".pyc", ".md", ".pdf", ".png", ".yaml", ".desc", ".hint"}
 
 
@@ -92,8 +98,21 @@ def table(names: list[str], cases: list[dict[str, Any]]) -> str:
     for name, case in zip(names, cases, strict=True):
         is_wrong = case["status"] == "ok" and not case["passed"]
         verdict = "passed" if case["passed"] else "wrong answer" if is_wrong else case["status"]
-        said = "" if case["passed"] else case["stdout" if is_wrong else "stderr"]
-        last = printable(said.strip().rpartition("\n")[2][:60])
+        said = "" if case["passed"] else _last_line(case["stdout"]) if is_wrong else _cause(case)
+        last = printable(said[:60])
         line = f"{printable(name):<{width}}  {verdict:<12}  {case['executionTime']:>8.1f}  {last}"
         lines.append(line.rstrip())
     return "\n".join(lines)
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]
+
+
+def _cause(case: dict[str, Any]) -> str:
+    """Most runtimes print a stack, or their version, after the error."""
+    errors: list[str] = _ERROR.findall(case["stderr"])
+    if errors or case["status"] != "error":
+        return errors[-1] if errors else _last_line(case["stderr"])
+    code = case["exitCode"]
+    return _SIGNALS.get(code) or _last_line(case["stderr"]) or f"exit code {code}"

@@ -1,19 +1,41 @@
 """What commands share: their group, their options, and failures as one line."""
 
 import io
+import math
+import os
 import sys
 from pkgutil import resolve_name
 from typing import Any
 
 import click
 
-from tollbox.contract.money import atomic
+from tollbox.contract.money import UNITS_PER_DOLLAR, atomic, dollars
 
-url_option = click.option("--url", help="Default: TOLLBOX_URL, or http://localhost:3000.")
+url_option = click.option("--url", help="Default: TOLLBOX_URL, else the saved server.")
 
 
 def say(text: str) -> None:
     click.echo(text, err=True)
+
+
+def show_output(stream: str, text: str) -> None:
+    """A reader that has gone, such as `head`, does not end a run that is paid for."""
+    file = sys.stdout if stream == "stdout" else sys.stderr
+    try:
+        file.write(text)
+        file.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
+
+
+def money(amount: float) -> str:
+    return f"${dollars(round(amount * UNITS_PER_DOLLAR))}"
+
+
+def finite(_context: object, _option: object, number: float | None) -> float | None:
+    if number is not None and not math.isfinite(number):
+        raise click.BadParameter("must be a number")
+    return number
 
 
 def read_dollars(_context: object, _option: object, text: str) -> int:
@@ -21,6 +43,11 @@ def read_dollars(_context: object, _option: object, text: str) -> int:
         return atomic(text)
     except ValueError as error:
         raise click.BadParameter(f"must be {error}") from None
+
+
+max_price_option = click.option(
+    "--max-price", default="0.10", callback=read_dollars, help="Dollars. Default: 0.10."
+)
 
 
 def optional_dollars(context: object, option: object, text: str | None) -> int | None:

@@ -30,7 +30,7 @@ def save(result: dict[str, Any], folder: Path, own: dict[str, Any]) -> list[str]
     notes = [f"Not returned: {file['path']} ({file['reason']})" for file in result["omittedFiles"]]
     for file in sorted(result["files"], key=lambda each: not each["path"].startswith("out/")):
         name, text = file["path"].removeprefix("out/"), file["content"]
-        if not _stays_inside(name):  # The server is not trusted with our disk.
+        if not stays_inside(name):  # The server is not trusted with our disk.
             notes.append(f"Not saved: {name}")
             continue
         while any(_collide(name, taken) for taken in contents):
@@ -42,7 +42,7 @@ def save(result: dict[str, Any], folder: Path, own: dict[str, Any]) -> list[str]
     return [*(f"Saved {folder / name}" for name in contents), *notes]
 
 
-def _stays_inside(name: str) -> bool:
+def stays_inside(name: str) -> bool:
     """As this system reads it: on Windows, a backslash or a drive's letter could lead elsewhere."""
     path = Path(name)
     is_plain = bool(path.parts) and path.as_posix() == name and "\0" not in name

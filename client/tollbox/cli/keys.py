@@ -6,22 +6,19 @@ import sys
 import click
 import msgspec
 
-from tollbox.cli.console import optional_dollars, printable, read_dollars, say, url_option
+from tollbox import credentials
+from tollbox.cli.console import money, optional_dollars, printable, read_dollars, say, url_option
 from tollbox.cli.purchase import connected, idempotency_key
+from tollbox.cli.wallet import save_first_server
 from tollbox.contract.keys import Entry
-from tollbox.contract.money import UNITS_PER_DOLLAR, dollars
-
-
-def _money(amount: float) -> str:
-    return f"${dollars(round(amount * UNITS_PER_DOLLAR))}"
+from tollbox.contract.money import dollars
 
 
 @click.group()
 def key() -> None:
     """Buy an API key, and look after its credit.
 
-    The key is read from TOLLBOX_API_KEY, its server from TOLLBOX_URL, and the wallet that pays
-    from TOLLBOX_WALLET_KEY.
+    The key is TOLLBOX_API_KEY, else the one that was saved last for the server.
     """
 
 
@@ -32,18 +29,33 @@ def key() -> None:
 @click.option("--daily-limit", callback=optional_dollars, help="The most dollars to spend a day.")
 @url_option
 def buy(name: str, amount: int, metered: bool, daily_limit: int | None, url: str | None) -> None:
-    """Buy a key with credit on it, and print the key."""
+    """Buy a key with credit on it, print it, and save it for its server."""
     limit = dollars(daily_limit) if daily_limit else None
     order = (name, amount, metered, limit)
-    with connected(url) as client, idempotency_key(client.url, order) as once:
+    with connected(url) as client, idempotency_key(client, order) as once:
         bought = client.buy_key(
             name, dollars(amount), metered=metered or None, daily_limit=limit, idempotency_key=once
         )
         click.echo(printable(str(bought.api_key)))
-    say(
-        f"This key has {_money(bought.balance)}, and is shown only once. "
-        f"Set TOLLBOX_API_KEY to it, and TOLLBOX_URL to {client.url}."
+        credentials.save_api_key(client.url, bought.agent_id, str(bought.api_key))
+        save_first_server(url)
+    say(f"This key has {money(bought.balance)}, and is saved for {credentials.origin(client.url)}.")
+
+
+@key.command()
+@url_option
+def save(url: str | None) -> None:
+    """Save a key that you have, for its server. It is asked for, or read from a pipe."""
+    typed = (
+        click.prompt("Key", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read()
     )
+    if not credentials.trimmed(typed):
+        raise click.UsageError("Give the key on standard input.")
+    with connected(url, api_key=typed) as client:
+        found = client.key()
+        credentials.save_api_key(client.url, found.agent_id, str(client.api_key))
+        save_first_server(url)
+    say(f"This key has {money(found.balance)}, and is saved for {credentials.origin(client.url)}.")
 
 
 @key.command()
@@ -51,7 +63,7 @@ def buy(name: str, amount: int, metered: bool, daily_limit: int | None, url: str
 def balance(url: str | None) -> None:
     """Print the key's balance."""
     with connected(url) as client:
-        click.echo(_money(client.key().balance))
+        click.echo(money(client.key().balance))
 
 
 @key.command()
@@ -59,8 +71,8 @@ def balance(url: str | None) -> None:
 @url_option
 def topup(amount: int, url: str | None) -> None:
     """Add AMOUNT dollars of credit from the wallet, and print the new balance."""
-    with connected(url) as client, idempotency_key(client.url, ("topup", amount)) as once:
-        click.echo(_money(client.top_up(dollars(amount), idempotency_key=once).balance))
+    with connected(url) as client, idempotency_key(client, ("topup", amount)) as once:
+        click.echo(money(client.top_up(dollars(amount), idempotency_key=once).balance))
 
 
 @key.command()
@@ -93,6 +105,6 @@ def _as_text(name: str, value: object) -> object:
 @url_option
 def withdraw(amount: int | None, url: str | None) -> None:
     """Have AMOUNT dollars of credit, or all, sent back to the wallets that paid it."""
-    with connected(url) as client, idempotency_key(client.url, ("withdraw", amount)) as once:
+    with connected(url) as client, idempotency_key(client, ("withdraw", amount)) as once:
         for refund in client.withdraw(dollars(amount) if amount else None, idempotency_key=once):
-            click.echo(f"{_money(refund.amount)} is due to {printable(refund.wallet)}.")
+            click.echo(f"{money(refund.amount)} is due to {printable(refund.wallet)}.")

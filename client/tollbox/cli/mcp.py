@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import click
 
-from tollbox.cli.console import read_dollars, url_option
+from tollbox.cli.console import max_price_option, read_dollars, url_option
 from tollbox.cli.purchase import connected
 from tollbox.contract.money import dollars
 
@@ -15,14 +15,14 @@ from tollbox.contract.money import dollars
 @click.option(
     "--budget", default="1", callback=read_dollars, help="Dollars until it restarts. Default: 1."
 )
-@click.option("--max-price", default="0.10", callback=read_dollars, help="Dollars. Default: 0.10.")
+@max_price_option
 @click.option(
     "--channel", is_flag=True, help="Pay for what is used, and take the rest back at exit."
 )
 def mcp(url: str | None, budget: int, max_price: int, channel: bool) -> None:
     """Serve MCP on standard input and output, and pay the server at --url for each call.
 
-    Pays with TOLLBOX_API_KEY if it is set, else with the wallet in TOLLBOX_WALLET_KEY.
+    It buys a workspace when the host first wants to keep variables or files.
     """
     if not find_spec("mcp"):
         raise click.ClickException('this needs the MCP SDK: pip install "mcp>=2.4,<3"')

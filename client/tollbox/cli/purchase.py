@@ -3,7 +3,6 @@
 import hashlib
 import json
 import secrets
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,22 +10,21 @@ from typing import IO, Any
 
 import click
 
-from tollbox import credentials
+from tollbox import credentials, saved
 from tollbox.cli.console import printable
 from tollbox.client import Client
 from tollbox.contract.money import dollars
 from tollbox.errors import SpendCapError, TollboxError, UnfinishedError
+from tollbox.streams import OnOutput
 
 
 @contextmanager
-def idempotency_key(url: str, request: object) -> Iterator[str]:
+def idempotency_key(client: Client, request: object, path: str = "") -> Iterator[str]:
     """Kept on disk until the block has dealt with the answer, for the same command to find."""
-    payer = credentials.variable("TOLLBOX_API_KEY") or credentials.variable("TOLLBOX_WALLET_KEY")
-    folder = Path(click.get_app_dir("tollbox"), "unfinished")
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path = folder / hashlib.sha256(json.dumps((url, payer, request)).encode()).hexdigest()
-    with path.open("a+") as file:
-        if not _lock(file):  # The same command is running beside us, and is its own purchase.
+    name = json.dumps((client.url + path, client.payer_secret, request)).encode()
+    folder = saved.make_folder(saved.folder("unfinished"))
+    with (folder / hashlib.sha256(name).hexdigest()).open("a+") as file:
+        if not saved.lock(file):  # The same command is running beside us, and is its own purchase.
             yield secrets.token_hex(16)
             return
         file.seek(0)
@@ -43,23 +41,6 @@ def idempotency_key(url: str, request: object) -> Iterator[str]:
         _forget(file)
 
 
-def _lock(file: IO[str]) -> bool:
-    """Until the file is closed, or this process dies. False if another has the lock."""
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            file.seek(0)
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
-
-
 def _forget(file: IO[str]) -> None:
     file.truncate(0)
     with suppress(PermissionError):  # Windows keeps an open file. An empty one holds no key.
@@ -68,11 +49,18 @@ def _forget(file: IO[str]) -> None:
 
 @contextmanager
 def connected(url: str | None, **options: Any) -> Iterator[Client]:
-    """A client that pays as the environment says, and whose errors end the command."""
-    try:
+    """A client that pays as the environment or the config folder says."""
+    with explained():
         credentials.check_spelling()
         with Client(url, **options) as client:
             yield client
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """The client's errors end the command."""
+    try:
+        yield
     except TollboxError as error:
         again = isinstance(error, UnfinishedError)
         advice = "\nRepeat the command: it will not pay twice." if again else ""
@@ -80,11 +68,13 @@ def connected(url: str | None, **options: Any) -> Iterator[Client]:
 
 
 @contextmanager
-def bought(client: Client, request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def bought(
+    client: Client, request: dict[str, Any], on_output: OnOutput | None
+) -> Iterator[dict[str, Any]]:
     """A run's result. If the block fails, the same command gets that result again."""
     try:
-        with idempotency_key(f"{client.url}/api/execute", request) as key:
-            yield client.execute(request, key)
+        with idempotency_key(client, request, "/api/execute") as key:
+            yield client.execute(request, key, on_output)
     except SpendCapError as error:
         price, cap = dollars(error.price), dollars(client.buyer.max_price)
         raise click.ClickException(f"this costs ${price}, above --max-price {cap}") from None

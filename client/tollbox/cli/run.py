@@ -1,6 +1,6 @@
 """`tollbox run`: sends files to a server, and saves those that come back."""
 
-import math
+import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,64 +8,76 @@ from typing import Any
 import click
 
 from tollbox.cli.cases import CaseFiles, find_cases, read_case, table
-from tollbox.cli.console import printable, read_dollars, say, url_option
+from tollbox.cli.console import finite, max_price_option, printable, say, show_output, url_option
 from tollbox.cli.files import save, text_of
 from tollbox.cli.purchase import bought, connected
-from tollbox.cli.uploads import program_fields
+from tollbox.cli.sources import piped, read_notebook
+from tollbox.cli.uploads import program_fields, upload_fields
 from tollbox.contract.languages import LanguageList
 from tollbox.contract.money import dollars
 
+_DASH = Path("-")
 _RECEIPT_FILES = ("request.json", "result.json")
 
 
-def _finite(_context: object, _option: object, seconds: float | None) -> float | None:
-    if seconds is not None and not math.isfinite(seconds):
-        raise click.BadParameter("must be a number of seconds")
-    return seconds
+class _WithArguments(click.Command):
+    """Gives all after `--` to the program."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:end])
+        ctx.params["arguments"] = args[end + 1 :]
+        return rest
 
 
-@click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.argument("uploads", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.command(cls=_WithArguments)
+@click.argument(
+    "paths",
+    nargs=-1,
+    type=click.Path(exists=True, allow_dash=True, path_type=Path),
+    metavar="FILE [UPLOADS]... [-- ARGUMENTS]",
+)
+@click.option("-c", "code", help="The program itself, in place of FILE.")
 @url_option
-@click.option("--tier", default="standard", show_default=True, help="The sandbox's size.")
-@click.option("--language", help="Default: from FILE's extension.")
+@click.option("--tier", help="The sandbox's size. Default: standard.")
+@click.option("--language", help="Default: from FILE's extension, else python.")
 @click.option("--notebook", is_flag=True, help="Run Python as a Jupyter cell.")
-@click.option("--stdin", type=click.File("rb"), help="A file, or - for our own.")
-@click.option("--timeout", type=float, callback=_finite, help="Seconds, up to the tier's limit.")
+@click.option("--stdin", type=click.File("rb"), help="A file. Default: what is piped in.")
+@click.option("--no-stdin", is_flag=True, help="Leave our own standard input unread.")
+@click.option("--json", "as_json", is_flag=True, help="Print the whole result, as JSON.")
+@click.option("--timeout", type=float, callback=finite, help="Seconds, up to the tier's limit.")
 @click.option(
     "--cases",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A folder of test cases, such as 1.in and 1.out.",
 )
-@click.option("--case-timeout", type=float, callback=_finite, help="Seconds for each. Default: 2.")
+@click.option("--case-timeout", type=float, callback=finite, help="Seconds for each. Default: 2.")
 @click.option("--compare", type=click.Choice(["lines", "tokens", "exact"], False))
-@click.option("--tolerance", type=float, callback=_finite, help="For numbers in the output.")
+@click.option("--tolerance", type=float, callback=finite, help="For numbers in the output.")
 @click.option("--metered", is_flag=True, help="With a key: pay for what the run uses.")
 @click.option(
     "--receipt", is_flag=True, help="Save request.json and a signed result.json in --out."
 )
-@click.option("--max-price", default="0.10", callback=read_dollars, help="Dollars. Default: 0.10.")
+@max_price_option
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), default="out", show_default=True
 )
 def run(
-    file: Path,
-    uploads: tuple[Path, ...],
-    url: str | None,
-    max_price: int,
-    out: Path,
-    **options: Any,
+    paths: tuple[Path, ...], url: str | None, max_price: int, out: Path, **options: Any
 ) -> None:
     """Run FILE, with any other files or folders beside it, and save the files that come back.
 
-    Pays with TOLLBOX_API_KEY if it is set, else with the wallet in TOLLBOX_WALLET_KEY.
+    FILE may be a notebook, or - for standard input. The key pays if there is one, else the wallet.
     """
+    if options["code"] is None and (not paths or paths[0].is_dir()):
+        raise click.UsageError("Give a program: a file, -c CODE, or - for standard input.")
     with connected(url, max_price=dollars(max_price)) as client:
         languages = client.languages()
         cases = find_cases(options["cases"], languages.extensions) if options["cases"] else {}
-        request = _request(file, uploads, cases, languages, out, options)
-        with bought(client, request) as result:
+        request = _request(paths, cases, languages, out, options)
+        with bought(
+            client, request, None if cases or options["as_json"] else show_output
+        ) as result:
             signed = dict(zip(_RECEIPT_FILES, (request, result), strict=True))
             try:
                 notes = save(result, out, signed if options["receipt"] else {})
@@ -74,32 +86,61 @@ def run(
                 raise click.ClickException(f"{printable(str(error))}\n{advice}") from None
     if result.get("repeated"):
         notes.append(f"This is the result of an earlier call, which ran at {result['ranAt']}.")
-    _show(result, list(cases), notes)
+    if options["as_json"]:
+        click.echo(json.dumps(result))
+    else:
+        _show_rest(result, list(cases))
+    for note in notes:
+        say(printable(note))
     raise SystemExit((not cases and result["exitCode"]) or int(not result["success"]))
 
 
+def _program(
+    paths: tuple[Path, ...], withheld: list[Path], languages: LanguageList, options: dict[str, Any]
+) -> dict[str, Any]:
+    """The fields of a request that follow from its program."""
+    code, named = options["code"], options["language"]
+    if code is not None or paths[0] == _DASH:
+        uploads = paths if code is not None else paths[1:]
+        code = text_of(sys.stdin.buffer.read(), "the program") if code is None else code
+        return upload_fields(uploads, withheld) | {"code": code, "language": named or "python"}
+    file, suffix, own = paths[0], paths[0].suffix.lower(), {}
+    if suffix == ".ipynb":
+        written_in, code = read_notebook(file)
+        named, own = named or written_in, {"code": code, "mode": "notebook"}
+    # The server refuses a word that names no language, and says which there are.
+    language = (named or languages.extensions.get(suffix, suffix[1:])).lower()
+    known, is_notebook = languages.named(language), bool(options["notebook"] or own)
+    fields = program_fields(file, paths[1:], withheld, known, languages, is_notebook=is_notebook)
+    return fields | {"language": language} | own
+
+
+def _input(paths: tuple[Path, ...], options: dict[str, Any]) -> str | None:
+    if options["stdin"]:
+        return text_of(options["stdin"].read(), "--stdin")
+    is_program = options["code"] is None and paths[0] == _DASH
+    return None if is_program or options["cases"] or options["no_stdin"] else piped()
+
+
 def _request(
-    file: Path,
-    uploads: tuple[Path, ...],
+    paths: tuple[Path, ...],
     cases: dict[str, CaseFiles],
     languages: LanguageList,
     out: Path,
     options: dict[str, Any],
 ) -> dict[str, Any]:
-    suffix = file.suffix.lower()
-    # The server refuses a word that names no language, and says which there are.
-    language = (options["language"] or languages.extensions.get(suffix, suffix[1:])).lower()
-    is_exact, stdin = options["compare"] == "exact", options["stdin"]
+    is_exact = options["compare"] == "exact"
     # An earlier call's request holds its answers too.
     earlier = [out / name for name in _RECEIPT_FILES]
     withheld = [path for each in cases.values() for path in (*each, *earlier)]
-    known, is_notebook = languages.named(language), options["notebook"]
-    request = program_fields(file, uploads, withheld, known, languages, is_notebook=is_notebook) | {
-        "language": language,
-        "tier": options["tier"].lower(),
-        "stdin": stdin and text_of(stdin.read(), "--stdin"),
+    program = _program(paths, withheld, languages, options)
+    if options["arguments"]:
+        program["args"] = [*program.get("args", ()), *options["arguments"]]
+    request = program | {
+        "tier": options["tier"] and options["tier"].lower(),
+        "stdin": _input(paths, options),
         "timeoutSecs": options["timeout"],
-        "mode": "notebook" if is_notebook else None,
+        "mode": "notebook" if options["notebook"] else program.get("mode"),
         "cases": [read_case(each, is_exact=is_exact) for each in cases.values()] or None,
         "caseTimeoutSecs": options["case_timeout"],
         "compare": options["compare"],
@@ -108,13 +149,11 @@ def _request(
     return request | {name: True for name in ("metered", "receipt") if options[name]}
 
 
-def _show(result: dict[str, Any], cases: list[str], notes: list[str]) -> None:
-    if cases and result["status"] != "compile_error":
-        click.echo(table(cases, result["cases"]))
-    sys.stdout.write(result["stdout"])
-    sys.stdout.flush()
-    sys.stderr.write(
-        result["stderr"] + result["output"][len(result["stdout"] + result["stderr"]) :]
-    )
-    for note in notes:
-        say(printable(note))
+def _show_rest(result: dict[str, Any], cases: list[str]) -> None:
+    """What was not shown as it was printed."""
+    if cases:
+        if result["status"] != "compile_error":
+            click.echo(table(cases, result["cases"]))
+        show_output("stdout", result["stdout"])
+        show_output("stderr", result["stderr"])
+    show_output("stderr", result["output"][len(result["stdout"] + result["stderr"]) :])

@@ -30,12 +30,7 @@ def program_fields(
     code, program = text_of(program.read_bytes(), program), _whole(program)
     main = language.main if language else program.name
     own_path = _path_of(program, program, program)
-    unwanted = {_identity(path) for path in withheld if path.exists()}
-    sources: dict[str, Path] = {}
-    for upload in map(_whole, uploads):
-        for path in _files_in(upload):
-            if _identity(path) not in unwanted:
-                _place(sources, _path_of(path, upload, program), path)
+    sources = _sources(uploads, withheld, program)
     others = {name: path for name, path in sources.items() if not path.samefile(program)}
     if main == "main.py" and not is_notebook and others and ("/" in own_path or main in others):
         _place(others, own_path, program)
@@ -58,6 +53,21 @@ def program_fields(
             _place(placed, name, path)
     del placed[main]
     return {"code": code, "files": _entries(_contents(placed))}
+
+
+def upload_fields(uploads: Iterable[Path], withheld: Iterable[Path]) -> dict[str, Any]:
+    """A request's `files`, for a program that is not a file."""
+    return {"files": _entries(_contents(_sources(uploads, withheld, Path.cwd() / "-")))}
+
+
+def _sources(uploads: Iterable[Path], withheld: Iterable[Path], program: Path) -> dict[str, Path]:
+    unwanted = {_identity(path) for path in withheld if path.exists()}
+    sources: dict[str, Path] = {}
+    for upload in map(_whole, uploads):
+        for path in _files_in(upload):
+            if _identity(path) not in unwanted:
+                _place(sources, _path_of(path, upload, program), path)
+    return sources
 
 
 def _whole(path: Path) -> Path:

@@ -1,0 +1,209 @@
+"""`tollbox workspaces`: the buyer's commands for sandboxes that keep their files."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from tollbox import credentials, saved
+from tollbox.cli import transfers
+from tollbox.cli.console import finite, max_price_option, printable, say, show_output, url_option
+from tollbox.cli.purchase import connected, idempotency_key
+from tollbox.cli.sources import piped
+from tollbox.client import Client
+from tollbox.contract.money import dollars
+from tollbox.contract.workspaces import WorkspaceStatus
+from tollbox.errors import TollboxError
+from tollbox.workspace import Workspace
+
+_named = click.argument("name", required=False, default="", metavar="[ID]")
+
+
+@click.group()
+def workspaces() -> None:
+    """Buy and use sandboxes that keep their files.
+
+    ID is a workspace's id, or the start of it. Without one, the workspace is the one that was
+    bought last on this machine.
+    """
+
+
+def _saved_id(client: Client, name: str) -> str:
+    ids = [
+        each.name for each in saved.newest_first(credentials.saved_for(client.url, "workspaces"))
+    ]
+    found = [each for each in ids if each.startswith((name.lower(), f"ws_{name.lower()}"))]
+    if name and len(found) > 1:
+        raise click.ClickException(printable(f"{name} starts several ids: {', '.join(found)}"))
+    if not found:
+        raise click.ClickException(
+            printable(
+                f"no workspace {name} is saved here: " if name else "no workspace is saved here: "
+            )
+            + "buy one with `tollbox workspaces buy`, or reach one that `tollbox workspaces list` "
+            "shows with `tollbox workspaces url ID --new`"
+        )
+    return found[0]
+
+
+@contextmanager
+def _opened(client: Client, name: str) -> Iterator[Workspace]:
+    file = credentials.workspace_file(client.url, _saved_id(client, name))
+    try:
+        yield client.workspace(saved.read(file))
+    except TollboxError as error:
+        if error.code != "not_found":
+            raise
+        advice = f"If its URL was replaced, run `tollbox workspaces url {file.name} --new`."
+        raise TollboxError(error.code, f"{error.message} {advice}", error.status) from None
+
+
+def _keep(client: Client, workspace: Workspace) -> WorkspaceStatus:
+    status = workspace.status()
+    saved.write(credentials.workspace_file(client.url, status.workspace_id), workspace.url)
+    return status
+
+
+def _line(status: WorkspaceStatus) -> str:
+    left = f"{status.seconds_left / 60:.1f} min left"
+    return printable(f"{status.workspace_id}  {status.tier:<8}  {left}  until {status.removed_at}")
+
+
+@workspaces.command()
+@click.option("--tier", default="standard", show_default=True, help="The sandbox's size.")
+@max_price_option
+@url_option
+def buy(tier: str, max_price: int, url: str | None) -> None:
+    """Buy one, save its secret URL, and print its id."""
+    with (
+        connected(url, max_price=dollars(max_price)) as client,
+        idempotency_key(client, ("workspace", tier)) as once,
+    ):
+        status = _keep(client, client.buy_workspace(tier, idempotency_key=once))
+    click.echo(printable(status.workspace_id))
+    say(f"It may run for {status.seconds_left / 60:g} minutes. Try `tollbox workspaces shell`.")
+
+
+@workspaces.command("list")
+@click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
+@url_option
+def list_all(as_json: bool, url: str | None) -> None:
+    """List those that your key and your wallet bought."""
+    with connected(url) as client:
+        found = client.workspaces()
+    if as_json:
+        click.echo(json.dumps(msgspec.to_builtins(found)))
+    elif found:
+        click.echo("\n".join(map(_line, found)))
+    else:
+        say("You have none. `tollbox workspaces buy` buys one.")
+
+
+@workspaces.command(context_settings={"allow_interspersed_args": False})
+@click.argument("words", nargs=-1, required=True, metavar="COMMAND...")
+@click.option("-w", "--workspace", "name", default="", metavar="ID")
+@click.option("--language", help="Default: bash, or python in a session.")
+@click.option("--session", help="A name. Code with the same one shares its variables.")
+@click.option("--timeout", type=float, callback=finite, help="Seconds. Default: 300.")
+@click.option("--no-stdin", is_flag=True, help="Leave our own standard input unread.")
+@url_option
+def run(words: tuple[str, ...], name: str, no_stdin: bool, url: str | None, **options: Any) -> None:
+    """Run COMMAND in one, and exit with its code. A single word is read as a whole script."""
+    command = words[0] if len(words) == 1 else shlex.join(words)
+    with connected(url) as client, _opened(client, name) as workspace:
+        stdin = None if no_stdin or options["session"] else piped()
+        result = workspace.exec(command, stdin=stdin, on_output=show_output, **options)
+    for note in filter(None, (result.notice, result.hint)):
+        say(printable(note))
+    raise SystemExit(result.exit_code)
+
+
+@workspaces.command()
+@_named
+@url_option
+def shell(name: str, url: str | None) -> None:
+    """Open a terminal in one."""
+    from tollbox.cli.terminal import attach
+
+    with connected(url) as client, _opened(client, name) as workspace:
+        workspace.status()  # Its refusals say more than a WebSocket's.
+        attach(workspace.url)
+
+
+@workspaces.command()
+@click.argument("source")
+@click.argument("target")
+@url_option
+def cp(source: str, target: str, url: str | None) -> None:
+    """Copy a file or a folder to or from one. Write its side as ID:PATH, or as :PATH."""
+    remote = transfers.remote(source), transfers.remote(target)
+    if all(remote) or not (found := remote[0] or remote[1]):
+        raise click.UsageError("Write exactly one side as ID:PATH or :PATH.")
+    with connected(url) as client, _opened(client, found[0]) as workspace:
+        if remote[0]:
+            transfers.download(workspace, found[1], target)
+        else:
+            transfers.upload(workspace, Path(source), found[1])
+
+
+@workspaces.command()
+@_named
+@max_price_option
+@url_option
+def extend(name: str, max_price: int, url: str | None) -> None:
+    """Buy more running time for one."""
+    with connected(url, max_price=dollars(max_price)) as client:
+        whole = _whole_id(client, name)
+        with idempotency_key(client, ("extend", whole)) as once:
+            click.echo(_line(client.extend(whole, idempotency_key=once)))
+
+
+@workspaces.command()
+@_named
+@url_option
+def stop(name: str, url: str | None) -> None:
+    """End all that runs in one, and stop its clock. Its files stay."""
+    with connected(url) as client, _opened(client, name) as workspace:
+        workspace.stop()
+
+
+@workspaces.command()
+@click.argument("name", metavar="ID")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@url_option
+def remove(name: str, yes: bool, url: str | None) -> None:
+    """Delete one, with its files. Time that is left is not refunded."""
+    if not name:
+        raise click.UsageError("Give the id of the workspace to remove.")
+    with connected(url) as client:
+        file = credentials.workspace_file(client.url, whole := _whole_id(client, name))
+        if not yes:
+            click.confirm(f"Delete {whole} and its files?", abort=True, err=True)
+        if not file.exists():
+            _keep(client, client.renew_url(whole))
+        with _opened(client, whole) as workspace:
+            workspace.remove()
+        file.unlink()
+
+
+@workspaces.command("url")
+@_named
+@click.option("--new", is_flag=True, help="Replace it. That ends all that runs in the workspace.")
+@url_option
+def show_url(name: str, new: bool, url: str | None) -> None:
+    """Print the secret URL of one, which opens it in a browser."""
+    with connected(url) as client:
+        if new:
+            _keep(client, client.renew_url(name := _whole_id(client, name)))
+        with _opened(client, name) as workspace:
+            click.echo(printable(workspace.url))
+
+
+def _whole_id(client: Client, name: str) -> str:
+    """A whole id needs no saved URL."""
+    return name.lower() if transfers.WHOLE_ID.fullmatch(name) else _saved_id(client, name)
