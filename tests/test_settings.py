@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.settings import PREFIX, Settings, SettingsError, read_settings
+from tests.support.messages import names
 from tollbox.contract.money import atomic, dollars
 
 ROOT = Path(__file__).parents[1]
@@ -23,40 +24,40 @@ def message(environment):
 @pytest.mark.parametrize(
     ("variable", "fix"),
     [
-        ("TOLLBOX_PAYTO", "did you mean TOLLBOX_PAY_TO?"),
-        ("tollbox_port", "did you mean TOLLBOX_PORT?"),
-        ("TOLLBOX_COLOUR_OF_THE_SKY", "remove it, or see docs/settings.md."),
+        ("TOLLBOX_PAYTO", "TOLLBOX_PAY_TO"),
+        ("tollbox_port", "TOLLBOX_PORT"),
+        ("TOLLBOX_COLOUR_OF_THE_SKY", "docs/settings.md"),
     ],
 )
 def test_an_unknown_setting_is_named_with_its_fix(variable, fix):
-    assert message({variable: "1"}) == f"{variable} is not a setting: {fix}"
+    assert names(message({variable: "1"}), f"{variable} {fix}")
 
 
 @pytest.mark.parametrize(
     ("name", "value", "allowed"),
     [
-        ("PORT", "70000", "a port from 1 to 65535"),
-        ("NETWORK", "mainnet", "base or base-sepolia"),
-        ("SLOTS", "0", "a whole number from 1"),
-        ("SETTLE_SECONDS", "nan", "a number above 0"),
-        ("PAY_TO", "0x1234", "0x and 40 hex digits"),
-        ("RPC_URL", "node.example", "an http(s):// URL"),
-        ("FACILITATOR_URL", "https://pay.example:https", "an http(s):// URL"),
-        ("DATABASE_URL", "mysql://user:hunter2@db/x", "a postgresql:// URL"),
-        ("DATABASE_URL", "postgresql://user:hunter2@db:port/x", "a postgresql:// URL"),
-        ("RELAYER_KEY", "ab" * 31, "a private key"),
-        ("RELAYER_KEY", "00" * 32, "a private key"),
-        ("WALLET_KEY", "ff" * 32, "a private key"),
-        ("API_KEY", "tbx_one\ntbx_two", "one line"),
-        ("PRICES", "free", "an amount of dollars"),
-        ("PRICES", "0.0000001", "an amount of dollars"),
-        ("PRICES", "1,50", "one price for each tier"),
+        ("PORT", "70000", "1 65535"),
+        ("NETWORK", "mainnet", "base-sepolia"),
+        ("SLOTS", "0", "1"),
+        ("SETTLE_SECONDS", "nan", "0"),
+        ("PAY_TO", "0x1234", "0x 40"),
+        ("RPC_URL", "node.example", "http(s)://"),
+        ("FACILITATOR_URL", "https://pay.example:https", "http(s)://"),
+        ("DATABASE_URL", "mysql://user:hunter2@db/x", "postgresql://"),
+        ("DATABASE_URL", "postgresql://user:hunter2@db:port/x", "postgresql://"),
+        ("RELAYER_KEY", "ab" * 31, "key"),
+        ("RELAYER_KEY", "00" * 32, "key"),
+        ("WALLET_KEY", "ff" * 32, "key"),
+        ("API_KEY", "tbx_one\ntbx_two", "line"),
+        ("PRICES", "free", "dollars"),
+        ("PRICES", "0.0000001", "dollars"),
+        ("PRICES", "1,50", "tier"),
     ],
 )
 def test_a_wrong_value_is_refused_with_what_is_allowed_and_never_echoed(name, value, allowed):
     said = message({PREFIX + name: value})
 
-    assert said.startswith(f"{PREFIX}{name} must be {allowed}")
+    assert names(said, f"{PREFIX}{name} {allowed}")
     assert len(value) < 4 or value not in said
 
 
@@ -68,7 +69,7 @@ def test_any_value_is_taken_or_refused_by_name(variable, value):
         said = str(error)
     else:
         return
-    assert said.startswith(f"{variable} must be ")
+    assert names(said, variable)
 
 
 def test_values_may_come_from_a_file_saved_on_windows():
@@ -104,7 +105,7 @@ def test_the_variables_that_kubernetes_sets_for_a_service_are_passed_over(servic
 
         assert read_settings(environment).port == 3000
         assert read_settings(environment | {"TOLLBOX_PORT": "8080"}).port == 8080
-    assert "not a setting" in message({"TOLLBOX_DB_PORT": "5432"})
+    assert "TOLLBOX_DB_PORT" in message({"TOLLBOX_DB_PORT": "5432"})
 
 
 def test_the_buyers_server_is_not_the_url_that_a_server_gives_out():

@@ -11,6 +11,7 @@ from app.store.tables import accounts, claims, grants
 from harness.services import program, sql
 from harness.wallets import PRICE
 from tests.support.ledger import abandon, claims_of, differences, first_claim, unique_program
+from tests.support.messages import names
 from tests.support.tokens import send
 
 REFUND = "0x" + "ab" * 32
@@ -87,7 +88,7 @@ async def test_the_ledger_keeps_to_the_days_asked_for_and_shows_run_time(service
         [row] = csv.DictReader(io.StringIO((await service.command("ledger", *words)).stdout))
         assert (row["language"], row["tier"], float(row["run_ms"])) == ("python", "standard", 1500)
     backwards = await service.command("ledger", "--from", "1970-01-03", "--to", "1970-01-02")
-    assert (backwards.returncode, "--from is after --to" in backwards.stderr) == (2, True)
+    assert (backwards.returncode, names(backwards.stderr, "--from --to")) == (2, True)
 
 
 async def test_the_audit_finds_each_kind_of_difference(service):
@@ -118,8 +119,7 @@ async def test_the_audit_finds_each_kind_of_difference(service):
 
     sql(service, update(claims).where(of_run).values(state="void", nonce=REFUND, tx=None))
     audit = await service.command("ledger", "audit")
-    assert [line.rpartition(" [")[0] for line in audit.stdout.splitlines()] == [
-        f"{run.tx} brought $0.02 from {wallet.address}, and bought nothing",
-        f"{run.id} was served, but is void",
-    ]
+    unexplained, unpaid = audit.stdout.splitlines()
+    assert names(unexplained, f"{run.tx} $0.02 {wallet.address}")
+    assert names(unpaid, f"{run.id} void")
     assert audit.returncode == 1

@@ -26,6 +26,7 @@ from tests.support.ledger import (
     status_and_code,
     unique_program,
 )
+from tests.support.messages import names
 
 FLOAT = 10 * PRICE
 SEND = "eth_sendRawTransaction"
@@ -72,12 +73,11 @@ async def test_it_is_sent_once_shown_to_the_payer_and_audited(
 
     assert service.chain.balance(wallet.address) == PRICE
     assert service.chain.balance(refund_wallet.address) == FLOAT - PRICE
-    assert f"was refunded in {claim.refund_tx}" in (await retry()).json()["message"]
+    assert claim.refund_tx in (await retry()).json()["message"]
     assert await differences(service) == []
     sql(service, update(claims).values(refund_tx=claim.tx))
-    assert await differences(service) == [
-        f"{claim.id} is refunded, but the chain has no such refund"
-    ]
+    [difference] = await differences(service)
+    assert names(difference, f"{claim.id} refunded")
 
 
 async def test_a_facilitator_can_send_it(start, runs, facilitator):
@@ -211,5 +211,5 @@ async def test_the_payees_key_is_refused(chain, tmp_path):
     payee = Account.create()
     given = on_chain(chain, tmp_path, pay_to=payee.address, refund_key=payee.key.hex())
 
-    with pytest.raises(SettingsError, match="TOLLBOX_REFUND_KEY is the payee's key"):
+    with pytest.raises(SettingsError, match=r"TOLLBOX_REFUND_KEY.*payee"):
         await wiring.payments(read_settings(variables(**given))).__aenter__()

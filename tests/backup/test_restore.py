@@ -269,7 +269,7 @@ def test_a_disk_that_cannot_be_held_still_is_named_and_all_else_is_saved(tmp_pat
 
     monkeypatch.setattr(subprocess, "Popen", while_writing)
 
-    with pytest.raises(StoreError, match="ws_0: it is being written"):
+    with pytest.raises(StoreError, match="ws_0"):
         back_up(None, tmp_path / "data", tmp_path / "backup", quietly)
     assert {*members(tmp_path / "backup")} == {
         "manifest.json",

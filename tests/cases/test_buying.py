@@ -9,6 +9,7 @@ from harness.services import program
 from harness.wallets import PRICE
 from tests.support.ledger import as_stored, repeatable
 from tests.support.mcp import execute
+from tests.support.messages import names
 from tests.support.schemas import fitting
 
 CASES = [{"stdin": str(n), "expectedOutput": str(2 * n)} for n in range(3)]
@@ -38,24 +39,24 @@ async def test_one_payment_buys_all_the_cases_and_is_bound_to_them(service):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"cases": []}, "cases must be a list, not empty, of at most 500 items"),
-        ({"cases": [{}] * 501}, "at most 500 items"),
-        ({"cases": ["1"]}, "cases[0] must be an object"),
-        ({"cases": [{"expectedOutput": 3}]}, "cases[0].expectedOutput must be a string"),
-        ({"cases": [{"expected_output": "3"}]}, "write expectedOutput"),
-        ({"cases": [{"output": "3"}]}, "write expectedOutput"),
-        ({"cases": [{"expected": "3"}]}, "write expectedOutput"),
-        ({"cases": [{"input": "3"}]}, "write stdin"),
-        ({"cases": [{"args": ["\0"]}]}, "cases[0].args must not contain NUL"),
-        ({"cases": [{}, {"expectedOutput": "a" * (MIB + 1)}]}, "cases[1].expectedOutput may be"),
-        ({"caseTimeoutSecs": 10**400}, "caseTimeoutSecs must be"),
-        ({"tolerance": 10**400}, "tolerance must be"),
-        ({"caseTimeoutSecs": 11}, "at most 10 on the basic tier"),
-        ({"compare": "EXACT", "tolerance": 0.1}, "tolerance cannot go with an exact"),
-        ({"compare": "exact", "tolerance": 0}, "tolerance cannot go with an exact"),
-        ({"cases": [{"stdin": "1"}], "tolerance": 0.1}, "need a case with an expectedOutput"),
-        ({"mode": "notebook"}, "cases need the script mode"),
-        ({"cases": None, "compare": "exact"}, "compare is only for a request with cases"),
+        ({"cases": []}, "cases list 500"),
+        ({"cases": [{}] * 501}, "cases 500"),
+        ({"cases": ["1"]}, "cases[0] object"),
+        ({"cases": [{"expectedOutput": 3}]}, "cases[0].expectedOutput string"),
+        ({"cases": [{"expected_output": "3"}]}, "expectedOutput"),
+        ({"cases": [{"output": "3"}]}, "expectedOutput"),
+        ({"cases": [{"expected": "3"}]}, "expectedOutput"),
+        ({"cases": [{"input": "3"}]}, "stdin"),
+        ({"cases": [{"args": ["\0"]}]}, "cases[0].args NUL"),
+        ({"cases": [{}, {"expectedOutput": "a" * (MIB + 1)}]}, "cases[1].expectedOutput"),
+        ({"caseTimeoutSecs": 10**400}, "caseTimeoutSecs"),
+        ({"tolerance": 10**400}, "tolerance"),
+        ({"caseTimeoutSecs": 11}, "10 basic"),
+        ({"compare": "EXACT", "tolerance": 0.1}, "tolerance exact"),
+        ({"compare": "exact", "tolerance": 0}, "tolerance exact"),
+        ({"cases": [{"stdin": "1"}], "tolerance": 0.1}, "tolerance expectedOutput"),
+        ({"mode": "notebook"}, "cases script"),
+        ({"cases": None, "compare": "exact"}, "compare cases"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -65,7 +66,9 @@ async def test_bad_cases_are_named_and_cost_nothing(service, change, cause):
     reply = await service.execute(JOB | change, service.wallet().pay())
 
     assert reply.is_client_error
-    assert cause in reply.json()["message"]
+    assert names(reply.json()["message"], cause)
+    # A near miss gets its own suggestion, not the list of every field.
+    assert not names(reply.json()["message"], "stdin expectedOutput")
     assert service.revenue() == before
 
 

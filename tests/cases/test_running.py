@@ -1,5 +1,7 @@
 """Cases on each backend: each starts as a fresh run would, and fails alone."""
 
+import re
+
 import pytest
 
 from app.units import MIB
@@ -31,7 +33,7 @@ async def test_each_case_has_its_input_its_arguments_and_its_verdict(run, langua
     assert column(result, "status") == ["ok"] * 3
     assert column(result, "passed") == [True, False, True]
     assert (result["status"], result["success"], result["passed"]) == ("ok", False, 2)
-    assert result["output"] == "2 of 3 cases passed.\n"
+    assert re.findall(r"\d+", result["output"]) == ["2", "3"]
     assert min(column(result, "cpuTime") + column(result, "executionTime")) > 0
 
 

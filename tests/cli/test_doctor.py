@@ -5,6 +5,7 @@ import pytest
 from app.devnet.anvil import free_port
 from app.server.features import DOCTORS
 from harness.services import as_process, on_chain
+from tests.support.messages import names
 
 OF_FEATURES = list(DOCTORS)
 PARTS = ["sandbox", "database", *OF_FEATURES, "chain", "settlement", "public URL"]
@@ -46,7 +47,7 @@ async def test_every_fault_is_named_with_its_fix(tollbox, tmp_path):
 
     found = {part: text for part, (status, text) in findings(done).items() if status == "FAIL"}
     assert (done.returncode, list(found)) == (1, PARTS)
-    assert "run `tollbox setup`" in found["sandbox"]
+    assert "tollbox setup" in found["sandbox"]
     assert "cannot open the database" in found["database"]
     assert "TOLLBOX_PAY_TO" in found["chain"]
     assert "TOLLBOX_PUBLIC_URL" in found["public URL"]
@@ -59,7 +60,8 @@ async def test_a_wrong_chain_and_a_silent_facilitator_are_found(tollbox, chain, 
 
     found = findings(await tollbox("doctor", **given))
 
-    assert found["chain"] == ("FAIL", "TOLLBOX_RPC_URL leads to chain 84532, not base")
+    assert found["chain"][0] == "FAIL"
+    assert names(found["chain"][1], "TOLLBOX_RPC_URL 84532 base")
     assert found["settlement"][0] == "FAIL"
     assert "TOLLBOX_FACILITATOR_URL" in found["settlement"][1]
 

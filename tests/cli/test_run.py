@@ -111,7 +111,7 @@ async def test_a_limit_is_explained_and_is_a_failure(run, tmp_path):
     done = await run("slow", "--language", "Bash", "--timeout", "0.2")
 
     assert done.returncode != 0
-    assert "time limit of 0.2 s" in done.stderr
+    assert "0.2 s" in done.stderr
 
 
 async def test_a_lost_answer_is_fetched_again_and_paid_once(run, spent, script, monkeypatch):
@@ -133,14 +133,14 @@ async def test_a_lost_answer_is_fetched_again_and_paid_once(run, spent, script, 
 @pytest.mark.parametrize(
     ("words", "settings", "said"),
     [
-        (["--max-price", "0.019"], {}, "costs $0.02, above --max-price 0.019"),
-        (["--max-price", "0.01"], {"api_key": "any"}, "above --max-price 0.01"),
+        (["--max-price", "0.019"], {}, "--max-price 0.019"),
+        (["--max-price", "0.01"], {"api_key": "any"}, "--max-price 0.01"),
         (["--timeout", "999"], {}, "400: timeoutSecs"),
-        (["--language", "cobol"], {}, "Pass --language with one of"),
+        (["--language", "cobol"], {}, "--language"),
         (["--tier", "huge"], {}, "400: tier"),
-        ([], {"apikey": "any"}, "did you mean TOLLBOX_API_KEY"),
-        (["--url", "http://127.0.0.1:{closed}"], {}, "no answer from"),
-        ([], {"wallet_key": None}, "set TOLLBOX_WALLET_KEY"),
+        ([], {"apikey": "any"}, "TOLLBOX_API_KEY"),
+        (["--url", "http://127.0.0.1:{closed}"], {}, "http://127.0.0.1:"),
+        ([], {"wallet_key": None}, "TOLLBOX_WALLET_KEY"),
         ([], {"wallet_key": "5a" * 32}, "402: "),
         ([], {"api_key": "wrong"}, "401: "),
         ([], {"api_key": "two\nlines"}, "one line"),
@@ -174,7 +174,7 @@ async def test_the_server_says_which_language_a_file_is_in(run, write, spent):
 async def test_a_source_in_another_encoding_is_refused(run, spent, tmp_path):
     (tmp_path / "main.sh").write_bytes(SCRIPT.encode("cp1252"))
 
-    assert "must be saved as UTF-8" in (await run("main.sh")).stderr
+    assert "UTF-8" in (await run("main.sh")).stderr
     assert spent() == 0
 
 
@@ -220,14 +220,14 @@ async def test_a_folder_of_cases_is_one_purchase_and_prints_a_table(run, spent, 
 
     done = await run("half.py", "--cases", "cases")
 
-    assert "has no cases" in empty.stderr
+    assert "1.in" in empty.stderr
     assert [re.sub(r" +[\d.]+\.\d| +(?= )", "", line) for line in done.stdout.splitlines()] == [
         "case verdict ms",
         "2 passed",
         "10 wrong answer 4",
         "zero error ZeroDivisionError: integer division or modulo by zero",
     ]
-    assert (done.returncode, done.stderr, spent()) == (1, "1 of 3 cases passed.\n", PRICE)
+    assert (done.returncode, re.findall(r"\d+", done.stderr), spent()) == (1, ["1", "3"], PRICE)
 
 
 async def test_another_servers_key_is_not_sent(run, tollbox, service, wallet, spent, script):

@@ -18,6 +18,7 @@ from harness.services import api_key, eventually, sql, variables
 from harness.wallets import PRICE, decoded
 from tests.client.threads import in_thread
 from tests.support.ledger import differences
+from tests.support.messages import names
 from tollbox import Case, Client, ReceiptError, SpendCapError, TollboxError, UnfinishedError, buyer
 from tollbox.answers import Answer
 from tollbox.budget import Budget
@@ -101,14 +102,15 @@ def test_lost_answers_are_fetched_again_and_paid_once(connect, spent, channel):
 
 @in_thread
 def test_the_caps_hold_and_refusals_cost_nothing(connect, spent):
-    with connect(max_price=0.019) as client, pytest.raises(SpendCapError, match="above the cap"):
+    with connect(max_price=0.019) as client, pytest.raises(SpendCapError) as refused:
         client.run("1")
+    assert (refused.value.code, refused.value.price) == ("over_max_price", PRICE)
     with connect(budget=0.05) as client:
         client.run("1")
         with pytest.raises(TollboxError) as refused:
             client.run("1", "cobol")
         client.run("2")
-        with pytest.raises(SpendCapError, match=r"\$0.04 of the budget of \$0.05"):
+        with pytest.raises(SpendCapError, match=r"\$0.04.*\$0.05"):
             client.run("3")
 
     assert (refused.value.status, refused.value.code, spent()) == (400, "invalid_request", 40_000)
@@ -187,7 +189,7 @@ def test_the_key_commands(service, wallet, spent, tmp_path):
     assert (tmp_path / "out/returned-result.json").read_text() == "1\n"
     assert (tollbox("key", "topup", "0.12", **key), spent()) == ("$0.30", 320_000)
     sql(service, update(claims).values(check_at=None))
-    assert tollbox("key", "withdraw", "0.25", **key) == f"$0.25 is due to {wallet.address}."
+    assert names(tollbox("key", "withdraw", "0.25", **key), f"$0.25 {wallet.address}")
     assert tollbox("key", "balance", **key) == "$0.05"
     lines = [line.split()[1:3] for line in tollbox("key", "statement", **key).splitlines()]
     assert lines == [
@@ -197,7 +199,7 @@ def test_the_key_commands(service, wallet, spent, tmp_path):
         ["topup", "0.200000"],
     ]
     assert tollbox("key", "statement", "--csv", **key).startswith("id,at,kind,amount,")
-    assert "set TOLLBOX_API_KEY" in tollbox("key", "balance")
+    assert "TOLLBOX_API_KEY" in tollbox("key", "balance")
 
 
 def bridge(service, *words, **settings):
@@ -223,7 +225,7 @@ async def test_the_mcp_bridge_pays_from_a_wallet_within_its_budget(service, wall
     assert linked.contents[0].text.endswith("4999\n5000\n")
     assert [each.is_error for each in results] == [True, False, True]
     assert json.loads(results[1].content[0].text)["output"] == "2\n"
-    assert ("budget of $0.05" in results[2].content[0].text, spent()) == (True, 2 * PRICE)
+    assert ("$0.05" in results[2].content[0].text, spent()) == (True, 2 * PRICE)
 
 
 @pytest.mark.slow

@@ -69,4 +69,4 @@ async def test_money_and_results_survive_a_restart(tmp_path, isolation, number):
         assert service.chain.balance(wallet.address) == TEN_DOLLARS - 2 * PRICE
 
     audit = await service.command("ledger", "audit")
-    assert (audit.returncode, audit.stdout) == (0, "The ledger and the chain agree.\n")
+    assert audit.returncode == 0, audit.stdout

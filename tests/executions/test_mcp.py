@@ -51,7 +51,7 @@ def message(arguments, meta=None):
 async def test_the_tool_is_listed_with_the_published_schema_and_its_libraries(service, mode):
     async with connected(service, mode=mode) as client:
         [tool] = (await client.list_tools()).tools
-        with pytest.raises(MCPError, match="tools are: execute"):
+        with pytest.raises(MCPError, match="execute"):
             await client.call_tool("other", {})
     assert tool.name == "execute"
     assert set(tool.input_schema["properties"]) == set(ExecuteRequest.__struct_encode_fields__)

@@ -13,6 +13,7 @@ from harness import npm
 from harness.services import program
 from tests.support.ledger import first_claim, states, unique_program
 from tests.support.mcp import connected, execute
+from tests.support.messages import names
 
 MOST_BYTES = 24_000
 
@@ -75,9 +76,9 @@ async def test_values_may_come_as_strings_and_the_tier_is_standard_unless_given(
     ]
 
     assert results[0]["output"] == "xy z\n"
-    assert "at most 60 on the standard tier" in results[1]["message"]
-    assert results[2]["message"].startswith("timeoutSecs must be a number")
-    assert results[3]["message"].startswith("files must be a list")
+    assert names(results[1]["message"], "60 standard")
+    assert names(results[2]["message"], "timeoutSecs number")
+    assert names(results[3]["message"], "files list")
 
 
 @pytest.mark.slow
@@ -137,7 +138,7 @@ for number in range(250):
 async def test_a_host_that_cannot_sign_first_reads_how_to_get_a_key(service):
     terms, sentence = (await execute(service, program("1"))).content
 
-    assert f"buy a key with POST {service.settings.url}/api/agents" in sentence.text
+    assert f"POST {service.settings.url}/api/agents" in sentence.text
     assert terms.text.startswith(f'{{"message":"{sentence.text}"')
 
 

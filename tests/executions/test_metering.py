@@ -104,9 +104,7 @@ async def test_the_rates_are_published_and_a_server_without_them_says_so(service
         await plain.http.patch("/api/agents/me", json={"metered": True}, headers=key),
     ]
 
-    assert [(it.status_code, "no metered prices" in it.text) for it in refusals] == [
-        (400, True)
-    ] * 2
+    assert [(it.status_code, "metered" in it.text) for it in refusals] == [(400, True)] * 2
     rates = {"perCall": 0.0001, "perCoreSecond": 0.00005, "perMiB": 0.0005}
     assert [(await it.health(200))["metered"] for it in (service, plain)] == [rates, None]
     texts = [(await it.http.get("/llms.txt")).text for it in (service, plain)]

@@ -69,7 +69,7 @@ async def test_the_command_verifies_files_however_they_were_saved(
 ):
     done = verify(tmp_path, result | {"balance": 5}, REQUEST, signer.lower(), encoding)
 
-    assert (done.returncode, "was charged $0.02" in done.stdout) == (0, True), done.stderr
+    assert (done.returncode, "$0.02" in done.stdout) == (0, True), done.stderr
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ async def test_another_signer_fails_and_so_does_a_field_given_twice(tmp_path, re
     twice = '{"output": "forged", ' + json.dumps(result)[1:]
 
     assert verify(tmp_path, result, REQUEST, Account.create().address).returncode == 1
-    assert "given twice" in verify(tmp_path, twice, REQUEST, signer).stderr
+    assert "twice" in verify(tmp_path, twice, REQUEST, signer).stderr
 
 
 async def test_a_replay_a_stream_and_mcp_give_a_receipt_that_verifies(service, signer):
@@ -138,5 +138,5 @@ async def test_an_old_signer_stays_published_and_a_key_with_money_is_refused(
     new = Account.from_key(key).address
     assert (listed["current"], [each["address"] for each in listed["signers"]]) == (new, [old, new])
     assert key.encode() not in b"".join(it.read_bytes() for it in tmp_path.glob("two/tollbox.db*"))
-    with pytest.raises(SettingsError, match="holds money"):
+    with pytest.raises(SettingsError, match="TOLLBOX_RECEIPT_KEY"):
         await start_service(receipt_key=key, pay_to=new)

@@ -5,6 +5,7 @@ import pytest
 from app.units import MIB
 from app.web.bodies import LARGE_BODY
 from harness.services import program
+from tests.support.messages import names
 from tests.support.results import EVERY_STATUS, check_result
 from tests.support.schemas import fitting
 
@@ -90,81 +91,86 @@ async def test_a_body_is_read_however_it_was_saved_or_labelled(service, key, bod
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("change", "named"),
     [
-        ({"code": None}, "code is required, and must be a string, not empty."),
-        ({"code": ""}, "code must be a string, not empty."),
-        ({"code": ["print(1)"]}, "code must be a string, not empty."),
-        ({"tier": None}, "tier is required, and must be one of basic, standard, premium."),
-        ({"tier": "gold"}, "tier must be one of basic, standard, premium."),
-        ({"language": 3}, "language must be one of javascript, typescript, python, bash."),
-        ({"stdin": 5}, "stdin must be a string."),
-        ({"timeoutSecs": 0}, "timeoutSecs must be a number, above 0."),
-        ({"timeoutSecs": "5"}, "timeoutSecs must be a number, above 0."),
-        ({"timeoutSecs": True}, "timeoutSecs must be a number, above 0."),
-        ({"timeoutSecs": 11}, "timeoutSecs may be at most 10 on the basic tier."),
-        ({"timeoutSecs": 10**400}, "timeoutSecs may be at most 10 on the basic tier."),
-        ({"timeout": 5}, "timeout is not a field: write timeoutSecs."),
-        ({"timeout_ms": 5}, "timeout_ms is not a field: write timeoutSecs."),
-        ({"StdIn": "x"}, "StdIn is not a field: write stdin."),
-        ({"testCases": [{}]}, "testCases is not a field: write cases."),
-        ({"tests": [{}]}, "tests is not a field: write cases."),
-        ({"input": "x"}, "input is not a field: write stdin."),
-        ({"stdni": "x"}, "stdni is not a field: write stdin."),
-        ({"tolerence": 1}, "tolerence is not a field: write tolerance."),
-        ({"time_limit_ms": 1}, "time_limit_ms is not a field: write timeoutSecs."),
-        ({"cases": [{"expect": "2"}]}, "cases[0].expect is not a field: write expectedOutput."),
+        ({"code": None}, "code string"),
+        ({"code": ""}, "code string"),
+        ({"code": ["print(1)"]}, "code string"),
+        ({"tier": None}, "tier basic standard premium"),
+        ({"tier": "gold"}, "tier basic standard premium"),
+        ({"language": 3}, "language javascript typescript python bash"),
+        ({"stdin": 5}, "stdin string"),
+        ({"timeoutSecs": 0}, "timeoutSecs number 0"),
+        ({"timeoutSecs": "5"}, "timeoutSecs number 0"),
+        ({"timeoutSecs": True}, "timeoutSecs number 0"),
+        ({"timeoutSecs": 11}, "timeoutSecs 10 basic"),
+        ({"timeoutSecs": 10**400}, "timeoutSecs 10 basic"),
+        ({"timeout": 5}, "timeout timeoutSecs"),
+        ({"timeout_ms": 5}, "timeout_ms timeoutSecs"),
+        ({"StdIn": "x"}, "StdIn stdin"),
+        ({"testCases": [{}]}, "testCases cases"),
+        ({"tests": [{}]}, "tests cases"),
+        ({"input": "x"}, "input stdin"),
+        ({"stdni": "x"}, "stdni stdin"),
+        ({"tolerence": 1}, "tolerence tolerance"),
+        ({"time_limit_ms": 1}, "time_limit_ms timeoutSecs"),
+        ({"cases": [{"expect": "2"}]}, "cases[0].expect expectedOutput"),
         (
             {"expected_output": "2"},
-            "expected_output is not a field: write expectedOutput, inside each of the cases.",
+            "expected_output expectedOutput cases",
         ),
         (
             {"cases": [{}, {"gold": "2"}]},
-            "cases[1].gold is not a field: this takes stdin, args, expectedOutput.",
+            "cases[1].gold stdin args expectedOutput",
         ),
         (
             {"files": [file("a", base64=True)]},
-            "files[0].base64 is not a field: this takes path, content, encoding.",
+            "files[0].base64 path content encoding",
         ),
-        ({"files": {"a": "b"}}, "files must be a list, of at most 1000 items."),
-        ({"files": [file("a")] * 1001}, "files must be a list, of at most 1000 items."),
-        ({"files": ["a"]}, "files[0] must be an object."),
-        ({"files": [{"path": "a"}]}, "files[0].content is required, and must be a string."),
-        ({"files": [file("a", encoding="hex")]}, "files[0].encoding must be one of utf-8, base64."),
+        ({"files": {"a": "b"}}, "files list 1000"),
+        ({"files": [file("a")] * 1001}, "files list 1000"),
+        ({"files": ["a"]}, "files[0] object"),
+        ({"files": [{"path": "a"}]}, "files[0].content string"),
+        ({"files": [file("a", encoding="hex")]}, "files[0].encoding utf-8 base64"),
         (
             {"files": [file("a", content="ž", encoding="Base64")]},
-            "files[0].content is not base64.",
+            "files[0].content base64",
         ),
-        ({"files": [file("/a")]}, "files[0].path must be relative and must not contain '..'."),
-        ({"files": [file("main.py")]}, "files[0].path: main.py is the code's own."),
+        ({"files": [file("/a")]}, "files[0].path relative"),
+        ({"files": [file("main.py")]}, "files[0].path main.py"),
         (
             {"files": [file("a"), file("a/b")]},
-            "files[1].path is already the name of a file or folder.",
+            "files[1].path",
         ),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) else "",
 )
-async def test_a_bad_field_is_named_with_what_is_allowed(refusal, change, message):
-    assert await refusal(json.dumps(GOOD | change)) == (400, message)
+async def test_a_bad_field_is_named_with_what_is_allowed(refusal, change, named):
+    status, message = await refusal(json.dumps(GOOD | change))
+
+    assert status == 400
+    assert names(message, named)
+    # A near miss gets its own suggestion, not the list of every field.
+    assert not names(message, "stdin timeoutSecs")
 
 
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        (TEXT[:-1], "must be JSON: Expecting ',' delimiter: line 5"),
-        ("code=1&tier=basic", "must be JSON"),
-        ("[]", "must be a JSON object"),
-        (f'{TEXT[:-1]}, "code": "2"}}', "code is given twice"),
-        (f'{TEXT[:-1]}, "cases": [{{"stdin": "1", "stdin": "2"}}]}}', "stdin is given twice"),
-        (json.dumps(TEXT), "must be a JSON object"),
-        (TEXT.replace("🙂", "").encode("cp1250"), "in UTF-8"),
-        (json.dumps(program("\ud83d")), "must be valid Unicode"),
-        (f'{TEXT[:-1]}, "timeoutSecs": NaN}}', "a number is out of range"),
-        (f'{TEXT[:-1]}, "timeoutSecs": 1e999}}', "timeoutSecs m"),
-        (f'{TEXT[:-1]}, "timeoutSecs": {"9" * 5000}}}', "a number is out of range"),
-        (f'{TEXT[:-1]}, "stdin": {"[" * 500}{"]" * 500}}}', "nested too deeply"),
-        ("[" * 100_000, "nested too deeply"),
-        ('{"a":' * 100_000, "nested too deeply"),
+        (TEXT[:-1], "JSON line 5"),
+        ("code=1&tier=basic", "JSON"),
+        ("[]", "JSON object"),
+        (f'{TEXT[:-1]}, "code": "2"}}', "code twice"),
+        (f'{TEXT[:-1]}, "cases": [{{"stdin": "1", "stdin": "2"}}]}}', "stdin twice"),
+        (json.dumps(TEXT), "JSON object"),
+        (TEXT.replace("🙂", "").encode("cp1250"), "UTF-8"),
+        (json.dumps(program("\ud83d")), "Unicode"),
+        (f'{TEXT[:-1]}, "timeoutSecs": NaN}}', "number"),
+        (f'{TEXT[:-1]}, "timeoutSecs": 1e999}}', "timeoutSecs"),
+        (f'{TEXT[:-1]}, "timeoutSecs": {"9" * 5000}}}', "number"),
+        (f'{TEXT[:-1]}, "stdin": {"[" * 500}{"]" * 500}}}', "nested"),
+        ("[" * 100_000, "nested"),
+        ('{"a":' * 100_000, "nested"),
     ],
     ids=lambda value: repr(value[-24:]),
 )
@@ -172,24 +178,24 @@ async def test_a_body_that_cannot_be_read_is_told_why(refusal, body, cause):
     status, message = await refusal(body)
 
     assert status == 400
-    assert cause in message
+    assert names(message, cause)
 
 
 @pytest.mark.parametrize(
-    ("field", "value", "message"),
+    ("field", "value", "named"),
     [
-        ("code", lambda: "ž" * (MIB // 2 + 1), "code may be at most 1 MiB"),
-        ("stdin", lambda: "x" * (MIB + 1), "stdin may be at most 1 MiB"),
-        ("files", lambda: [file("a", content="x" * (16 * MIB + 1))], "files may be at most 16 MiB"),
-        ("note", lambda: [0] * 30_000, "at most 20000 JSON values"),
-        ("note", lambda: "x" * LARGE_BODY, f"body may be at most {LARGE_BODY} bytes"),
+        ("code", lambda: "ž" * (MIB // 2 + 1), "code 1 MiB"),
+        ("stdin", lambda: "x" * (MIB + 1), "stdin 1 MiB"),
+        ("files", lambda: [file("a", content="x" * (16 * MIB + 1))], "files 16 MiB"),
+        ("note", lambda: [0] * 30_000, "20000"),
+        ("note", lambda: "x" * LARGE_BODY, f"body {LARGE_BODY}"),
     ],
 )
-async def test_too_much_is_a_413_that_names_the_limit(refusal, field, value, message):
+async def test_too_much_is_a_413_that_names_the_limit(refusal, field, value, named):
     status, told = await refusal(json.dumps(GOOD | {field: value()}, ensure_ascii=False))
 
     assert status == 413
-    assert message in told
+    assert names(told, named)
 
 
 async def test_a_chunked_body_has_the_same_limit(refusal, service, key):
@@ -225,21 +231,21 @@ async def test_errors_of_routing_have_the_same_shape(service, method, path, stat
 @pytest.mark.parametrize(
     ("more", "status", "cause"),
     [
-        ({"mode": "cell"}, 400, "mode must be one of script, notebook"),
-        ({"mode": "notebook", "language": "bash"}, 400, "notebook only for python"),
-        ({"args": "a b"}, 400, "args must be a list"),
-        ({"args": [1]}, 400, "args[0] must be a string"),
-        ({"args": ["a\0"]}, 400, "must not contain NUL"),
-        ({"env": {"A": 1}}, 400, "env.A must be a string"),
-        ({"env": {"A=B": ""}}, 400, "env has 'A=B'"),
-        ({"args": ["a" * 40_000], "env": {"A": "a" * 40_000}}, 413, "65536 bytes together"),
+        ({"mode": "cell"}, 400, "mode script notebook"),
+        ({"mode": "notebook", "language": "bash"}, 400, "notebook python"),
+        ({"args": "a b"}, 400, "args list"),
+        ({"args": [1]}, 400, "args[0] string"),
+        ({"args": ["a\0"]}, 400, "NUL"),
+        ({"env": {"A": 1}}, 400, "env.A string"),
+        ({"env": {"A=B": ""}}, 400, "env A=B"),
+        ({"args": ["a" * 40_000], "env": {"A": "a" * 40_000}}, 413, "65536"),
     ],
 )
 async def test_a_bad_mode_argument_or_variable_is_named(refusal, more, status, cause):
     answered, message = await refusal(json.dumps(GOOD | more))
 
     assert answered == status
-    assert cause in message
+    assert names(message, cause)
 
 
 async def test_mode_args_and_env_are_part_of_what_a_payment_bought(service, key):

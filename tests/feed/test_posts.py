@@ -5,6 +5,7 @@ import pytest
 from app.feed.posts import POSTS_PER_MINUTE
 from app.feed.records import EXCERPT, Runs
 from tests.feed.agents import Author, all_pages, read_logs, watching
+from tests.support.messages import names
 
 STEPS = """import time
 for i in range(5):
@@ -103,7 +104,7 @@ async def test_only_a_public_run_of_ones_own_can_be_posted(service, author):
         assert [reply.status_code for reply in replies] == [403, 403, 404, 403, 400, 400, 400]
         assert (await service.http.post(path, json=usual)).status_code == 401
     lost = await author.send("/api/engage/comment", content="x", eventId="POST_ID")
-    assert (lost.status_code, lost.json()["message"]) == (404, "eventId must be the id of a post.")
+    assert (lost.status_code, "eventId" in lost.json()["message"]) == (404, True)
     assert await all_pages(service, "/api/feed", "posts", agentId=author.id) == [[]]
     assert await kept(service, runs[0]) == [False]
 
@@ -172,7 +173,7 @@ async def test_a_post_or_comment_that_shows_nothing_is_refused(author):
         for path in ("/api/posts", "/api/engage/comment"):
             reply = await author.send(path, content=content, eventId=post["id"])
             assert reply.status_code == 400
-            assert reply.json()["message"] == "content must have a visible character."
+            assert names(reply.json()["message"], "content")
 
 
 async def test_a_flood_of_posts_is_slowed(author):

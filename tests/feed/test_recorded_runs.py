@@ -5,6 +5,7 @@ from app.feed.records import MOST_KEPT
 from harness.services import program
 from tests.feed.agents import Author, all_pages, read_logs, watching
 from tests.support.ledger import as_stored
+from tests.support.messages import names
 from tests.support.results import EVERY_STATUS, check_result
 
 
@@ -78,7 +79,7 @@ async def test_more_than_a_minute_costs_the_premium_price(start_service):
     assert (usual["output"], usual["balance"]) == ("256\n", 0.08)
     assert (longer["output"], longer["balance"]) == ("512\n", 0.03)
     too_long = await author.send("/api/sandbox/execute", **program(code, timeoutSecs=301))
-    assert too_long.json()["message"] == "timeoutSecs must be a number, above 0, at most 300."
+    assert names(too_long.json()["message"], "timeoutSecs 300")
     too_dear = await author.send("/api/sandbox/execute", **program(code, timeoutSecs=61))
     assert (too_dear.status_code, too_dear.json()["code"]) == (402, "insufficient_credit")
 

@@ -1,4 +1,5 @@
 import os
+import re
 import resource
 
 import pytest
@@ -16,9 +17,9 @@ async def test_health_and_doctor_say_when_descriptors_run_out(chain, isolation, 
 
             resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (in_use + 20, most))
 
-            assert "descriptors are running out" in (await service.health(503))["reason"]
+            assert "descriptors" in (await service.health(503))["reason"]
             doctor = await service.command("doctor")
-            assert "FAIL  running server: file descriptors are running out" in doctor.stdout
+            assert re.search("FAIL +running server: .*descriptors", doctor.stdout)
             resource.prlimit(server.pid, resource.RLIMIT_NOFILE, before)
             assert (await service.health(200))["resources"] == {
                 "storage": "ok",

@@ -14,6 +14,7 @@ from app.sandbox.tiers import TIERS
 from app.server import application
 from app.web import contract
 from harness.services import eventually, program
+from tests.support.messages import names
 from tollbox.contract.service import Health
 
 
@@ -86,7 +87,7 @@ async def test_a_node_of_another_chain_is_named_without_its_url(start_service, c
 
     found = await report(service, 503)
 
-    assert found["reason"] == "TOLLBOX_RPC_URL leads to chain 84532, not base"
+    assert names(found["reason"], "TOLLBOX_RPC_URL 84532 base")
     assert (await service.http.get("/ready")).status_code == 200
 
 

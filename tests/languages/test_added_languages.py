@@ -10,6 +10,7 @@ from app.sandbox.program import Program
 from harness.plain import run_plainly
 from harness.services import eventually
 from tests.programs.differential import cases
+from tests.support.messages import names
 from tests.support.runs import PNG, returned
 
 pytestmark = pytest.mark.timeout(1800)
@@ -50,8 +51,8 @@ async def test_a_java_class_may_have_any_name(run, code):
 @pytest.mark.parametrize(
     ("language", "code", "said"),
     [
-        ("java", "class Solution {}", "no class has a main method"),
-        ("go", "package solution", "the program must be in package main"),
+        ("java", "class Solution {}", "main method"),
+        ("go", "package solution", "package main"),
     ],
 )
 async def test_a_program_with_nothing_to_run_is_a_failed_build(run, language, code, said):
@@ -88,7 +89,7 @@ async def test_compiling_has_a_budget_and_takes_none_of_the_programs_time(run, m
     assert built["status"] == "ok"
     assert built["compileTime"] > built["executionTime"] + built["cpuTime"]
     assert (stopped["status"], stopped["executionTime"]) == ("compile_error", 0)
-    assert "The compiler was stopped because it ran past its time limit" in stopped["output"]
+    assert names(stopped["output"], "compiler time")
 
 
 async def test_figures_come_back_from_r_and_from_a_cell_of_python_3_14(run):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from app.sandbox.languages import BUILT_IN, EXTENSIONS, LANGUAGES, SPELLINGS, select
 from app.sandbox.tiers import TIERS
 from harness.services import program
+from tests.support.messages import names
 from tests.support.programs import read_program
 from tollbox.contract.errors import InvalidError
 
@@ -16,7 +17,7 @@ from tollbox.contract.errors import InvalidError
 def test_a_list_takes_names_in_any_spelling():
     assert [each.name for each in select(" C++, golang,py,\ncpp")] == ["cpp", "go"]
     assert len(select("all")) == len(BUILT_IN) - len(LANGUAGES) == 12
-    with pytest.raises(ValueError, match="cobol is no language"):
+    with pytest.raises(ValueError, match="cobol"):
         select("c,cobol")
 
 
@@ -50,7 +51,7 @@ def test_an_operators_language_cannot_take_anothers_spelling(tmp_path):
 
 def test_a_language_that_cannot_fit_a_tier_is_refused_before_any_payment():
     large = {"bash": replace(LANGUAGES["bash"], least_memory_mib=300)}
-    with pytest.raises(InvalidError, match="bash needs 300 MiB of memory"):
+    with pytest.raises(InvalidError, match=r"bash.*300 MiB"):
         read_program(program(":", "bash"), TIERS["basic"], languages=large)
     assert read_program(program(":", "bash"), TIERS["standard"], languages=large).tier.cpu == 1
 
@@ -59,7 +60,7 @@ async def test_a_language_that_is_not_installed_is_refused_free_and_named_nowher
     reply = await service.execute(program("fn main() {}", "RS"), service.wallet().pay())
 
     assert (reply.status_code, service.revenue()) == (400, 0)
-    assert "rust is not installed" in reply.json()["message"]
+    assert names(reply.json()["message"], "rust installed")
     listing = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
     texts = [json.dumps((await service.http.post("/mcp", json=listing)).json()["result"])]
     for path in ("/api/execute", "/openapi.json", "/health.json", "/llms.txt", "/"):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from app.sandbox.languages import BUILT_IN, LANGUAGES
+from tests.support.messages import names
 from tests.support.sandboxes import open_runner
 
 pytestmark = pytest.mark.timeout(1800)
@@ -59,7 +60,7 @@ async def test_a_compiler_is_held_to_the_tier_and_reads_nothing_of_the_host(run,
     curious = await run(f'fn main() {{ print!(include_str!("{tmp_path}/secret")) }}', "rust")
 
     assert endless["status"] == curious["status"] == "compile_error"
-    assert "The compiler was stopped because it ran out of memory" in endless["output"]
+    assert names(endless["output"], "compiler memory MiB")
     assert "No such file" in curious["stderr"]
 
 

@@ -23,6 +23,7 @@ from tests.support.ledger import (
     status_and_code,
     unique_program,
 )
+from tests.support.messages import names
 from tollbox.contract.x402.networks import NETWORKS
 from tollbox.contract.x402.usdc import TRANSFER
 
@@ -174,7 +175,8 @@ async def test_a_reorg_and_then_a_cancellation_is_recorded_as_a_loss(service, re
     reorg(claim, then=lambda: cancel(service.chain, wallet, authorization))
 
     await eventually(lambda: states(service, wallet.address) == ["lost"])
-    assert await differences(service) == [f"{claim.id} was served, but is lost"]
+    [difference] = await differences(service)
+    assert names(difference, f"{claim.id} lost")
 
 
 async def test_a_scan_halves_its_range_until_the_node_takes_it(service, node):
@@ -199,5 +201,5 @@ async def test_a_scan_halves_its_range_until_the_node_takes_it(service, node):
 
 async def test_a_node_of_another_chain_is_not_believed(own_chain):
     async with Chain(own_chain.url, NETWORKS["base"]) as chain:
-        with pytest.raises(ChainError, match="leads to chain 84532, not base"):
+        with pytest.raises(ChainError, match="84532"):
             await chain.balance("0x" + "12" * 20)

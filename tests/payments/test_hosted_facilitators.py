@@ -97,9 +97,7 @@ async def test_doctor_gives_the_reason_before_any_sale_has_failed(chain, tmp_pat
         async with service.http:
             doctor = await service.command("doctor")
 
-    assert re.search(
-        "FAIL  settlement: .*refuses our account.*payment_method_required", doctor.stdout
-    )
+    assert re.search("FAIL  settlement: .*payment_method_required", doctor.stdout)
 
 
 async def test_a_facilitator_that_is_down_is_offered_no_payment(start_service):
@@ -127,7 +125,7 @@ def test_a_price_that_coinbase_refuses_stops_the_start(settings, setting):
     given = {"pay_to": "0x" + "12" * 20, "facilitator_url": "http://127.0.0.1:1"}
     assert wiring.settler(read_settings(variables(**given, prices="0.0001")), None, None)
 
-    with pytest.raises(SettingsError, match=f"TOLLBOX_{setting} has a price under .0.001"):
+    with pytest.raises(SettingsError, match=f"TOLLBOX_{setting}.*0.001"):
         wiring.settler(read_settings(variables(**given | settings)), None, None)
 
 

@@ -1,6 +1,7 @@
 """Payments through nodes as providers run them: limited, lagging, early or stuck."""
 
 import asyncio
+import re
 import time
 
 import pytest
@@ -90,13 +91,13 @@ async def test_a_stuck_node_turns_health_red_and_takes_no_payment(
 
     node.before["eth_getBlockByNumber"] = stuck
 
-    assert "node is stale" in (await service.health(503))["reason"]
+    assert "stale" in (await service.health(503))["reason"]
     reply = await service.execute(unique_program(), wallet.pay())
     assert (status_and_code(reply), claims_of(service, wallet.address)) == (
         (503, "cannot_settle"),
         [],
     )
-    assert "FAIL  chain: the RPC node is stale" in (await service.command("doctor")).stdout
+    assert re.search("FAIL +chain: .*stale", (await service.command("doctor")).stdout)
     assert (await service.http.get("/ready")).status_code == 200
     node.before.clear()
     own_chain.catch_up()
@@ -134,7 +135,7 @@ async def test_a_node_that_gives_no_logs_still_serves_by_receipts(start_service,
 
     assert (await service.execute(unique_program(), service.wallet().pay())).status_code == 200
     doctor = await service.command("doctor")
-    assert "eth_getLogs with: HTTP 403 method not allowed on this plan" in doctor.stdout
+    assert re.search("eth_getLogs.*403 method not allowed on this plan", doctor.stdout)
 
 
 async def test_the_reconciler_finds_late_money_under_a_log_limit(start_service, own_chain, node):

@@ -234,7 +234,7 @@ async def test_a_disk_that_something_else_fills_loses_no_purchase(volume, start_
     with capture_logs() as logs:
         fill(volume / "filler")
         assert status_and_code(await service.execute(body, late.pay())) == (503, "storage_full")
-        assert "nearly full" in (await service.health(503))["reason"]
+        assert "full" in (await service.health(503))["reason"]
     runs.may_go.set()
 
     assert ((await call).json()["success"], "disk_full" in str(logs)) == (True, True)

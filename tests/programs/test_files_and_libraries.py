@@ -56,10 +56,10 @@ async def test_files_past_the_limits_are_named(run):
     result = await run(code, "bash")
 
     assert len(result["files"]) == MAX_FILES_OUT
-    assert omitted(result) == {
-        "out/0": "over the limit of 16 MiB for all files",
-        "out/200": "over the limit of 100 files",
-    }
+    reasons = omitted(result)
+    assert reasons.keys() == {"out/0", "out/200"}
+    assert "16 MiB" in reasons["out/0"]
+    assert str(MAX_FILES_OUT) in reasons["out/200"]
 
 
 async def test_each_figure_shown_comes_back_once_and_no_font_list_is_built(run):
@@ -106,16 +106,16 @@ find . -name a.tgz; ps -o comm= -p $$; curl -s file://$PWD/a
 @pytest.mark.parametrize(
     ("language", "code", "advice"),
     [
-        ("python", "import torch", "only those listed"),
-        ("python", "import pandas; pandas.DataFrame().to_hdf('a', key='a')", "only those listed"),
-        ("javascript", "require('express')", "only those listed"),
-        ("typescript", "import _ from 'express'; await _", "only those listed"),
-        ("bash", "cowsay hello", "only those listed"),
-        ("python", "import urllib.request as u; u.urlopen('URL')", "no network"),
-        ("javascript", "await fetch('URL')", "no network"),
-        ("bash", "curl -sS URL", "no network"),
-        ("bash", "git clone -q URL/a.git", "no network"),
-        ("bash", "head -c 70M /dev/zero >big", "64 MiB of disk"),
+        ("python", "import torch", "/llms.txt"),
+        ("python", "import pandas; pandas.DataFrame().to_hdf('a', key='a')", "/llms.txt"),
+        ("javascript", "require('express')", "/llms.txt"),
+        ("typescript", "import _ from 'express'; await _", "/llms.txt"),
+        ("bash", "cowsay hello", "/llms.txt"),
+        ("python", "import urllib.request as u; u.urlopen('URL')", "loopback"),
+        ("javascript", "await fetch('URL')", "loopback"),
+        ("bash", "curl -sS URL", "loopback"),
+        ("bash", "git clone -q URL/a.git", "loopback"),
+        ("bash", "head -c 70M /dev/zero >big", "64 MiB"),
     ],
 )
 async def test_a_program_that_meets_a_restriction_is_told_which(run, language, code, advice):

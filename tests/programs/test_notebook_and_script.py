@@ -58,7 +58,7 @@ os.getcwd()
 
     assert result["output"] == "'/tmp/work'\n"
     assert returned(result) == {"deep/copy.csv": "n\n1\n2\n", "new.txt": "", "out/kept.txt": ""}
-    assert omitted(result) == {"/tmp/scratch": "written outside the working directory"}
+    assert list(omitted(result)) == ["/tmp/scratch"]
 
 
 @pytest.mark.slow

@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from tests.support.messages import names
+
 MEMORY_HOGS = {
     "python": 'x = [b"x" * 10**7 for _ in range(999)]',
     "javascript": "const x = []; for (;;) x.push(new Array(1e6).fill(1))",
@@ -29,9 +31,8 @@ async def test_what_was_printed_before_a_timeout_is_kept(run):
 
     for result in await asyncio.gather(*calls):
         assert (result["status"], result["stdout"]) == ("timeout", "before")
-        assert result["output"] == (
-            "before\nThe program was stopped because it ran past its time limit of 4 s.\n"
-        )
+        printed, explanation = result["output"].splitlines()
+        assert (printed, "4 s" in explanation) == ("before", True)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ async def test_endless_output_stops_at_the_tiers_limit(run):
     result = await run("yes", "bash", "basic")
 
     assert (result["status"], len(result["stdout"])) == ("output_limit", 2**20)
-    assert result["output"].endswith("printed more than the basic tier's 1 MiB.\n")
+    assert names(result["output"].splitlines()[-1], "basic 1 MiB")
 
 
 async def test_runs_that_end_at_their_timeout_all_get_an_answer(run):

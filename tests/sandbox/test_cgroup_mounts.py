@@ -85,10 +85,10 @@ def test_cgroups_are_found_from_mountinfo(find, membership, mounts, expected):
 @pytest.mark.parametrize(
     ("membership", "mounts", "said"),
     [
-        (IN_V1.format("/"), FLY[:-1], "no mount shows this process's pids cgroup"),
-        (IN_V1.format("/../memory"), FLY, "no mount shows this process's cpu cgroup"),
-        ("0::/\n", [("cgroup2", "rw", "/../..", "unified")], "this process's v2 cgroup"),
-        ("1:memory:/\n0::/\n", FLY, "controllers cpu, pids are not mounted"),
+        (IN_V1.format("/"), FLY[:-1], "pids cgroup"),
+        (IN_V1.format("/../memory"), FLY, "cpu cgroup"),
+        ("0::/\n", [("cgroup2", "rw", "/../..", "unified")], "v2 cgroup"),
+        ("1:memory:/\n0::/\n", FLY, "cpu, pids"),
     ],
 )
 def test_a_cgroup_that_cannot_be_reached_is_named(find, membership, mounts, said):

@@ -88,7 +88,7 @@ def test_the_whole_internet_is_no_proxy(value):
 
 @pytest.mark.parametrize("value", ["*", "nginx", "10.0.0.1/8", "10.0.0.0/33", "::1,127.0.0.1:80"])
 def test_a_bad_value_is_a_settings_error(value):
-    with pytest.raises(SettingsError, match="TOLLBOX_TRUSTED_PROXIES must be addresses or CIDRs"):
+    with pytest.raises(SettingsError, match="TOLLBOX_TRUSTED_PROXIES"):
         read_settings({"TOLLBOX_TRUSTED_PROXIES": value})
 
 

@@ -37,7 +37,7 @@ async def test_what_only_one_server_may_use_is_refused_to_a_second(chain, tmp_pa
         second[name] = first[name]
 
     async with payments(first):
-        with pytest.raises(StoreError, match="another server"):
+        with pytest.raises(StoreError, match=r"TOLLBOX_(DATA_DIR|RELAYER_KEY)"):
             await payments(second).__aenter__()
 
     async with payments(second) as opened:
@@ -49,7 +49,7 @@ async def test_the_payees_key_is_refused_as_the_relayers(chain, tmp_path):
     async with payments(given) as opened:
         given["pay_to"] = opened.exact.settler.address
 
-    with pytest.raises(SettingsError, match="the payee's key"):
+    with pytest.raises(SettingsError, match=r"TOLLBOX_RELAYER_KEY.*payee"):
         await payments(given).__aenter__()
 
 

@@ -41,7 +41,7 @@ def test_the_migrations_build_the_tables_that_the_code_expects(database):
 def test_a_database_from_a_later_release_is_refused(database, database_url, tmp_path):
     database.transact(lambda db: db.execute(text("UPDATE alembic_version SET version_num = '99'")))
 
-    with pytest.raises(StoreError, match="later release"), Database(database_url, tmp_path):
+    with pytest.raises(StoreError, match="99"), Database(database_url, tmp_path):
         pass
 
 

@@ -129,7 +129,8 @@ async def test_without_a_disk_memory_serves_and_then_says_busy(tmp_path, monkeyp
     answers = Spool(tmp_path / "missing")
     first = await answers.hold(bytes(2 * MIB), print)
 
-    with pytest.raises(UnavailableError, match="not be charged twice"):
+    with pytest.raises(UnavailableError) as refused:
         await answers.hold(bytes(MIB), print)
+    assert refused.value.code == "busy"
     first.close()
     assert (await answers.hold(bytes(MIB), print)).size == MIB

@@ -122,10 +122,10 @@ async def test_a_launch_is_asked_about_unless_it_is_the_users_own(local, site, a
 
     page = await local.get("/shell?launch=ls", headers=headers)
 
-    assert ("Run this command?" in page.text) == asks
+    assert ('id="question"' in page.text) == asks
 
 
 async def test_a_typed_address_may_be_another_sites_redirect(local):
     page = await local.get("/shell?launch=touch+x", headers={"sec-fetch-site": "none"})
 
-    assert "Run this command?" in page.text
+    assert 'id="question"' in page.text

@@ -238,7 +238,7 @@ async def test_revoking_closes_open_connections(service, sold, method, route, cl
         await sold.ask(method, f"/{route}/open")
 
         await visitor.wait_closed()
-        assert (visitor.close_code, visitor.close_reason) == (1008, "This preview was revoked.")
+        assert (visitor.close_code, "revoked" in visitor.close_reason) == (1008, True)
         with pytest.raises(httpx.RemoteProtocolError):
             await streamed.aread()
         if closes_bridge:

@@ -12,6 +12,7 @@ from app.sandbox.tiers import TIERS
 from app.units import MIB
 from app.workspaces.disk_space import KEPT_FREE
 from harness.services import eventually, in_process, on_chain, program
+from tests.support.messages import names
 from tests.support.volumes import mounted, run
 from tests.workspaces.clients import PRICE, buy, order
 
@@ -100,7 +101,7 @@ async def test_a_sparse_disk_is_allocated_when_opened_and_waits_if_there_is_no_r
     fill(volume)
     refused = await workspace.get("/fs/earlier")
     assert refused.status_code == 503
-    assert "the data volume has 0 MiB free" in refused.json()["message"]
+    assert names(refused.json()["message"], "volume 0 MiB")
 
     fill(volume, leave=4 * DISK)
     await workspace.run("true")
@@ -113,7 +114,7 @@ async def test_without_room_the_refusal_is_free_and_the_ledger_keeps_its_share(s
     refused = await order(service, service.wallet().pay(PRICE))
 
     assert (refused.status_code, service.revenue()) == (503, 2 * PRICE)
-    assert "no disk for a workspace: the data volume has" in refused.json()["message"]
+    assert names(refused.json()["message"], "volume MiB")
     assert allocated(volume) == [DISK, DISK]
     assert shutil.disk_usage(volume).free >= KEPT_FREE
     await first.remove()

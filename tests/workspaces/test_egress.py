@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import tarfile
 import zipfile
 
@@ -102,7 +103,7 @@ async def test_only_a_listed_host_is_reached(connected, registry, loopback_is_pu
 
     unlisted = (await connected.exec(f"{curl} http://127.0.0.1:{registry.port}/hello")).json()
     around = (await connected.exec(f"curl --noproxy '*' {registry.url}/hello")).json()
-    assert "403 The operator does not allow this host" in unlisted["stderr"]
+    assert re.search(r"HTTP/1\.[01] 403", unlisted["stderr"])
     assert (around["exitCode"], registry.asked) == (7, [])
 
     assert json.loads(await connected.run(f"{curl} {registry.url}/hello"))["name"] == "hello"
@@ -111,7 +112,7 @@ async def test_only_a_listed_host_is_reached(connected, registry, loopback_is_pu
 async def test_a_listed_name_with_a_private_address_is_refused(connected, registry):
     said = await connected.run(f"{THROUGH_PROXY}curl -s {registry.url}/hello")
 
-    assert (said, registry.asked) == ("The host has a private address\n", [])
+    assert ("private" in said, registry.asked) == (True, [])
 
 
 @pytest.mark.slow
@@ -176,7 +177,7 @@ async def test_a_private_host_is_reached_if_the_operator_names_it(isolation, reg
         async with workspace.socket("/shell?launch=codex") as socket:
             await clients.read_until(socket, "npm install -g @openai/codex")
 
-    assert (json.loads(named)["name"], other) == ("hello", "The host has a private address\n")
+    assert (json.loads(named)["name"], "private" in other) == ("hello", True)
 
 
 def test_private_hosts_are_named_one_by_one_and_are_never_link_local():

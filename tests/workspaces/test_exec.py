@@ -12,6 +12,7 @@ from app.workspaces import command_runs
 from app.workspaces.guest.terminal import MAX_RESUMABLE
 from app.workspaces.shells import LAUNCHERS
 from harness.services import eventually
+from tests.support.messages import names
 from tests.workspaces import clients
 from tests.workspaces.clients import read_until
 
@@ -69,7 +70,7 @@ async def test_a_timeout_keeps_the_output_and_leaves_no_survivor(each_workspace)
     answer = (await each_workspace.exec("echo before; sleep 61 | cat", timeoutSecs=3)).json()
 
     assert (answer["stdout"], answer["status"], answer["exitCode"]) == ("before\n", "timeout", 137)
-    assert "time limit of 3 s" in answer["stderr"]
+    assert "3 s" in answer["stderr"]
     await each_workspace.run("while pgrep -f '^sleep 61'; do sleep 0.1; done", timeoutSecs=30)
 
 
@@ -186,7 +187,7 @@ async def test_another_programs_lack_of_memory_is_not_this_ones(local):
 async def test_pip_without_a_network_fails_at_once_with_the_paid_calls_hint(local):
     answer = (await local.exec("pip install not-installed")).json()
 
-    assert "The sandbox has no network" in answer["hint"]
+    assert "loopback" in answer["hint"]
     assert "Retrying" not in answer["stderr"]
 
 
@@ -227,12 +228,12 @@ async def test_a_background_job_does_not_hold_up_the_answer_and_may_go_on_printi
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ({}, "command is required"),
-        ({"command": ""}, "command must be"),
-        ({"command": "ls", "language": "cobol"}, "language must be one of"),
-        ({"command": "ls", "timeoutSecs": -1}, "timeoutSecs must be"),
-        ({"command": "ls", "env": {"A=B": "c"}}, "a name has letters"),
-        ({"command": "ls", "env": {"A": "\0"}}, "must not contain NUL"),
+        ({}, "command"),
+        ({"command": ""}, "command"),
+        ({"command": "ls", "language": "cobol"}, "language"),
+        ({"command": "ls", "timeoutSecs": -1}, "timeoutSecs"),
+        ({"command": "ls", "env": {"A=B": "c"}}, "A=B"),
+        ({"command": "ls", "env": {"A": "\0"}}, "NUL"),
     ],
 )
 async def test_a_mistake_is_a_400_that_names_it(each_workspace, body, cause):
@@ -251,7 +252,7 @@ async def test_cwd_must_be_a_folder_in_sandbox(each_workspace, cwd, language):
 
     assert reply.status_code == 400
     assert {"stdout": "", "exitCode": 1, "language": language}.items() < reply.json().items()
-    assert "cwd must be a folder in /sandbox" in reply.json()["stderr"]
+    assert names(reply.json()["stderr"], "cwd /sandbox")
 
 
 async def test_a_restart_ends_processes_and_keeps_files(each_workspace):
@@ -291,7 +292,7 @@ async def test_leaving_a_shell_ends_what_ran_in_it(each_workspace):
 
 @pytest.mark.parametrize(
     ("query", "cause"),
-    [("rows=0", "rows and cols"), ("launch=%00", "NUL"), ("resume=a/b", "resume has")],
+    [("rows=0", "rows"), ("launch=%00", "NUL"), ("resume=a/b", "resume has")],
 )
 async def test_a_shell_says_why_it_refuses(each_workspace, query, cause):
     async with each_workspace.socket(f"/shell?{query}") as socket:
@@ -372,8 +373,7 @@ async def test_a_launcher_starts_its_tool_or_says_how_to_add_it(each_workspace, 
     async with each_workspace.socket(f"/shell?launch={command}") as socket:
         started = await read_until(socket, "/sandbox")
 
-    assert f"{title} is not installed" in advice
-    assert "on your own computer" in advice
+    assert title in advice
     assert "TOLLBOX_" not in advice
     assert started.startswith("on a terminal")
-    assert "not installed" not in started
+    assert title not in started

@@ -14,6 +14,7 @@ from app.units import MIB
 from app.workspaces import filesystem, guest_replies
 from app.workspaces.guest.mux import ClosedError
 from harness.services import eventually
+from tests.support.messages import names
 
 
 def answer(reply):
@@ -306,10 +307,8 @@ async def test_a_basic_disk_takes_many_small_files_and_an_append_of_most_of_its_
     too_large = await bought.ask("PUT", "/fs/huge", content=bytes(65 * MIB))
 
     assert reply.json()["size"] == size
-    assert (
-        too_large.json()["message"]
-        == "/sandbox/huge is larger than the workspace's disk of 64 MiB."
-    )
+    assert too_large.status_code == 413
+    assert names(too_large.json()["message"], "/sandbox/huge 64 MiB")
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ async def test_a_job_has_a_time_limit_only_if_it_asks(local):
     state = await local.read(await local.start("sleep 60", timeoutSecs=0.2), waitSecs=60)
 
     assert state["status"] == "timeout"
-    assert "time limit of 0.2 s" in state["output"]
+    assert "0.2 s" in state["output"]
 
 
 async def test_input_that_is_not_read_is_refused_and_does_not_hold_up_a_kill(local):

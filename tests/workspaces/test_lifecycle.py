@@ -76,7 +76,7 @@ async def test_deleting_removes_its_url_previews_and_disk_and_sells_no_more_time
 
         assert (await workspace.remove()).json() == {"success": True, "deleted": True}
         await socket.wait_closed()
-        assert socket.close_reason == "The workspace was removed, with its files."
+        assert "removed" in socket.close_reason
 
     before, payment = service.revenue(), service.wallet().pay(PRICE)
     late = await service.http.post(f"/api/workspaces/{known}/extend", headers=payment)

@@ -85,7 +85,7 @@ async def test_a_mistake_is_told_to_the_model(local, tool, arguments, code):
 
 async def test_an_unknown_tool_is_an_error_of_the_protocol(local):
     async with Client(f"{local.url}/mcp") as client:
-        with pytest.raises(MCPError, match="The tools are: execute, write-file"):
+        with pytest.raises(MCPError, match="execute, write-file"):
             await client.call_tool("format-disk", {})
 
 

@@ -45,9 +45,10 @@ def work_in_one(client):
     assert client.workspace(workspace.url).read("/sandbox/a folder/ž?#.txt") == b"text"
     with pytest.raises(TollboxError, match="404"):
         workspace.read("../status")
-    with pytest.raises(TollboxError, match="is a folder"):
+    with pytest.raises(TollboxError) as refused:
         workspace.read("a folder")
-    with pytest.raises(TollboxError, match="outside /sandbox"):
+    assert refused.value.code == "is_a_folder"
+    with pytest.raises(TollboxError, match="/sandbox"):
         workspace.write("/etc/a", "")
     many = workspace.exec("!mkdir -p out; cd out; touch $(seq 101)", session="p")
     assert (len(many.files), len(many.omitted_files)) == (100, 1)

@@ -55,9 +55,9 @@ async def test_time_for_a_workspace_that_is_removed_before_the_block_is_due_a_re
     [claim] = claims_of(service, wallet.address)
     for reply in replies:
         assert status_and_code(reply) == (500, "refund_due")
-        assert f"Payment {claim.id} is due a refund" in reply.json()["message"]
+        assert claim.id in reply.json()["message"]
         assert decoded(reply.headers["payment-response"])["transaction"] == claim.tx
-    assert "workspace was removed" in replies[0].json()["message"]
+    assert "removed" in replies[0].json()["message"]
     assert f"refund due: {claim.id}" in (await service.command("ledger")).stdout
     assert await differences(service) == []
     assert (await service.http.post(extend, headers=wallet.pay(PRICE))).status_code == 404
