@@ -7,6 +7,7 @@ from app.web.streams import EventStream
 from harness.nodes import stop_mining
 from harness.services import program
 from harness.wallets import PRICE, decoded
+from tests.support.ledger import first_claim
 from tests.support.schemas import fitting
 
 STREAM = {"Accept": "text/event-stream"}
@@ -102,16 +103,17 @@ async def test_not_a_byte_leaves_before_the_money_is_in(own_chain, start_service
 
 
 @pytest.mark.parametrize("way", ["fresh x402 payment", "credit"])
-async def test_a_dropped_stream_is_collected_by_a_retry_at_no_charge(service, way):
+async def test_a_dropped_stream_is_collected_by_a_retry_at_no_charge(service, runs, way):
     wallet, before = service.wallet(), service.revenue()
-    key = (await service.agent(funds=2 * PRICE))[1] | {"Idempotency-Key": "job-1"}
-    pay = key.copy if way == "credit" else wallet.pay
-    body = program("echo $SRANDOM; sleep 2; echo done", "bash")
+    agent, key = await service.agent(funds=2 * PRICE)
+    key |= {"Idempotency-Key": "job-1"}
+    payer, pay = (agent, key.copy) if way == "credit" else (wallet.address, wallet.pay)
+    body = program("echo $SRANDOM; echo done", "bash")
+    runs.may_end.clear()
     async with stream(service, body, pay()) as reply:
         first = await anext(data["text"] async for name, data in events(reply) if name == "output")
-    await service.http.get(
-        "/ready"
-    )  # By its answer, the server has seen the other connection close.
+    await first_claim(service, payer, lambda claim: claim.attended_by is None)
+    runs.may_end.set()
 
     _, seen = await read_all(service, body, pay())
 

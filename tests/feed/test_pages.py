@@ -125,13 +125,15 @@ async def test_figures_have_limits_and_a_private_run_keeps_none(service, author)
     assert (await service.http.get(f"/runs/{private['executionId']}/figures/1")).status_code == 404
 
 
-async def test_a_public_run_has_a_page_while_it_runs(service, author):
-    code = "seq 230; printf '1%%\\r2%%'; sleep 1.5"
+async def test_a_public_run_has_a_page_while_it_runs(service, author, runs):
+    code = "seq 230; printf '1%%\\r2%%'"
+    runs.may_end.clear()
     async with watching(service, f"agent:{author.id}", auth=author.auth) as watcher:
         running = [author.start(code, "bash", private=each) for each in (False, True)]
         started = [(await watcher.until("execution_progress"))[-1] for _ in running]
         paths = [f"/runs/{e['executionId']}" for e in sorted(started, key=lambda e: e["private"])]
         public, private = await asyncio.gather(*map(service.http.get, paths))
+        runs.may_end.set()
         await asyncio.gather(*running)
 
     assert private.status_code == 404

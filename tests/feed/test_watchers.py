@@ -77,16 +77,18 @@ async def test_a_runs_logs_are_there_when_it_is_announced_complete(service, auth
     assert logs.json().get("output") == (await running)["output"][:MOST_KEPT]
 
 
-async def test_a_private_run_reaches_only_its_owner(service, author):
+async def test_a_private_run_reaches_only_its_owner(service, author, runs):
+    runs.may_end.clear()
     other, channel = await Author.of(service), f"agent:{author.id}"
     async with (
         watching(service, channel, auth=author.auth) as owner,
         watching(service, "live", "feed", channel, auth=other.auth) as stranger,
     ):
-        running = author.start("echo secret; sleep 1", "bash", private=True)
+        running = author.start("echo secret", "bash", private=True)
         start, line = await owner.until("execution_line")
         async with watching(service, channel, "live") as late:
             assert (await read_logs(service, start, other.key)).status_code == 404
+            runs.may_end.set()
             await running
 
             assert line["line"] == "secret"

@@ -28,14 +28,14 @@ class Calls:
         for name in names:
             self.tasks[name].cancel()
             await asyncio.wait([self.tasks[name]])
-        await asyncio.sleep(0.01)
+        for _ in range(10):  # Whoever was admitted wakes within a few turns of the loop.
+            await asyncio.sleep(0)
 
 
 async def test_one_caller_gets_half_and_others_pass_its_queue():
     calls = Calls(Capacity(4, 10, 10, 60))
     for name in ("greedy1", "greedy2", "greedy3", "modest1"):
         await calls.start(name)
-    await asyncio.sleep(0.01)
     assert calls.running == ["greedy1", "greedy2", "modest1"]
     await calls.end("greedy1")
     assert calls.running[-1] == "greedy3"
@@ -70,13 +70,17 @@ async def test_small_calls_do_not_starve_a_large_one():
 
 
 async def test_a_full_queue_refuses_at_once_and_a_long_wait_in_the_end():
-    calls = Calls(Capacity(1, 2, 1, 0.2))
+    calls = Calls(Capacity(1, 2, 1, 60))
     for name in ("a1", "a2", "a3", "b1", "c1"):
         await calls.start(name)
     assert type(calls.tasks["a3"].exception()) is CallerBusyError
-    assert "queue is full" in str(calls.tasks["c1"].exception())
-    with pytest.raises(BusyError, match="in time"):
-        await calls.tasks["b1"]
+    assert type(calls.tasks["c1"].exception()) is BusyError
+    await calls.end("b1")
+    calls.capacity.wait = 0.01
+    await calls.start("d1")
+    assert calls.capacity.queued == 2
+    with pytest.raises(BusyError):
+        await calls.tasks["d1"]
     await calls.end(*calls.tasks)
     assert (calls.capacity.free, calls.capacity.queued) == (1, 0)
 

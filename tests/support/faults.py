@@ -23,8 +23,9 @@ class Runs:
 
     def __init__(self):
         self.started = self.killed = self.to_fail = 0
-        self.may_go = asyncio.Event()
+        self.may_go, self.may_end = asyncio.Event(), asyncio.Event()
         self.may_go.set()
+        self.may_end.set()
 
     async def watch(self, running):
         self.started += 1
@@ -33,7 +34,9 @@ class Runs:
             if self.to_fail:
                 self.to_fail -= 1
                 raise SandboxError("the test broke this sandbox")
-            return await running()
+            outcome = await running()
+            await self.may_end.wait()
+            return outcome
         except asyncio.CancelledError:
             self.killed += 1
             raise
@@ -51,6 +54,7 @@ def runs(monkeypatch):
     monkeypatch.setattr(Sandbox, "run", run)
     yield seen
     seen.may_go.set()
+    seen.may_end.set()
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from app.web.replies import Reply
 from app.workspaces.workspace_registry import has_run
 from harness.services import Service, as_process, eventually, in_process, on_chain, program
 from harness.wallets import decoded
-from tests.support.ledger import repeatable
+from tests.support.ledger import first_claim, repeatable
 from tests.support.schemas import fitting
 from tests.workspaces.clients import PRICE, WorkspaceClient, buy, client, order, read_until
 
@@ -99,14 +99,14 @@ async def test_a_lost_answer_is_recovered_by_its_payer_with_a_new_url(service, m
         await real(reply, scope, receive, keep)
         while (await receive())["type"] != "http.disconnect":
             pass
-        await asyncio.sleep(0.05)
-        has_left.set()
+        await has_left.wait()
 
     monkeypatch.setattr(Reply, "__call__", lose)
     first = asyncio.create_task(order(service, payment := wallet.pay(PRICE)))
     await eventually(lambda: lost)
     first.cancel()
-    await has_left.wait()
+    await first_claim(service, wallet.address, lambda claim: claim.attended_by is None)
+    has_left.set()
     unseen = json.loads(b"".join(lost))
 
     replay = await order(service, payment)
