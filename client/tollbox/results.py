@@ -12,6 +12,8 @@ def given(**fields: Any) -> dict[str, Any]:
 class Result(ExecuteResult, kw_only=True):
     """A program that fails is still a result: see `success` and `status`."""
 
+    compile_time: float = 0
+    cpu_time: float | None = None
     request: dict[str, Any]
     """The request, as it was sent."""
     raw: dict[str, Any]

@@ -21,6 +21,7 @@ from tests.support.faults import runs  # noqa: F401
 from tests.support.ledger import balance, first_claim, unique_program
 from tests.support.programs import read_program
 from tollbox.contract.errors import InvalidError
+from tollbox.contract.runs import Upload
 
 ROUTES = ["json", "events", "mcp"]
 
@@ -126,4 +127,4 @@ def test_base64_is_judged_without_decoding_as_decoding_would(content):
             read_program(fields, TIERS["basic"])
     else:
         assert read_program(fields, TIERS["basic"]).files == {"a": expected}
-        assert request._decoded_size(0, fields["files"][0]) == len(expected)
+        assert request._decoded_size(0, Upload(**fields["files"][0])) == len(expected)

@@ -16,7 +16,7 @@ from harness.channels import units
 from harness.services import program
 from harness.wallets import PRICE
 from tests.support.ledger import balance, differences, keyed, status_and_code, unique_program
-from tollbox.contract.runs import File
+from tollbox.contract.runs import CaseResult, File
 
 RATES = Rates(0.0001, 0.00005, 0.0005)
 
@@ -42,7 +42,7 @@ def outcome(ms=0, compiling=0, stdout="", files=()):
         ("premium", outcome(300_000), [], 30_100),
         ("standard", outcome(stdout="é" * (MIB // 2)), [], 600),
         ("standard", outcome(files=[File("a", "AAAA" * MIB, "base64")]), [], 1600),
-        ("standard", outcome(), [{"stdout": "a" * MIB, "stderr": "b" * MIB}], 1100),
+        ("standard", outcome(), [CaseResult("ok", True, "a" * MIB, "b" * MIB, 0, 0, 0)], 1100),
     ],
 )
 def test_the_cost_is_by_call_core_second_and_mib_rounded_up(tier, used, cases, cost):

@@ -104,7 +104,7 @@ async def test_a_body_is_read_however_it_was_saved_or_labelled(service, key, bod
         ({"timeoutSecs": "5"}, "timeoutSecs number 0"),
         ({"timeoutSecs": True}, "timeoutSecs number 0"),
         ({"timeoutSecs": 11}, "timeoutSecs 10 basic"),
-        ({"timeoutSecs": 10**400}, "timeoutSecs 10 basic"),
+        ({"timeoutSecs": 10**400}, "timeoutSecs"),
         ({"timeout": 5}, "timeout timeoutSecs"),
         ({"timeout_ms": 5}, "timeout_ms timeoutSecs"),
         ({"StdIn": "x"}, "StdIn stdin"),

@@ -3,11 +3,14 @@
 import asyncio
 import json
 
+import msgspec
 import pytest
 
 from app.store.compression import unpack
 from harness.services import eventually
+from tests.support.schemas import fitting
 from tests.upgrade.release import bearer, holds
+from tollbox import Result
 
 PRICE = 20_000
 FUNDS = 1_000_000
@@ -82,12 +85,21 @@ async def test_credit_for_a_run_that_never_ended_is_back_and_can_be_spent(upgrad
 
 @pytest.mark.parametrize(
     ("name", "funds"),
-    [("pruned", FUNDS - PRICE), ("refund_due", FUNDS - PRICE), ("refunded", FUNDS)],
+    [("pruned", FUNDS - PRICE), ("refund_due", FUNDS), ("refunded", FUNDS)],
 )
-def test_a_payment_whose_result_is_gone_buys_nothing(upgraded, name, funds):
+async def test_a_payment_whose_result_is_gone_buys_nothing(upgraded, name, funds):
     purchase = upgraded.purchases[name]
 
-    assert (upgraded.replay(purchase).status_code, upgraded.funds(purchase)) == (409, funds)
+    assert upgraded.replay(purchase).status_code == 409
+    await eventually(lambda: upgraded.funds(purchase) == funds, 60)
+
+
+def test_todays_client_reads_a_stored_result(upgraded):
+    answer = fitting("execute-response", upgraded.replay(upgraded.purchases["keyed"]).json())
+
+    result = msgspec.convert(answer | {"request": {}, "raw": answer}, Result)
+
+    assert (result.output, result.compile_time) == (answer["output"], 0)
 
 
 def test_a_payment_and_a_key_stay_bound_to_their_request(upgraded):

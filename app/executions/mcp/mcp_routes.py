@@ -1,19 +1,20 @@
 """The service's /mcp, whose one tool is the paid call, and the links in its results."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from litestar import Router, get, post
-from litestar.di import NamedDependency, Provide
-from litestar.params import FromPath, SkipValidation
+from litestar.params import FromPath
 from litestar.types import ASGIApp
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Struct, UnsetType
 
 from app.executions.engine import Engine
 from app.executions.mcp.call import PaidCall
 from app.executions.mcp.links import PATH, Links
 from app.executions.offers import TOOL, TOPIC
 from app.web.bodies import Incoming
+from app.web.injection import Given, provide
 from app.web.mcp.endpoint import McpEndpoint
 from app.web.mcp.tool_server import ToolServer
 from app.web.operations import Operation
@@ -54,17 +55,18 @@ _DESCRIBED = Operation(
 )
 
 
+class _Served(Struct, frozen=True):
+    endpoint: McpEndpoint
+    server: Callable[[], ToolServer]
+
+
 @post("/mcp", operation=_DESCRIBED)
-async def mcp(
-    request: Incoming,
-    endpoint: NamedDependency[McpEndpoint],
-    server: NamedDependency[SkipValidation[ToolServer]],
-) -> ASGIApp:
-    return await endpoint.answer(request, server)
+async def mcp(request: Incoming, served: Given[_Served]) -> ASGIApp:
+    return await served.endpoint.answer(request, served.server())
 
 
 @get(PATH + "/{place:path}")
-async def result_part(place: FromPath[str], links: NamedDependency[Links]) -> ASGIApp:
+async def result_part(place: FromPath[str], links: Given[Links]) -> ASGIApp:
     return Reply(200, await links.read(place), _DOWNLOAD)
 
 
@@ -78,6 +80,7 @@ def routes(
     allowed = [each.rstrip("/") for each in (origins or "*").lower().replace(",", " ").split()]
     endpoint, links = McpEndpoint(paywall.spool, allowed), Links(paywall)
 
+    @functools.cache
     def server() -> ToolServer:
         """Made at the first request, since `facts` is filled in after the routes are."""
         url = facts["url"]
@@ -88,9 +91,5 @@ def routes(
         )
         return ToolServer("tollbox", "Tollbox", [tool], instructions, url, links.read_resource)
 
-    dependencies = {
-        "endpoint": Provide(lambda: endpoint, sync_to_thread=False),
-        "links": Provide(lambda: links, sync_to_thread=False),
-        "server": Provide(server, sync_to_thread=False, use_cache=True),
-    }
+    dependencies = provide(served=_Served(endpoint, server), links=links)
     return [Router("/", route_handlers=[mcp, result_part], dependencies=dependencies)]

@@ -85,7 +85,11 @@ def convert(kind: type[M], fields: dict[str, Any], languages: Languages = LANGUA
                 rule = rule.get("additionalProperties") or rule["properties"][part]
         verb = "is required, and must be" if missing else "must be"
         raise InvalidError("invalid_request", f"{field} {verb} {_allowed(rule)}.") from None
-    return msgspec.convert(fields, kind)
+    try:
+        return msgspec.convert(fields, kind)
+    except msgspec.ValidationError as error:  # JSON Schema allows numbers that no float holds.
+        field = str(error).rpartition("$.")[2].rstrip("`")
+        raise InvalidError("invalid_request", f"{field} is out of range.") from None
 
 
 def _language_name(spelling: str, languages: Languages) -> str:

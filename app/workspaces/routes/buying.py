@@ -4,8 +4,7 @@ import functools
 import urllib.parse
 
 from litestar import Router, get, post
-from litestar.di import NamedDependency, Provide
-from litestar.params import FromPath, SkipValidation
+from litestar.params import FromPath
 from litestar.types import ASGIApp
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +14,7 @@ from app.settings import Settings
 from app.web.bodies import Incoming, parsed, read_no_fields, read_object
 from app.web.contract.bazaar import bazaar
 from app.web.contract.offered_tiers import check_offered, narrowed
+from app.web.injection import Given, provide
 from app.web.operations import Operation, quoting
 from app.web.paywall import Paywall, is_unpaid
 from app.workspaces.routes.access import pass_on
@@ -74,10 +74,7 @@ class Terms(Struct, frozen=True):
         return next(iter(self.offers.values()))
 
 
-_Terms = NamedDependency[SkipValidation[Terms]]
-
-
-async def buy(request: Incoming, terms: _Terms) -> ASGIApp:
+async def buy(request: Incoming, terms: Given[Terms]) -> ASGIApp:
     fields = await read_object(request)
     if fields is None and is_unpaid(request):
         return terms.paywall.quote(request, terms.listed)
@@ -88,11 +85,11 @@ async def buy(request: Incoming, terms: _Terms) -> ASGIApp:
     return await terms.paywall.charge(request, offer, order)
 
 
-async def quote(request: Incoming, terms: _Terms) -> ASGIApp:
+async def quote(request: Incoming, terms: Given[Terms]) -> ASGIApp:
     return terms.paywall.quote(request, terms.listed)
 
 
-async def extend(request: Incoming, workspace_id: FromPath[str], terms: _Terms) -> ASGIApp:
+async def extend(request: Incoming, workspace_id: FromPath[str], terms: Given[Terms]) -> ASGIApp:
     """By id, not under the secret URL, because a 402 names its route to the facilitator."""
     workspaces = terms.hosting.workspaces
     workspace_id = urllib.parse.quote(workspace_id[:_LONGEST_ID])
@@ -123,5 +120,5 @@ def router(hosting: Hosting, paywall: Paywall, tiers: list[str]) -> Router:
             get("/", operation=quoting(TOPIC, "quoteWorkspace", "a workspace"))(quote),
             post("/{workspace_id:str}/extend", operation=extending)(extend),
         ],
-        dependencies={"terms": Provide(lambda: terms, sync_to_thread=False)},
+        dependencies=provide(terms=terms),
     )

@@ -4,12 +4,12 @@ import functools
 
 import msgspec
 from litestar import Router, post
-from litestar.di import NamedDependency, Provide
 from litestar.types import ASGIApp
 
 from app.sandbox.languages import by_spelling
 from app.web import contract, replies
 from app.web.bodies import Incoming, ignored, parsed
+from app.web.injection import Given, provide
 from app.web.mcp.arguments import portable, unquoted
 from app.web.mcp.endpoint import McpEndpoint
 from app.web.mcp.shortening import Json, excerpt, take_images
@@ -36,17 +36,14 @@ _ADVICE = {"stdout": _IN_A_FILE, "stderr": _IN_A_FILE, "output": "read a part, b
 
 
 @post("/mcp")
-async def mcp(
-    request: Incoming, workspace: ThisWorkspace, endpoint: NamedDependency[McpEndpoint]
-) -> ASGIApp:
+async def mcp(request: Incoming, workspace: ThisWorkspace, endpoint: Given[McpEndpoint]) -> ASGIApp:
     others = [_offered(workspace, tool) for tool in (*FILE_TOOLS, *RUN_TOOLS)]
     server = ToolServer("tollbox-workspace", "Tollbox workspace", [_execute(workspace), *others])
     return await endpoint.answer(request, server)
 
 
 def routes() -> list[Router]:
-    endpoint = McpEndpoint(Spool())
-    dependencies = {"endpoint": Provide(lambda: endpoint, sync_to_thread=False)}
+    dependencies = provide(endpoint=McpEndpoint(Spool()))
     return [Router("/", route_handlers=[mcp], dependencies=dependencies)]
 
 

@@ -1,12 +1,12 @@
 """/api/agents/me/workspaces: the workspaces that a key's credit bought."""
 
 from litestar import Router, get, post
-from litestar.di import NamedDependency, Provide
 from litestar.params import FromPath
 
 from app.agents.callers import caller
 from app.agents.registry import Agents
 from app.web.bodies import Incoming
+from app.web.injection import Given, provide
 from app.web.operations import Operation
 from app.workspaces.host import Workspaces
 from app.workspaces.routes.buying import TOPIC
@@ -34,7 +34,7 @@ _RENEW = Operation(
 
 @get("/", operation=_LIST)
 async def list_owned(
-    request: Incoming, agents: NamedDependency[Agents], workspaces: NamedDependency[Workspaces]
+    request: Incoming, agents: Given[Agents], workspaces: Given[Workspaces]
 ) -> WorkspaceList:
     owned = await workspaces.registry.owned_by((await caller(agents, request)).id)
     return WorkspaceList([record.describe() for record in owned])
@@ -44,8 +44,8 @@ async def list_owned(
 async def renew_url(
     request: Incoming,
     workspace_id: FromPath[str],
-    agents: NamedDependency[Agents],
-    workspaces: NamedDependency[Workspaces],
+    agents: Given[Agents],
+    workspaces: Given[Workspaces],
 ) -> WorkspaceStatus:
     for record in await workspaces.registry.owned_by((await caller(agents, request)).id):
         if record.id == workspace_id:
@@ -59,8 +59,5 @@ def router(agents: Agents, workspaces: Workspaces) -> Router:
     return Router(
         "/api/agents/me/workspaces",
         route_handlers=[list_owned, renew_url],
-        dependencies={
-            "agents": Provide(lambda: agents, sync_to_thread=False),
-            "workspaces": Provide(lambda: workspaces, sync_to_thread=False),
-        },
+        dependencies=provide(agents=agents, workspaces=workspaces),
     )

@@ -3,6 +3,8 @@
 import base64
 from typing import Annotated, Literal
 
+from msgspec import UNSET, UnsetType
+
 from tollbox.contract.message import CHOICES, Balance, IgnoredFields, Message, about, published
 
 STATUSES = ["ok", "error", "timeout", "memory_limit", "output_limit", "compile_error"]
@@ -205,16 +207,18 @@ class ExecuteResult(Message, kw_only=True):
     execution_time: Annotated[
         float, about("Milliseconds, measured outside the sandbox, without compiling.", minimum=0)
     ]
-    compile_time: Annotated[
-        float, about("Milliseconds; 0 for a language that is not compiled.", minimum=0)
-    ]
+    # A result that 0.1.0 stored lacks these two.
+    compile_time: (
+        Annotated[float, about("Milliseconds; 0 for a language that is not compiled.", minimum=0)]
+        | UnsetType
+    ) = UNSET
     cpu_time: Annotated[
-        float | None,
+        float | UnsetType | None,
         about(
             "Milliseconds of CPU that the program's processes used; null if it never ran, or where "
             "the kernel does not report it."
         ),
-    ]
+    ] = UNSET
     execution_id: Annotated[str, about(pattern="^exec_[0-9a-f]{32}$")]
     status: Annotated[str, about(enum=STATUSES)]
     exit_code: Annotated[int, about("128 plus the signal's number, if a signal ended it.")]
