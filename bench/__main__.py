@@ -11,7 +11,7 @@ from pathlib import Path
 
 import uvloop
 
-from bench.speed import growth, large, latency, node_requests, rows, throughput, watchers
+from bench.speed import commands, growth, large, latency, node_requests, rows, throughput, watchers
 from bench.speed.beside import beside
 from bench.speed.environment import open_environment, say
 
@@ -23,6 +23,7 @@ MEASURES = {
         *(latency.libraries, latency.session, latency.compiled, latency.cases),
         *(throughput.sustained, throughput.tail, latency.cpu, throughput.routes),
         *(throughput.overload, growth.memory, growth.idle_pool, growth.scaling),
+        commands.commands,
         watchers.watchers,
         large.large_results,
         node_requests.node_requests,

@@ -139,6 +139,7 @@ class Client:
 
     def run(
         self,
+        /,
         code: str,
         language: str = "python",
         *,
@@ -336,7 +337,7 @@ class Client:
         """Any GET that needs no key."""
         return answers.read(answers.send(self.http, "GET", self.url + path)).checked()
 
-    def ask(self, method: str, path: str, **options: Any) -> dict[str, Any]:
+    def ask(self, /, method: str, path: str, **options: Any) -> dict[str, Any]:
         """Any request that needs the key and costs nothing. `options` go to httpx."""
         url = f"{self.url}/{path.removeprefix('/')}"
         reply = answers.send(self.http, method, url, headers=self._authorization, **options)

@@ -22,8 +22,8 @@ _EXECUTE, _IN_WORKSPACE = "execute", "workspace-execute"
 _USUAL_SECONDS, _MOST_SECONDS = 300, 3600
 _SESSION = {
     "type": "string",
-    "description": "A name, such as main. Python or JavaScript then runs as a notebook cell in your "
-    "workspace, and keeps its variables and files for later calls with that name.",
+    "description": "A name, such as main. Python or JavaScript then runs as a notebook cell in "
+    "your workspace, and keeps its variables and files for later calls with that name.",
 }
 _ABOUT_SESSION = (
     "To keep variables and files between calls, give `session`. That, and the other tools, use one "

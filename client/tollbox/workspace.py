@@ -140,7 +140,7 @@ class Workspace:
         """Deletes it, with its files. Time that is left is not refunded."""
         self.ask("DELETE", "", headers={"X-Confirm": "remove"})
 
-    def ask(self, method: str, path: str, seconds: float = 0, **options: Any) -> dict[str, Any]:
+    def ask(self, /, method: str, path: str, seconds: float = 0, **options: Any) -> dict[str, Any]:
         """Any of its JSON routes, which may take `seconds` to answer. `options` go to httpx."""
         url, timeout = self.url + path, _timeout(seconds)
         reply = answers.send(self._http, method, url, timeout=timeout, **options)

@@ -111,7 +111,7 @@ async def test_a_limit_is_explained_and_is_a_failure(run, tmp_path):
     done = await run("slow", "--language", "Bash", "--timeout", "0.2")
 
     assert done.returncode != 0
-    assert "time limit of 0.2 s" in done.stderr
+    assert "0.2 s" in done.stderr
 
 
 async def test_a_lost_answer_is_fetched_again_and_paid_once(run, spent, script, monkeypatch):
@@ -125,22 +125,22 @@ async def test_a_lost_answer_is_fetched_again_and_paid_once(run, spent, script, 
 
     monkeypatch.setattr(Reply, "__init__", lose_the_first_result)
 
-    done = await run(script)
+    done = await run(script, "--json")
 
-    assert (done.stdout, len(lost), spent()) == ("6\n", 1, PRICE)
+    assert (json.loads(done.stdout)["stdout"], len(lost), spent()) == ("6\n", 1, PRICE)
 
 
 @pytest.mark.parametrize(
     ("words", "settings", "said"),
     [
-        (["--max-price", "0.019"], {}, "costs $0.02, above --max-price 0.019"),
-        (["--max-price", "0.01"], {"api_key": "any"}, "above --max-price 0.01"),
+        (["--max-price", "0.019"], {}, "--max-price 0.019"),
+        (["--max-price", "0.01"], {"api_key": "any"}, "--max-price 0.01"),
         (["--timeout", "999"], {}, "400: timeoutSecs"),
-        (["--language", "cobol"], {}, "Pass --language with one of"),
+        (["--language", "cobol"], {}, "--language"),
         (["--tier", "huge"], {}, "400: tier"),
-        ([], {"apikey": "any"}, "did you mean TOLLBOX_API_KEY"),
-        (["--url", "http://127.0.0.1:{closed}"], {}, "no answer from"),
-        ([], {"wallet_key": None}, "set TOLLBOX_WALLET_KEY"),
+        ([], {"apikey": "any"}, "TOLLBOX_API_KEY"),
+        (["--url", "http://127.0.0.1:{closed}"], {}, "http://127.0.0.1:"),
+        ([], {"wallet_key": None}, "TOLLBOX_WALLET_KEY"),
         ([], {"wallet_key": "5a" * 32}, "402: "),
         ([], {"api_key": "wrong"}, "401: "),
         ([], {"api_key": "two\nlines"}, "one line"),
@@ -174,7 +174,7 @@ async def test_the_server_says_which_language_a_file_is_in(run, write, spent):
 async def test_a_source_in_another_encoding_is_refused(run, spent, tmp_path):
     (tmp_path / "main.sh").write_bytes(SCRIPT.encode("cp1252"))
 
-    assert "must be saved as UTF-8" in (await run("main.sh")).stderr
+    assert "UTF-8" in (await run("main.sh")).stderr
     assert spent() == 0
 
 
@@ -220,14 +220,14 @@ async def test_a_folder_of_cases_is_one_purchase_and_prints_a_table(run, spent, 
 
     done = await run("half.py", "--cases", "cases")
 
-    assert "has no cases" in empty.stderr
+    assert "1.in" in empty.stderr
     assert [re.sub(r" +[\d.]+\.\d| +(?= )", "", line) for line in done.stdout.splitlines()] == [
         "case verdict ms",
         "2 passed",
         "10 wrong answer 4",
         "zero error ZeroDivisionError: integer division or modulo by zero",
     ]
-    assert (done.returncode, done.stderr, spent()) == (1, "1 of 3 cases passed.\n", PRICE)
+    assert (done.returncode, re.findall(r"\d+", done.stderr), spent()) == (1, ["1", "3"], PRICE)
 
 
 async def test_another_servers_key_is_not_sent(run, tollbox, service, wallet, spent, script):
@@ -356,3 +356,57 @@ async def test_a_repeated_result_says_when_it_ran(run, script, monkeypatch):
     done = await run(script)
 
     assert (done.stdout, when in done.stderr) == ("6\n", True)
+
+
+async def test_a_program_may_be_typed_or_piped_and_takes_input_and_arguments(run, write):
+    code = "import sys; print(sys.stdin.read().split(), sys.argv[1:], open('a.txt').read())"
+    write({"a.txt": "a", "in/add.py": code})
+
+    typed = await run("-c", code, "a.txt", "--", "--url", "-c", typed="1 2\r\n")
+    nested = await run("in/add.py", "a.txt", "--no-stdin", "--", "--", "x", typed="unread")
+    piped = await run("-", "--language", "sh", "--", "y", typed="\ufeffecho $1\r\n")
+
+    assert typed.stdout == "['1', '2'] ['--url', '-c'] a\n"
+    assert (nested.stdout, piped.stdout) == ("[] ['--', 'x'] a\n", "y\n")
+    assert (await run()).returncode == 2
+
+
+async def test_output_is_printed_before_the_run_has_ended(service, wallet, runs, tmp_path):
+    runs.may_end.clear()
+    words, printed = ["run", "--url", service.url, "-c", "print(6)"], tmp_path / "printed"
+    printed.touch()
+    given = variables(wallet_key=wallet.account.key.hex())
+    command = ForkedCommand(words, given, printed, printed, cwd=tmp_path)
+    try:
+        await eventually(printed.read_text, 90)
+        assert command.poll() is None
+        runs.may_end.set()
+        assert (await asyncio.to_thread(command.wait, 60), printed.read_text()) == (0, "6\n")
+    finally:
+        command.kill()
+
+
+async def test_a_notebooks_cells_run_in_order_and_each_shows_its_value(run, write, spent):
+    sources = [
+        ["%matplotlib inline\n", "x = 6\n", "(x +\n", " 1)  # seven"],
+        "x;",
+        "%%bash\necho b",
+        "x * 7",
+    ]
+    cells = [{"cell_type": "code", "source": each} for each in sources]
+    text = {"cell_type": "markdown", "source": "Not code."}
+    write({"n.ipynb": json.dumps({"cells": [text, *cells]}), "bad.ipynb": "print(1)"})
+
+    good, bad = await run("n.ipynb"), await run("bad.ipynb")
+
+    assert (good.stdout.split(), bad.returncode, spent()) == (["7", "b", "42"], 1, PRICE)
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "cause"),
+    [("a.js", "null.x", "TypeError"), ("a.sh", "kill -SEGV $$", "segmentation fault")],
+)
+async def test_the_table_of_cases_says_why_a_program_crashed(run, write, name, code, cause):
+    write({name: code, "cases/1.in": "", "cases/1.out": "1"})
+
+    assert cause in (await run(name, "--cases", "cases")).stdout

@@ -2,14 +2,18 @@
 
 import json
 import os
+import pwd
 import re
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import click
 import httpx
 import httpx2
 import pytest
+from aiohttp import test_utils, web
 from eth_account import Account
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
@@ -23,6 +27,7 @@ from tests.support.manual import (
     OPENING,
     PAGES,
     ROOT,
+    TOOL_LOOPS,
     blocks,
     grading_recipe,
     name_of,
@@ -64,12 +69,58 @@ async def test_the_opening_leads_a_buyer_from_no_wallet_to_a_result_and_a_key(re
 
 
 @pytest.mark.slow
-async def test_the_readme_leads_from_no_wallet_to_a_result(reader, tmp_path):
-    text = section(ROOT / "README.md", "One paid call")
-    after_the_start = blocks(text, "console")[0].split("tollbox dev &\n")[1]
-    steps = re.sub(r"(?m)^\$ ", "", after_the_start) + "echo\n" + blocks(text, "sh")[0]
-    done = await run_snippet("sh", steps, reader[0], tmp_path)
-    assert done.stdout.split()[-1] == "6"
+@pytest.mark.root
+@pytest.mark.timeout(900)
+def test_the_readme_leads_an_ordinary_user_from_a_git_url_to_a_result(reader):
+    text, nobody = section(ROOT / "README.md", "One paid call"), pwd.getpwnam("nobody")
+    with tempfile.TemporaryDirectory(prefix="tollbox-buyer-") as home:
+        subprocess.run(
+            ["git", "clone", "--quiet", "--bare", "--no-local", ROOT, f"{home}/git"], check=True
+        )
+        subprocess.run(["chown", "-R", nobody.pw_name, home], check=True)
+        install = re.sub(r"(?m)^\$ ", "", blocks(text, "console")[0])
+        steps = install.replace("URL", f"file://{home}/git") + blocks(text, "sh")[0]
+        for_pip = {k: v for k, v in os.environ.items() if re.match("PIP_|SSL_|.*_proxy$", k, re.I)}
+
+        done = subprocess.run(
+            ["bash", "-ec", steps],
+            env=for_pip | {"HOME": home, "PATH": "/usr/bin:/bin", "TOLLBOX_URL": reader[0]},
+            cwd=home,
+            user=nobody.pw_uid,
+            group=nobody.pw_gid,
+            extra_groups=[],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+
+    assert done.stdout.split()[-2:] == ["$10.00", "6"], done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("language", ["python", "ts"])
+async def test_a_tool_loop_pays_for_what_its_model_asks(reader, tmp_path, monkeypatch, language):
+    async def complete(request):
+        chat = await request.json()
+        last, name = chat["messages"][-1], chat["tools"][0]["function"]["name"]
+        wanted = {"name": name, "arguments": json.dumps({"code": "print(7900 + 19)"})}
+        message = {
+            "content": None,
+            "tool_calls": [{"id": "c1", "type": "function", "function": wanted}],
+        }
+        if last.get("tool_call_id") == "c1":
+            message = {"content": f"It is {last['content']}"}
+        return web.json_response({"choices": [{"message": {"role": "assistant"} | message}]})
+
+    (model := web.Application()).router.add_post("/v1/chat/completions", complete)
+    [code] = blocks(TOOL_LOOPS.read_text(), language)
+    async with test_utils.TestServer(model) as server:
+        given = {"MODEL_URL": str(server.make_url("/v1")), "MODEL_KEY": "any", "MODEL": "any"}
+        for name, value in given.items():
+            monkeypatch.setenv(name, value)
+        done = await run_snippet(language, code, reader[0], tmp_path, **reader[1])
+
+    assert done.stdout.strip() == "It is 7919"
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from tests.support.features import MENTIONS
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 OPENING = ROOT / "docs/README.md"
+TOOL_LOOPS = ROOT / "docs/tool-loop.md"
 _RUNNERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-eo", "pipefail", "-c"]}
 _SNIPPET = re.compile(r"^```(python|sh|js)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -43,7 +44,7 @@ def snippets(feature=None):
         pytest.param(language, code, id=f"{name_of(page)}-{number}")
         for page in PAGES
         for number, (language, code) in enumerate(_SNIPPET.findall(page.read_text()))
-        if _feature_used_by(code) == feature
+        if _feature_used_by(code) == feature and page != TOOL_LOOPS
     ]
     assert found, f"No snippet uses {feature}."
     return found
@@ -57,14 +58,16 @@ async def run_snippet(language, code, url, folder, **settings):
     """Runs it against the server at `url`. It must succeed, and print something but no error."""
     code = code.replace("http://localhost:3000", url).replace("localhost:3000", url[7:])
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    if language == "js":
+    if language in ("js", "ts"):
         (folder / "node_modules").symlink_to(npm.node_modules())
-    runner = _RUNNERS.get(language) or [npm.node(), "--input-type=module", "--eval"]
+    kind = "module-typescript" if language == "ts" else "module"
+    runner = _RUNNERS.get(language) or [npm.node(), f"--input-type={kind}", "--eval"]
     done = await asyncio.to_thread(
         subprocess.run,
         [*runner, code],
         env=variables(url=url, **settings) | {"PATH": path, "no_proxy": "localhost,127.0.0.1"},
         cwd=folder,
+        stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
     )
