@@ -36,6 +36,7 @@ class Entry(Struct, omit_defaults=True):
     name: Annotated[str, Meta(pattern=r"\A(?!\.\.?\Z)[^/]+\Z")]
     type: Literal["file", "directory"]
     size: Size | None = None
+    link: bool = False
 
 
 class _Written(Struct):

@@ -11,6 +11,7 @@ import subprocess
 import pytest
 
 from app.devnet.anvil import free_port
+from app.web import paywall
 from app.web.replies import Reply
 from harness.commands import ForkedCommand
 from harness.services import TOLLBOX, api_key, eventually, variables
@@ -344,14 +345,12 @@ async def test_a_file_that_has_no_place_is_named_and_not_dropped(run, write, spe
 
 
 async def test_a_repeated_result_says_when_it_ran(run, script, monkeypatch):
-    start, when = Reply.__init__, "2026-01-02T03:04:05.000Z"
+    real, when = paywall.answer_body, "2026-01-02T03:04:05.000Z"
 
-    def repeat(self, status, body, headers=None):
-        if status == 200 and b"executionId" in body:
-            body = json.dumps(json.loads(body) | {"repeated": True, "ranAt": when}).encode()
-        start(self, status, body, headers)
+    def repeat(*arguments):
+        return json.dumps(json.loads(real(*arguments)) | {"repeated": True, "ranAt": when}).encode()
 
-    monkeypatch.setattr(Reply, "__init__", repeat)
+    monkeypatch.setattr(paywall, "answer_body", repeat)
 
     done = await run(script)
 

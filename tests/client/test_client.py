@@ -199,7 +199,7 @@ def test_the_key_commands(service, wallet, spent, tmp_path):
         ["topup", "0.200000"],
     ]
     assert tollbox("key", "statement", "--csv", **key).startswith("id,at,kind,amount,")
-    assert "TOLLBOX_API_KEY" in tollbox("key", "balance")
+    assert tollbox("key", "balance") == "$0.05"
 
 
 def bridge(service, *words, **settings):

@@ -92,6 +92,7 @@ def test_the_readme_leads_an_ordinary_user_from_a_git_url_to_a_result(reader):
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
+            check=False,
         )
 
     assert done.stdout.split()[-2:] == ["$10.00", "6"], done.stderr

@@ -6,6 +6,7 @@ import os
 import pty
 import shutil
 import sys
+from contextlib import suppress
 
 import pytest
 from mcp import Client as McpClient
@@ -92,16 +93,15 @@ async def test_a_terminal_joins_its_shell(workspaces, given):
     terminal, screen = os.ttyname(theirs), bytearray()
 
     def shows(text):
-        try:
+        with suppress(BlockingIOError):
             screen.extend(os.read(ours, 65536))
-        except BlockingIOError:
-            return False
         return text in screen
 
     command = ForkedCommand(["workspaces", "shell"], given, terminal, terminal, terminal)
     try:
         os.write(ours, b"echo $((6 * 7))x; exit\n")
-        await eventually(lambda: shows(b"42x"), 90)
+        await eventually(lambda: shows(b"42x") or command.poll() is not None, 90)
+        assert shows(b"42x"), screen
         assert await asyncio.to_thread(command.wait, 60) == 0
     finally:
         command.kill()

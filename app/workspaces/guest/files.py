@@ -35,6 +35,8 @@ def _listing(folder: Path, names: list[str]) -> bytes:
     entries, room = [], LONGEST_LISTING - 1
     for name in names[:MAX_ENTRIES]:
         entry: dict[str, Any] = {"name": paths.as_text(name), "type": "file"}
+        if os.path.islink(f"{folder}/{name}"):
+            entry["link"] = True
         with suppress(OSError):
             found = os.stat(f"{folder}/{name}")
             if stat.S_ISDIR(found.st_mode):

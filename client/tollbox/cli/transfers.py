@@ -88,7 +88,12 @@ def _there(workspace: Workspace, top: str, below: str, size: int | None) -> Iter
     for entry in workspace.entries(_joined(top, below)) if size is None else ():
         name, is_folder = entry["name"], entry["type"] == "directory"
         # Neither the server nor the programs that ran there are trusted with our disk.
-        if stays_inside(name) and "/" not in name and (is_folder or entry["type"] == "file"):
+        if (
+            stays_inside(name)
+            and "/" not in name
+            and not entry.get("link")
+            and (is_folder or "size" in entry)
+        ):
             inner = _joined(below, name)
             yield from _there(workspace, top, inner, None if is_folder else entry["size"])
         else:
