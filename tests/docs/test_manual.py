@@ -182,7 +182,7 @@ def test_the_settings_that_a_page_names_exist(page):
 
 
 def test_the_opening_links_to_every_page():
-    linked = set(re.findall(r"\]\((\w+\.md)\)", section(OPENING, "All pages")))
+    linked = set(re.findall(r"\]\(([\w-]+\.md)\)", section(OPENING, "All pages")))
     assert linked == {page.name for page in PAGES} - {"README.md"}
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import shutil
+import subprocess
 import sys
 from contextlib import suppress
 
@@ -12,8 +13,8 @@ import pytest
 from mcp import Client as McpClient
 from mcp import StdioServerParameters
 
-from harness.commands import ForkedCommand, run_command
-from harness.services import api_key, eventually, variables
+from harness.commands import run_command
+from harness.services import TOLLBOX, api_key, eventually, variables
 from tollbox import AsyncClient, payer
 from tollbox.cli import transfers
 
@@ -90,14 +91,14 @@ async def test_a_terminal_joins_its_shell(workspaces, given):
     await workspaces("buy", "--tier", "basic")
     ours, theirs = pty.openpty()
     os.set_blocking(ours, False)
-    terminal, screen = os.ttyname(theirs), bytearray()
+    streams, screen = dict.fromkeys(("stdin", "stdout", "stderr"), theirs), bytearray()
 
     def shows(text):
         with suppress(BlockingIOError):
             screen.extend(os.read(ours, 65536))
         return text in screen
 
-    command = ForkedCommand(["workspaces", "shell"], given, terminal, terminal, terminal)
+    command = subprocess.Popen([*TOLLBOX, "workspaces", "shell"], env=given, **streams)
     try:
         os.write(ours, b"echo $((6 * 7))x; exit\n")
         await eventually(lambda: shows(b"42x") or command.poll() is not None, 90)
