@@ -320,13 +320,13 @@ async def test_replicas_share_a_channel(start_service, postgres):
     payer, body = await Payer.of(one), unique_program()
     await payer.run(unique_program(), deposit=DEPOSIT)
 
-    voucher = payer.pay()
+    voucher = keyed(payer.pay())
     copies = await asyncio.gather(one.execute(body, voucher), other.execute(body, voucher))
     payer.charged += units(copies[0].json()["charged"])
     payer.service = other
     await payer.run(unique_program())
     await payer.refund()
 
-    assert copies[0].json() == copies[1].json()
+    assert run_of(copies[0]) == run_of(copies[1])
     await eventually(lambda: one.revenue() == payer.charged)
     assert await differences(one) == []

@@ -13,7 +13,15 @@ from sqlalchemy import Engine, event
 from harness.channels import DEPOSIT, Payer
 from harness.services import Service, as_process, eventually, on_chain
 from harness.wallets import PRICE
-from tests.support.ledger import balance, differences, first_claim, keyed, states, unique_program
+from tests.support.ledger import (
+    balance,
+    differences,
+    first_claim,
+    keyed,
+    run_of,
+    states,
+    unique_program,
+)
 from tests.support.volumes import mounted, run
 
 FULL = 2
@@ -96,7 +104,7 @@ async def test_a_power_cut_keeps_what_was_answered_and_charges_nothing_else(
     run("cp", "--sparse=always", image, after_cut)
 
     with mounted(after_cut, volume), as_process(["serve"], service.given, log):
-        assert (await service.execute(quick, keyed(answered))).json() == first.json()
+        assert run_of(await service.execute(quick, keyed(answered))) == run_of(first)
         # The kernel may have happened to write a claim that was not synced.
         allowed = [["void"]] if is_claim_synced else [["void"], []]
         await eventually(lambda: states(service, running_id) in allowed)
