@@ -229,7 +229,7 @@ async def test_it_outlasts_a_restart_of_the_service_whose_log_never_has_its_url(
         preview = await workspace.bridge()
 
     service = Service(chain, given)
-    with as_process(["dev"], given, tmp_path / "log", forked=True):
+    with as_process(["serve"], given, tmp_path / "log", forked=True):
         async with service.http:
             workspace = WorkspaceClient(workspace.url, service.http)
             assert (await workspace.get("/status")).json()["stopReason"] == "server_stopped"
