@@ -101,7 +101,7 @@ def _covers(existing: ExistingClaim, order: Order, attempt: Attempt) -> bool:
     if claim.state == "void":
         # It bought nothing, so a payment that was only an alias of it is free to pay now.
         return existing.same == "payment" and existing.row.state != "alias"
-    if existing.same != "request":
+    if existing.same != "request" or attempt.claim_id == claim.id:  # It waits for this very one.
         return True
     # Two different keys are two purchases, and so are two calls that are both connected.
     if (claim.idempotency and attempt.idempotency) or existing.is_awaited:

@@ -11,6 +11,7 @@ from x402.mechanisms.evm import EthAccountSigner
 from x402.mechanisms.evm.exact.register import register_exact_evm_client
 
 from harness.channels import DEPOSIT, Payer
+from harness.services import eventually
 from harness.wallets import PRICE, decoded
 from tests.support.ledger import (
     abandon,
@@ -151,6 +152,19 @@ async def test_a_voucher_finishes_a_run_that_an_exact_payment_is_owed(service, r
     reply = await payer.run(body, keyed({}), deposit=DEPOSIT)
 
     assert (reply.json()["charged"], payer.charged) == (0.02, 0)
+
+
+async def test_a_voucher_without_a_key_waits_for_a_run_that_is_owed(service, runs):
+    wallet, body = service.wallet(), unique_program()
+    payer = await Payer.of(service, 0, wallet.account)
+    await abandon(service, runs, wallet.address, body, wallet.pay())
+
+    retry = asyncio.create_task(payer.run(body, deposit=DEPOSIT))
+    await eventually(lambda: "alias" in states(service, wallet.address))
+    await asyncio.sleep(0.1)  # So that it is decided again, as it is while it waits.
+    runs.may_go.set()
+
+    assert ((await retry).status_code, payer.charged, runs.started) == (200, 0, 1)
 
 
 async def test_a_stock_clients_payment_identifier_is_an_idempotency_key(service, runs):
