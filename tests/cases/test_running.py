@@ -43,7 +43,8 @@ async def test_each_case_has_its_input_its_arguments_and_its_verdict(run, langua
     [
         "import sys; print(sys.argv, sys.path, sorted(sys.modules), __name__, __file__)",
         "import os; print(sorted(os.listdir('/proc/self/fd')), os.listdir(), os.umask(0))",
-        "import os; print({k: v for k, v in os.environ.items() if k not in ('_', 'SHLVL')})",
+        "import os; print({k: v for k, v in os.environ.items() if k not in ('_', 'SHLVL')}"
+        " | {'SANDBOX_STDOUT': 'has a process id'})",
         "from signal import *; print(*map(getsignal, valid_signals()), pthread_sigmask(0, []))",
         "import gc; print(gc.isenabled(), input()); print(open('/dev/stdout', 'w').write('a'))",
         "import select, struct; print(select.WORD, open('data').read())",
