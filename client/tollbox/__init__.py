@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tollbox.contract.runs import Case, CaseResult, File
     from tollbox.contract.wallets import WalletStatus
     from tollbox.contract.workspaces import WorkspaceStatus
-    from tollbox.errors import SpendCapError, TollboxError, UnfinishedError
+    from tollbox.errors import CallbackError, SpendCapError, TollboxError, UnfinishedError
     from tollbox.results import Result
     from tollbox.workspace import Job, Workspace
 
@@ -21,6 +21,7 @@ __all__ = [
     "AsyncClient",
     "AsyncJob",
     "AsyncWorkspace",
+    "CallbackError",
     "Case",
     "CaseResult",
     "Client",

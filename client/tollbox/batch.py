@@ -23,8 +23,10 @@ def in_order(
             return buy(**call)
         except TollboxError as error:
             return error
-        except OSError as error:
-            return TollboxError("unreadable_file", str(error))
+        except Exception as error:  # Such as a wrong argument, or a file that cannot be read.
+            failure = TollboxError("invalid_call", f"{type(error).__name__}: {error}")
+            failure.__cause__ = error
+            return failure
 
     keyed = [{"idempotency_key": secrets.token_hex(16)} | call for call in calls]
     with ThreadPoolExecutor(at_once) as threads:

@@ -2,7 +2,6 @@
 
 import base64
 import functools
-import inspect
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -100,12 +99,14 @@ class Client:
         credentials.check_private(self.url)
         api_key, wallet_key = credentials.trimmed(api_key), credentials.trimmed(wallet_key)
         self._prefers_wallet = False
+        self._saved_keys: list[str] = []
         if not (api_key or wallet_key):
             api_key = credentials.variable("TOLLBOX_API_KEY")
             wallet_key = credentials.variable("TOLLBOX_WALLET_KEY")
             self._key_server = credentials.server_of_variable() if api_key else self.url
             self._prefers_wallet = bool(wallet_key and not api_key)
-            api_key = api_key or credentials.saved_api_key(self.url)
+            self._saved_keys = list(credentials.saved_api_keys(self.url).values())
+            api_key = api_key or next(iter(self._saved_keys), "")
             wallet_key = wallet_key or saved.read(saved.folder(saved.WALLET))
         self.api_key = credentials.read_api_key(api_key) if api_key else None
         self.payer_secret = wallet_key if self._prefers_wallet else api_key or wallet_key
@@ -201,12 +202,9 @@ class Client:
         of `run`, and `shared` are those of all. A refusal takes the place of its result.
 
         Once `stop` is set, no further run starts."""
+        if isinstance(programs, str | Mapping):
+            raise TypeError("run_many() takes a list of programs")
         calls = [shared | ({"code": it} if isinstance(it, str) else dict(it)) for it in programs]
-        for call in calls:  # Before anything is paid, since a TypeError would lose the results.
-            if unknown := call.keys() - _ARGUMENTS_OF_RUN or {"code"} - call.keys():
-                raise TypeError(
-                    f"run_many() got an unknown, or lacks the argument {unknown.pop()!r}"
-                )
         health = answers.read(answers.send(self.http, "GET", f"{self.url}/health.json")).body
         asked = {str(call.get("tier") or _USUAL_TIER).lower() for call in calls}
         tiers = [limits for name, limits in health.get("tiers", {}).items() if name in asked]
@@ -317,21 +315,17 @@ class Client:
         return msgspec.convert(answer, WorkspaceStatus)
 
     def workspaces(self) -> list[WorkspaceStatus]:
-        """Those that this client's key bought, and then those of its wallet. Newest first."""
-        listed = (self._as_owner("GET", _OWNED, owner)["workspaces"] for owner in self._owners())
+        """Those that this client's keys bought, and then those of its wallet. Newest first."""
+        listed = (each.checked()["workspaces"] for each in self._as_each_owner("GET", _OWNED))
         return msgspec.convert([each for some in listed for each in some], list[WorkspaceStatus])
 
     def renew_url(self, workspace_id: str) -> Workspace:
         """Opens one of those under a new URL. The old URL ends, and so does all that runs there."""
-        *others, last = self._owners()
         path = f"{_OWNED}/{credentials.file_name(workspace_id)}/url"
-        for owner in others:
-            try:
-                return self.workspace(self._as_owner("POST", path, owner)["url"])
-            except TollboxError as error:
-                if error.status != 404:
-                    raise
-        return self.workspace(self._as_owner("POST", path, last)["url"])
+        for answer in self._as_each_owner("POST", path):
+            if answer.status != 404:
+                break
+        return self.workspace(answer.checked()["url"])
 
     def get(self, path: str) -> dict[str, Any]:
         """Any GET that needs no key."""
@@ -343,20 +337,21 @@ class Client:
         reply = answers.send(self.http, method, url, headers=self._authorization, **options)
         return answers.read(reply).checked()
 
-    def _owners(self) -> list[str]:
-        held = {"key": self.api_key, "wallet": self.wallet_key}
-        if not any(held.values()):
-            raise _no_wallet()
-        return [name for name, secret in held.items() if secret]
+    def _as_each_owner(self, method: str, path: str) -> Iterator[Answer]:
+        def ask(headers: Headers) -> Answer:
+            return answers.read(answers.send(self.http, method, self.url + path, headers=headers))
 
-    def _as_owner(self, method: str, path: str, owner: str) -> dict[str, Any]:
-        if owner == "key":
-            return self.ask(method, path)
-        from tollbox.payer import sign_request  # noqa: PLC0415 - It is slow to import.
+        if self.api_key:
+            yield ask(self._authorization)
+        for key in (each for each in self._saved_keys if each != self.api_key):
+            # An earlier key may have been replaced or revoked.
+            if (answer := ask({"Authorization": f"Bearer {key}"})).status != 401:
+                yield answer
+        if self.wallet_key or not self.api_key:
+            from tollbox.payer import sign_request  # noqa: PLC0415 - It is slow to import.
 
-        ahead = answers.seconds_ahead(answers.send(self.http, "GET", f"{self.url}/ready"))
-        headers = sign_request(self._account(), method, url := self.url + path, ahead)
-        return answers.read(answers.send(self.http, method, url, headers=headers)).checked()
+            wallet, reply = self._account(), answers.send(self.http, "GET", f"{self.url}/ready")
+            yield ask(sign_request(wallet, method, self.url + path, answers.seconds_ahead(reply)))
 
     def _account(self) -> "LocalAccount":
         from tollbox.payer import account  # noqa: PLC0415 - It is slow to import.
@@ -413,6 +408,3 @@ class Client:
             return answers.read(answers.send(self.http, "POST", url, json=fields, headers=sent))
 
         return exchange
-
-
-_ARGUMENTS_OF_RUN = {*inspect.signature(Client.run).parameters, *ExecuteRequest.__struct_fields__}

@@ -80,9 +80,9 @@ def saved_for(url: str, *names: str) -> Path:
     return saved.of_server(_place(url), *names)
 
 
-def saved_api_key(url: str) -> str:
-    """The newest. An earlier one is kept, since it may have credit."""
-    return next(map(saved.read, saved.newest_first(saved_for(url, "keys"))), "")
+def saved_api_keys(url: str) -> dict[str, str]:
+    """By agent, the one that pays first. An earlier one is kept, since it may have credit."""
+    return {file.name: saved.read(file) for file in saved.newest_first(saved_for(url, "keys"))}
 
 
 def save_api_key(url: str, agent_id: str, key: str) -> None:

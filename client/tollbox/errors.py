@@ -1,5 +1,7 @@
 """The errors that a buyer can get."""
 
+from typing import Any
+
 
 class TollboxError(Exception):
     """`code` is the server's stable name for the cause. `status` is HTTP's, or 0 if the error
@@ -25,3 +27,11 @@ class UnfinishedError(TollboxError):
     def __init__(self, last: TollboxError, idempotency_key: str) -> None:
         super().__init__(last.code, last.message, last.status)
         self.idempotency_key = idempotency_key
+
+
+class CallbackError(TollboxError):
+    """`on_output` raised. The run went on to its end, and `result` is its JSON."""
+
+    def __init__(self, cause: Exception, result: dict[str, Any]) -> None:
+        super().__init__("callback_failed", f"on_output raised {cause!r}")
+        self.result = result

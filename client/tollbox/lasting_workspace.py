@@ -1,6 +1,7 @@
 """The workspace of `tollbox mcp`: bought when it is first needed, and extended as it is used."""
 
 import itertools
+import os
 import threading
 from contextlib import ExitStack, suppress
 
@@ -56,8 +57,8 @@ class LastingWorkspace:
 
     def _bought(self) -> tuple[Workspace, float]:
         status = (workspace := self._client.buy_workspace()).status()
-        saved.write(
-            credentials.workspace_file(self._client.url, status.workspace_id), workspace.url
-        )
+        file = credentials.workspace_file(self._client.url, status.workspace_id)
+        saved.write(file, workspace.url)
+        os.utime(file, (0, 0))  # The commands' default stays the one that the user bought.
         saved.write(self._id_file, status.workspace_id)
         return workspace, status.seconds_left

@@ -1,6 +1,8 @@
 """A stdio MCP server that passes a host's calls to a Tollbox server, and pays for them."""
 
 import asyncio
+import os
+import signal
 from contextlib import closing
 from typing import Any
 
@@ -49,16 +51,22 @@ class Bridge:
             on_list_resources=self._list_resources,
             on_read_resource=self._read_resource,
         )
+        signal.signal(signal.SIGTERM, self._on_terminate)
         with closing(self._workspace):
             async with stdio_server() as (reading, writing):
                 await server.run(reading, writing, server.create_initialization_options())
+
+    def _on_terminate(self, *_: object) -> None:
+        """An ordinary exit would wait for the thread that reads standard input."""
+        self._workspace.close()
+        os._exit(128 + signal.SIGTERM)
 
     async def _list_tools(self, _context: Any, _params: Any) -> types.ListToolsResult:
         listed = await self._forward("tools/list")
         if more := await asyncio.to_thread(self._workspace_tools):
             [execute] = (each for each in listed["tools"] if each["name"] == _EXECUTE)
             execute["inputSchema"]["properties"]["session"] = _SESSION
-            execute["description"] += f"\n\n{_ABOUT_SESSION}"
+            execute["description"] = f"{_ABOUT_SESSION}\n\nWithout it: {execute['description']}"
             execute["annotations"] = execute.get("annotations", {}) | {"destructiveHint": True}
         return types.ListToolsResult.model_validate(listed | {"tools": listed["tools"] + more})
 
@@ -104,6 +112,9 @@ class Bridge:
                 return self._buy({key: it for key, it in arguments.items() if key != "session"})
             # A cell is always in notebook mode, and has its workspace's tier.
             cell = {key: it for key, it in arguments.items() if key not in ("code", "mode", "tier")}
+            if not arguments.get("code") or arguments.get("files"):
+                message = "With session, send code and no files: write-file puts a file there."
+                raise TollboxError("invalid_request", message)
             return self._in_workspace(_IN_WORKSPACE, cell | {"command": arguments.get("code")})
         except TollboxError as error:
             return {"isError": True, "content": [{"type": "text", "text": error.message}]}
@@ -111,8 +122,14 @@ class Bridge:
     def _in_workspace(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         if not (tool := next((it for it in self._workspace_tools() if it["name"] == name), None)):
             raise TollboxError("unknown_tool", f"This server has no tool {name}: list the tools.")
+        # Nothing is bought for a call that would be refused.
+        for needed in set(tool["inputSchema"].get("required", ())) - arguments.keys():
+            raise TollboxError("invalid_request", f"{needed} is required.")
         asked = arguments.get("timeoutSecs")
         seconds = asked if isinstance(asked, int | float) else _USUAL_SECONDS
+        if not 0 < seconds <= _MOST_SECONDS:
+            message = f"timeoutSecs is in seconds: above 0, and at most {_MOST_SECONDS}."
+            raise TollboxError("invalid_request", message)
         # Files can be read with no time left.
         workspace = self._workspace.ready_for(0 if tool["annotations"]["readOnlyHint"] else seconds)
         call = {"name": _EXECUTE if name == _IN_WORKSPACE else name, "arguments": arguments}

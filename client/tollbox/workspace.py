@@ -11,7 +11,7 @@ from typing import IO, Any
 import httpx
 import msgspec
 
-from tollbox import answers, credentials
+from tollbox import answers, buyer, credentials
 from tollbox.contract.commands import CommandResult, JobState
 from tollbox.contract.workspaces import WorkspaceStatus
 from tollbox.errors import TollboxError
@@ -51,7 +51,18 @@ class Workspace:
         body = given(command=command, language=language, session=session, cwd=cwd, stdin=stdin)
         body |= given(env=env and dict(env), timeoutSecs=timeout)
         follower, patience = Follower(on_output), _timeout(timeout or _DEFAULT_SECONDS)
-        answer = follower.post(self._http, f"{self.url}/exec", {}, json=body, timeout=patience)
+        named = {"X-Result-Id": (name := secrets.token_hex(16))}
+        try:
+            url = f"{self.url}/exec"
+            answer = follower.post(self._http, url, named, json=body, timeout=patience)
+        except TollboxError as error:
+            if not (on_output and error.code == "no_answer"):
+                raise
+            # This only collects, so the command never runs twice.
+            url = f"{self.url}/exec/results/{name}"
+            answer = buyer.retried(
+                lambda _: answers.read(answers.send(self._http, "GET", url, timeout=patience)), name
+            )
         return msgspec.convert(follower.finish(answer.checked()), CommandResult)
 
     def start(

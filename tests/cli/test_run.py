@@ -385,20 +385,23 @@ async def test_output_is_printed_before_the_run_has_ended(service, wallet, runs,
         command.kill()
 
 
-async def test_a_notebooks_cells_run_in_order_and_each_shows_its_value(run, write, spent):
-    sources = [
-        ["%matplotlib inline\n", "x = 6\n", "(x +\n", " 1)  # seven"],
-        "x;",
-        "%%bash\necho b",
-        "x * 7",
-    ]
+async def test_a_notebooks_cells_run_one_by_one_until_one_fails(run, write, spent, tmp_path):
+    plots = ["import matplotlib.pyplot as plt; plt.plot([1, 2]);", "plt.bar([1], [2]);  # quiet"]
+    sources = [["%matplotlib inline\n", "x = 6\n", "(x\n", " % 4)"], *plots, "%%bash\necho b"]
+    sources += ["import asyncio; await asyncio.sleep(0); x * 7", "1 / 0", "print('never')"]
     cells = [{"cell_type": "code", "source": each} for each in sources]
     text = {"cell_type": "markdown", "source": "Not code."}
     write({"n.ipynb": json.dumps({"cells": [text, *cells]}), "bad.ipynb": "print(1)"})
 
-    good, bad = await run("n.ipynb"), await run("bad.ipynb")
+    done = json.loads((await run("n.ipynb", "--json")).stdout)
+    bad = await run("bad.ipynb")
 
-    assert (good.stdout.split(), bad.returncode, spent()) == (["7", "b", "42"], 1, PRICE)
+    assert (done["stdout"].split(), done["exitCode"], len(done["files"])) == (
+        ["2", "b", "42"],
+        1,
+        2,
+    )
+    assert (done["stderr"].count("1 / 0"), bad.returncode, spent()) == (1, 1, PRICE)
 
 
 @pytest.mark.parametrize(

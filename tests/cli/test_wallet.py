@@ -68,9 +68,9 @@ async def test_a_variable_comes_before_what_is_saved_and_no_key_is_lost(
     stray = await tollbox(*ONE, api_key=keys[0])
 
     assert ((await tollbox("key", "balance")).stdout, stray.returncode) == ("$0.04\n", 1)
-    assert {each.read_text().strip() for each in config_folder.glob("servers/*/keys/*")} == set(
-        keys
-    )
+    newer, older = (line.split() for line in (await tollbox("key", "list")).stdout.splitlines())
+    await tollbox("key", "use", older[0])
+    assert (newer[1], (await tollbox("key", "balance")).stdout) == ("$0.04", "$0.02\n")
 
 
 async def test_balances_are_read_only_so_often(start_service):

@@ -17,6 +17,7 @@ from tollbox import (
     AsyncClient,
     AsyncJob,
     AsyncWorkspace,
+    CallbackError,
     Client,
     Job,
     SpendCapError,
@@ -107,11 +108,27 @@ async def test_a_batch_runs_side_by_side_in_order_and_within_its_budget(service,
 
 
 @in_thread
-def test_a_batch_with_a_misspelt_argument_pays_for_nothing(options, spent):
-    with Client(**options) as client, pytest.raises(TypeError):
-        client.run_many(["1", {"code": "2", "teir": "basic"}])
+def test_a_bad_program_in_a_batch_costs_no_other_its_result(options, spent):
+    with Client(**options) as client:
+        with pytest.raises(TypeError):
+            client.run_many("print(1)")
+        good, *bad = client.run_many(
+            ["print(1)", {"code": "2", "teir": "basic"}, {"files": {"a": 1}}]
+        )
 
-    assert spent() == 0
+    assert (good.stdout, [each.code for each in bad], spent()) == (
+        "1\n",
+        ["invalid_call"] * 2,
+        PRICE,
+    )
+
+
+@in_thread
+def test_a_callback_that_fails_does_not_cost_the_result(options):
+    with Client(**options) as client, pytest.raises(CallbackError) as failed:
+        client.run("print(1)", on_output=lambda only_text: None)
+
+    assert (failed.value.result["stdout"], client.spent) == ("1\n", 0.02)
 
 
 async def test_a_cancelled_batch_starts_no_further_run(service, runs):

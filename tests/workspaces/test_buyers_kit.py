@@ -9,13 +9,14 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import httpx
 import pytest
 from mcp import Client as McpClient
 from mcp import StdioServerParameters
 
 from harness.commands import run_command
 from harness.services import TOLLBOX, api_key, eventually, variables
-from tollbox import AsyncClient, payer
+from tollbox import AsyncClient, payer, streams
 from tollbox.cli import transfers
 
 PRICE, OWNED = 50_000, "/api/agents/me/workspaces"
@@ -132,6 +133,29 @@ async def test_the_async_client_streams_from_one_and_shows_progress(
     assert "3.0 of 3.0 MiB" in capsys.readouterr().err
 
 
+async def test_a_dropped_stream_ends_in_the_result_of_one_run(service, monkeypatch):
+    real, pieces = streams._events, []
+
+    def cut_after_one(reply):
+        yield next(real(reply))
+        raise httpx.ReadError("cut")
+
+    monkeypatch.setattr(streams, "_events", cut_after_one)
+
+    async with AsyncClient(service.url, api_key=api_key((await service.agent())[1])) as client:
+        workspace = await client.buy_workspace("basic")
+        command = "echo one; echo ran >> log; sleep 0.2; cat log"
+        result = await workspace.exec(command, on_output=lambda _, text: pieces.append(text))
+        unknown = await service.http.get(f"{workspace.url}/exec/results/another")
+        await workspace.remove()
+
+    assert ("".join(pieces), result.stdout, unknown.status_code) == (
+        "one\nran\n",
+        "one\nran\n",
+        404,
+    )
+
+
 async def test_only_a_fresh_signature_for_this_route_lists_a_wallets(service, wallet):
     bought = await service.http.post("/api/workspaces", headers=wallet.pay(PRICE))
     url, other = service.url + OWNED, service.wallet()
@@ -170,6 +194,8 @@ async def test_a_host_keeps_variables_and_files_within_the_bridges_budget(given,
     cell = {"language": "python", "session": "main"}
     async with bridge("0.12") as host:
         tools = {each.name: each for each in (await host.list_tools()).tools}
+        for refused in ({}, {"code": "1", "timeoutSecs": 300_000}):
+            assert (await host.call_tool("execute", cell | refused)).is_error
         assert ("session" in tools["execute"].input_schema["properties"], spent()) == (True, 0)
         await use(host, "execute", code="x = 6", timeoutSecs=10, **cell)
         await use(

@@ -14,11 +14,14 @@ from app.sandbox.output import Output
 from app.web import replies, streams
 from app.web.bodies import LARGE_BODY, Incoming, ignored, read_message, read_object
 from app.workspaces import dispatch, run_tools
+from app.workspaces.kept_results import KeptResults
 from app.workspaces.process import Controls
 from app.workspaces.routes.context import context_of
 from app.workspaces.routes.shell import shell
 from app.workspaces.tools import Tool, use_tool
 from tollbox.contract.commands import CommandRequest, CommandResult, JobState
+
+_KEPT = KeptResults()
 
 
 @post("/exec", status_code=200)
@@ -34,7 +37,13 @@ async def execute(request: Incoming) -> ASGIApp:
     if events is None:
         return replies.as_json(await run())
     controls = Controls(Output(workspace.tier.output, events.on_output))
-    running = asyncio.create_task(run(controls))
+
+    async def encoded() -> bytes:
+        return msgspec.json.encode(await run(controls))
+
+    running = asyncio.create_task(encoded())
+    if name := request.headers.get("x-result-id"):
+        _KEPT.keep(workspace.id, name, running)
     await controls.until_started(running)
 
     async def stream(scope: Scope, receive: Receive, send: Send) -> None:
@@ -44,9 +53,14 @@ async def execute(request: Incoming) -> ASGIApp:
                 send, "error", msgspec.json.encode(replies.as_api_error(error).describe())
             )
         else:
-            await events.end(send, "result", msgspec.json.encode(running.result()))
+            await events.end(send, "result", running.result())
 
     return stream
+
+
+@get("/exec/results/{name:str}")
+async def read_result(request: Incoming, name: FromPath[str]) -> ASGIApp:
+    return replies.Reply(200, await _KEPT.find(context_of(request).workspace.id, name))
 
 
 async def _use(request: Incoming, tool: Tool, **given: Any) -> dict[str, Any]:
@@ -86,6 +100,6 @@ async def kill_job(request: Incoming, job: FromPath[str]) -> dict[str, Any]:
 
 
 ROUTES: list[BaseRouteHandler] = [
-    *(execute, shell, list_sessions, reset_session),
+    *(execute, read_result, shell, list_sessions, reset_session),
     *(list_jobs, read_job, write_job, kill_job),
 ]

@@ -8,10 +8,12 @@ import msgspec
 
 from tollbox import credentials
 from tollbox.cli.console import money, optional_dollars, printable, read_dollars, say, url_option
-from tollbox.cli.purchase import connected, idempotency_key
+from tollbox.cli.purchase import connected, explained, idempotency_key
 from tollbox.cli.wallet import save_first_server
-from tollbox.contract.keys import Entry
+from tollbox.client import Client
+from tollbox.contract.keys import Entry, Key
 from tollbox.contract.money import dollars
+from tollbox.errors import TollboxError
 
 
 @click.group()
@@ -37,9 +39,8 @@ def buy(name: str, amount: int, metered: bool, daily_limit: int | None, url: str
             name, dollars(amount), metered=metered or None, daily_limit=limit, idempotency_key=once
         )
         click.echo(printable(str(bought.api_key)))
-        credentials.save_api_key(client.url, bought.agent_id, str(bought.api_key))
+        _keep(client.url, bought, str(bought.api_key))
         save_first_server(url)
-    say(f"This key has {money(bought.balance)}, and is saved for {credentials.origin(client.url)}.")
 
 
 @key.command()
@@ -52,10 +53,44 @@ def save(url: str | None) -> None:
     if not credentials.trimmed(typed):
         raise click.UsageError("Give the key on standard input.")
     with connected(url, api_key=typed) as client:
-        found = client.key()
-        credentials.save_api_key(client.url, found.agent_id, str(client.api_key))
+        _keep(client.url, client.key(), str(client.api_key))
         save_first_server(url)
-    say(f"This key has {money(found.balance)}, and is saved for {credentials.origin(client.url)}.")
+
+
+def _keep(url: str, about: Key, secret: str) -> None:
+    credentials.save_api_key(url, about.agent_id, secret)
+    say(f"This key has {money(about.balance)}, and is saved for {credentials.origin(url)}.")
+    if len(credentials.saved_api_keys(url)) > 1:
+        say("Earlier keys keep their credit: see `tollbox key list`, and `tollbox key use`.")
+
+
+@key.command("list")
+@url_option
+def list_saved(url: str | None) -> None:
+    """List the server's saved keys, with their balances. The first one pays."""
+    with explained():
+        for agent_id, secret in credentials.saved_api_keys(credentials.server_url(url)).items():
+            try:
+                with Client(url, api_key=secret) as client:
+                    about = client.key()
+                click.echo(printable(f"{agent_id}  {money(about.balance)}  {about.name}"))
+            except TollboxError as error:
+                if error.status != 401:
+                    raise
+                click.echo(f"{agent_id}  replaced or revoked")
+
+
+@key.command()
+@click.argument("agent_id")
+@url_option
+def use(agent_id: str, url: str | None) -> None:
+    """Let an earlier saved key pay again."""
+    with explained():
+        if not (
+            secret := credentials.saved_api_keys(url := credentials.server_url(url)).get(agent_id)
+        ):
+            raise click.ClickException("no such key is saved: `tollbox key list` shows their ids")
+        credentials.save_api_key(url, agent_id, secret)
 
 
 @key.command()

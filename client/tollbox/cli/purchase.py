@@ -53,7 +53,15 @@ def connected(url: str | None, **options: Any) -> Iterator[Client]:
     with explained():
         credentials.check_spelling()
         with Client(url, **options) as client:
-            yield client
+            try:
+                yield client
+            except SpendCapError as error:
+                if error.code != "over_max_price":
+                    raise
+                price, cap = dollars(error.price), dollars(client.buyer.max_price)
+                raise click.ClickException(
+                    f"this costs ${price}, above --max-price {cap}"
+                ) from None
 
 
 @contextmanager
@@ -61,6 +69,8 @@ def explained() -> Iterator[None]:
     """The client's errors end the command."""
     try:
         yield
+    except UnicodeEncodeError:
+        raise click.ClickException("a command's words must be valid UTF-8") from None
     except TollboxError as error:
         again = isinstance(error, UnfinishedError)
         advice = "\nRepeat the command: it will not pay twice." if again else ""
@@ -75,9 +85,6 @@ def bought(
     try:
         with idempotency_key(client, request, "/api/execute") as key:
             yield client.execute(request, key, on_output)
-    except SpendCapError as error:
-        price, cap = dollars(error.price), dollars(client.buyer.max_price)
-        raise click.ClickException(f"this costs ${price}, above --max-price {cap}") from None
     except TollboxError as error:
         if choices := error.message.partition("language must be")[2]:
             raise click.ClickException(f"Pass --language with{printable(choices)}") from None

@@ -34,7 +34,9 @@ def remote(word: str) -> tuple[str, str] | None:
 def upload(workspace: Workspace, source: Path, target: str) -> None:
     entries = list(_here(source))
     if not target or target.endswith("/") or _is_folder(workspace, target):
-        target = _joined(target, "" if source == Path() else source.absolute().name)
+        target = _joined(
+            target, "" if source == Path() else os.path.basename(os.path.abspath(source))
+        )
     with _progress(entries) as on_progress:
         for below, size in entries:
             if size is not None:

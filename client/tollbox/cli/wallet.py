@@ -33,13 +33,14 @@ def new(outer_url: str | None, url: str | None) -> None:
     """Make a wallet, save its key, and print its address. It never replaces one."""
     file, key = saved.folder(saved.WALLET), secrets.token_hex(32)
     with explained():
-        save_first_server(url or outer_url)
+        credentials.check_private(credentials.server_url(url or outer_url))
     try:
         saved.write(file, key, replace=False)
     except FileExistsError:
         message = f"you have a wallet already, in {file}: `tollbox wallet` shows it"
         raise click.ClickException(message) from None
     click.echo(_address(key))
+    save_first_server(url or outer_url)
     say(f"Its key is in {file}, and nowhere else: keep a copy. Next, run `tollbox wallet fund`.")
     if credentials.variable("TOLLBOX_WALLET_KEY"):
         say("Unset TOLLBOX_WALLET_KEY first, since that wallet pays while it is set.")

@@ -2,8 +2,6 @@
 
 import json
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -51,16 +49,17 @@ def _saved_id(client: Client, name: str) -> str:
     return found[0]
 
 
-@contextmanager
-def _opened(client: Client, name: str) -> Iterator[Workspace]:
+def _opened(client: Client, name: str) -> Workspace:
     file = credentials.workspace_file(client.url, _saved_id(client, name))
+    workspace = client.workspace(saved.read(file))
     try:
-        yield client.workspace(saved.read(file))
+        workspace.status()
     except TollboxError as error:
-        if error.code != "not_found":
+        if error.status != 404:
             raise
         advice = f"If its URL was replaced, run `tollbox workspaces url {file.name} --new`."
         raise TollboxError(error.code, f"{error.message} {advice}", error.status) from None
+    return workspace
 
 
 def _keep(client: Client, workspace: Workspace) -> WorkspaceStatus:
@@ -115,9 +114,14 @@ def list_all(as_json: bool, url: str | None) -> None:
 def run(words: tuple[str, ...], name: str, no_stdin: bool, url: str | None, **options: Any) -> None:
     """Run COMMAND in one, and exit with its code. A single word is read as a whole script."""
     command = words[0] if len(words) == 1 else shlex.join(words)
-    with connected(url) as client, _opened(client, name) as workspace:
+    with connected(url) as client:
+        workspace = _opened(client, name)
         stdin = None if no_stdin or options["session"] else piped()
-        result = workspace.exec(command, stdin=stdin, on_output=show_output, **options)
+        try:
+            result = workspace.exec(command, stdin=stdin, on_output=show_output, **options)
+        except KeyboardInterrupt:
+            say("\nThe command goes on. `tollbox workspaces stop` ends all that runs there.")
+            raise
     for note in filter(None, (result.notice, result.hint)):
         say(printable(note))
     raise SystemExit(result.exit_code)
@@ -130,8 +134,8 @@ def shell(name: str, url: str | None) -> None:
     """Open a terminal in one."""
     from tollbox.cli.terminal import attach
 
-    with connected(url) as client, _opened(client, name) as workspace:
-        workspace.status()  # Its refusals say more than a WebSocket's.
+    with connected(url) as client:
+        workspace = _opened(client, name)
         attach(workspace.url)
 
 
@@ -144,7 +148,8 @@ def cp(source: str, target: str, url: str | None) -> None:
     remote = transfers.remote(source), transfers.remote(target)
     if all(remote) or not (found := remote[0] or remote[1]):
         raise click.UsageError("Write exactly one side as ID:PATH or :PATH.")
-    with connected(url) as client, _opened(client, found[0]) as workspace:
+    with connected(url) as client:
+        workspace = _opened(client, found[0])
         if remote[0]:
             transfers.download(workspace, found[1], target)
         else:
@@ -168,7 +173,8 @@ def extend(name: str, max_price: int, url: str | None) -> None:
 @url_option
 def stop(name: str, url: str | None) -> None:
     """End all that runs in one, and stop its clock. Its files stay."""
-    with connected(url) as client, _opened(client, name) as workspace:
+    with connected(url) as client:
+        workspace = _opened(client, name)
         workspace.stop()
 
 
@@ -186,8 +192,7 @@ def remove(name: str, yes: bool, url: str | None) -> None:
             click.confirm(f"Delete {whole} and its files?", abort=True, err=True)
         if not file.exists():
             _keep(client, client.renew_url(whole))
-        with _opened(client, whole) as workspace:
-            workspace.remove()
+        _opened(client, whole).remove()
         file.unlink()
 
 
@@ -200,8 +205,7 @@ def show_url(name: str, new: bool, url: str | None) -> None:
     with connected(url) as client:
         if new:
             _keep(client, client.renew_url(name := _whole_id(client, name)))
-        with _opened(client, name) as workspace:
-            click.echo(printable(workspace.url))
+        click.echo(printable(_opened(client, name).url))
 
 
 def _whole_id(client: Client, name: str) -> str:
