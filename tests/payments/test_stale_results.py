@@ -1,12 +1,15 @@
 """A repeated result says so, and one that went stale uncollected is run again, uncharged."""
 
+import asyncio
 import time
 from datetime import datetime
 
 import pytest
+from sqlalchemy import update
 
+from app.store.tables import claims
 from harness.channels import DEPOSIT, Payer
-from harness.services import eventually
+from harness.services import eventually, sql
 from harness.wallets import PRICE
 from tests.support.ledger import (
     age,
@@ -134,3 +137,15 @@ async def test_free_retries_leave_only_a_few_rows(service):
     results = [run_of(await service.execute(body, keyed(key))) for _ in range(30)]
 
     assert (results[-1], len(claims_of(service, agent_id))) == (results[0], 9)
+
+
+async def test_an_attempt_that_has_lost_its_claim_stores_nothing(service, runs):
+    wallet = service.wallet()
+    runs.may_go.clear()
+    call = asyncio.create_task(service.execute(unique_program(), wallet.pay()))
+    claim = await first_claim(service, wallet.address, lambda claim: claim.state == "paid")
+
+    sql(service, update(claims).where(claims.c.id == claim.id).values(holder="1/1"))
+    runs.may_go.set()
+
+    assert ((await call).status_code, runs.started) == (200, 2)
