@@ -22,7 +22,7 @@ from tollbox.contract.wallets import MOST_SECONDS, WalletStatus, text_to_sign
 from tollbox.contract.x402.typed_data import signer_of
 
 _SIGNED = re.compile(r"wallet (0x[0-9a-f]{40}) ([0-9]{1,12}) 0x([0-9a-f]{130})")
-_READ = Operation(TOPIC, "readWallet", "Read a wallet's balance", WalletStatus, errors=(429, 503))
+_READ = Operation(TOPIC, "readWallet", "Read a wallet's balance", WalletStatus, errors=(400, 429))
 
 
 class Balances(Struct, frozen=True):
