@@ -47,8 +47,9 @@ def answer_body(sale: Sale, payment: Receipts, ignored_fields: list[str]) -> byt
     own = payment.answer_fields() | ({"ignoredFields": ignored_fields} if ignored_fields else {})
     if sale.is_repeated:
         own |= {"repeated": True, "ranAt": iso(sale.claim.stored_at or 0)}
-    body = sale.body
-    return b"%s,%s" % (msgspec.json.encode(own)[:-1], memoryview(body)[1:]) if own else body
+    # Joined, since formatting would make one more copy of a body that may be 100 MB.
+    parts = (msgspec.json.encode(own)[:-1], memoryview(sale.body)[1:])
+    return b",".join(parts) if own else sale.body
 
 
 def payment_header(request: Incoming) -> str | None:
