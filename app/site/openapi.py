@@ -86,7 +86,7 @@ def _errors(endpoint: Endpoint) -> list[int]:
     operation = endpoint.operation
     implied = (
         (operation.request, (400, 413)),
-        (operation.query, (400,)),
+        (operation.query or operation.idempotent, (400,)),
         (operation.key != "none", (401,)),
         ("{" in endpoint.path, (404,)),
         (operation.prices, (400, 402, 409, 410, 429)),
