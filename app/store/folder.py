@@ -26,7 +26,8 @@ def server_lock(data_dir: Path, message: str) -> AbstractContextManager[None]:
 
 def disks_in(data_dir: Path) -> list[Path]:
     # A name with a suffix is room for a disk that has never been used.
-    return [disk for disk in sorted(data_dir.glob(f"{DISKS_FOLDER}/*")) if not disk.suffix]
+    found = sorted(data_dir.glob(f"{DISKS_FOLDER}/*"))
+    return [disk for disk in found if not disk.suffix and disk.name != "lost+found"]
 
 
 def has_rows(connection: Connection, tables: Iterable[str]) -> bool:

@@ -72,7 +72,7 @@ async def test_past_the_budget_the_oldest_reader_is_cut_off_and_is_still_owed(se
 
 
 @pytest.mark.slow
-async def test_large_results_leave_their_sandboxes_two_at_a_time(
+async def test_large_results_leave_their_sandboxes_one_at_a_time(
     start_service, each_backend, monkeypatch
 ):
     service = await start_service(isolation=each_backend, slots=16)
@@ -86,10 +86,10 @@ async def test_large_results_leave_their_sandboxes_two_at_a_time(
 
     monkeypatch.setattr(Ledger, "store", slowly)
     calls = asyncio.gather(*(service.execute(BODY, key) for _ in range(3)))
-    await eventually(lambda: len(storing) == 2, 60)
+    await eventually(lambda: len(storing) == 1, 60)
 
     assert (await service.execute(program("sleep 1", "bash"), key)).json()["success"]
-    assert len(storing) == 2
+    assert len(storing) == 1
     may_store.set()
     assert [returned(reply.json()) for reply in await calls] == [SIZE] * 3
 

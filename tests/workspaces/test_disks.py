@@ -45,8 +45,8 @@ async def service(chain, each_backend, volume):
 
 
 def fill(volume, leave=0):
-    (volume / "filler").unlink(missing_ok=True)
-    with (volume / "filler").open("wb") as file, suppress(OSError):
+    (volume / "filler.bin").unlink(missing_ok=True)
+    with (volume / "filler.bin").open("wb") as file, suppress(OSError):
         os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(volume).free - leave or 1)
         if not leave:
             os.posix_fallocate(file.fileno(), 0, 2 * KEPT_FREE)
