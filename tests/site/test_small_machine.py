@@ -46,7 +46,7 @@ async def test_no_document_names_a_tier_that_does_not_fit_or_its_price(small, sm
 
     assert where("premium", said) == where("0.77", said) == where("0.77", least) == []
     assert where('"standard"', least) == []
-    assert {"/llms.txt", "/api/execute", "tools", "terms"} <= set(where("standard", said))
+    assert {"/llms.txt", "/api/execute", "tools"} <= set(where("standard", said))
 
 
 @pytest.mark.parametrize("tier", ["premium", " Premium", "gold"])

@@ -21,7 +21,6 @@ from harness import npm
 from harness.channels import FUNDS
 from harness.services import api_key, as_process, eventually, program
 from harness.wallets import PRICE
-from tests.support.manual import ROOT
 from tests.support.pages import read
 
 SLOW = pytest.mark.slow
@@ -64,7 +63,8 @@ def run(tmp_path):
                 (tmp_path / "node_modules").symlink_to(npm.node_modules())
             (tmp_path / "run.mjs").write_text(code)
             command = [npm.node(), "run.mjs", *arguments]
-        options = {"env": ENVIRONMENT | variables, "capture_output": True, "text": True}
+        given = ENVIRONMENT | {"XDG_CONFIG_HOME": os.environ["XDG_CONFIG_HOME"]} | variables
+        options = {"env": given, "stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
         return await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, **options)
 
     return run
@@ -76,10 +76,10 @@ def printed(done):
 
 
 @pytest.fixture
-async def key(run):
+async def key(run, tmp_path):
     """The key of a wallet that the README's command has made."""
-    command = re.search("export TOLLBOX_WALLET_KEY=.*", (ROOT / "README.md").read_text())[0]
-    return printed(await run("wallet", f"{command}\necho $TOLLBOX_WALLET_KEY"))
+    printed(await run("wallet", "tollbox wallet new", XDG_CONFIG_HOME=str(tmp_path)))
+    return (tmp_path / "tollbox/wallet.key").read_text().strip()
 
 
 @pytest.fixture

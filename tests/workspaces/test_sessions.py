@@ -284,7 +284,8 @@ async def test_an_error_in_the_clean_up_of_an_interrupted_cell_is_shown(local):
 async def test_an_interrupt_reaches_only_the_processes_of_its_own_cell(local):
     start = "import subprocess; {} = subprocess.Popen(['sleep', '600'])"
     await local.cell(start.format("earlier"))
-    job = await local.start(f"{start.format('own')}; print('began'); own.wait()", session="main")
+    waits = "print('began'); __import__('time').sleep(600)"
+    job = await local.start(f"{start.format('own')}; {waits}", session="main")
     await local.read_until(job, "began")
 
     await local.ask("DELETE", job)
