@@ -148,7 +148,7 @@ async def test_a_channel_costs_only_what_its_runs_used_also_a_second_time(servic
 async def test_an_empty_wallet_gets_the_servers_reason_and_a_failure(service, run, key, name):
     done = await run(name, await snippet(service, name), TOLLBOX_WALLET_KEY=key)
     assert (done.returncode, done.stdout) == (1, "")
-    assert "The wallet holds too little USDC." in done.stderr
+    assert Account.from_key(key).address in done.stderr
 
 
 async def test_curl_without_credit_or_a_key_gets_the_servers_reason_and_a_failure(service, run):

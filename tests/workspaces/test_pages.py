@@ -143,7 +143,8 @@ async def test_the_file_browser_makes_uploads_shows_downloads_and_deletes(either
     await expect(page.locator("tbody tr")).to_have_count(1)
     async with page.expect_download() as saving:
         await page.get_by_role("link", name="Download zip").click()
-    assert zipfile.ZipFile(await (await saving.value).path()).namelist() == [MARKUP]
+    archive = zipfile.ZipFile(await (await saving.value).path())
+    assert archive.read(archive.namelist()[0]).decode() == text
 
     await page.get_by_role("link", name="sandbox", exact=True).click()
     await page.get_by_role("row", name="my #1").get_by_role("button", name="Delete").click()
