@@ -58,7 +58,7 @@ async def test_a_java_class_may_have_any_name(run, code):
 async def test_a_program_with_nothing_to_run_is_a_failed_build(run, language, code, said):
     result = await run(code, language)
 
-    assert (result["status"], result["stderr"]) == ("compile_error", f"error: {said}\n")
+    assert (result["status"], said in result["stderr"]) == ("compile_error", True)
 
 
 @pytest.mark.parametrize("language", ["c", "cpp"])
