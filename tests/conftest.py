@@ -135,6 +135,9 @@ def pytest_xdist_make_scheduler(config, log):
 # These start first, so that no worker is left alone with a long file at the end.
 LONGEST = (
     "tests/test_timeouts.py",
+    "tests/bench/",
+    "tests/deployment/",
+    "tests/packaging/",
     "tests/payments/",
     "tests/workspaces/test_lifecycle.py",
     "tests/workspaces/test_command.py",
