@@ -98,6 +98,8 @@ def decide(found: Sequence[ExistingClaim], order: Order, attempt: Attempt) -> De
 def _covers(existing: ExistingClaim, order: Order, attempt: Attempt) -> bool:
     """Whether the attempt is a retry of this claim, and not a purchase of its own."""
     claim = existing.claim
+    if claim.state == "unexplained":  # If it has only just come, `add_paid` may explain it.
+        return False
     if claim.state == "void":
         # It bought nothing, so a payment that was only an alias of it is free to pay now.
         return existing.same == "payment" and existing.row.state != "alias"

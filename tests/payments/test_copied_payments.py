@@ -118,6 +118,21 @@ async def test_a_key_that_a_stranger_has_paid_in_is_bought_once_and_only_by_its_
     assert service.chain.balance(wallet.address) == 0
 
 
+async def test_a_payment_that_the_scan_saw_before_its_request_still_buys(service):
+    wallet, body = service.wallet(2 * PRICE), unique_program()
+    service.chain.send((authorization := wallet.authorize()).calldata())
+    assert (len(await differences(service)), states(service, wallet.address)) == (
+        1,
+        ["unexplained"],
+    )
+
+    refused = await service.execute(body, keyed(wallet.header(authorization)))
+    served = await service.execute(body, keyed(wallet.pay()))
+
+    assert (status_and_code(refused), served.status_code) == ((409, "key_required"), 200)
+    assert (service.chain.balance(wallet.address), await differences(service)) == (PRICE, [])
+
+
 async def test_a_payment_that_only_collected_is_due_back_if_someone_submits_it(service, runs):
     wallet, body = service.wallet(), unique_program()
     await service.execute(body, keyed(wallet.pay()))

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, bindparam, case, delete, select, update
@@ -89,12 +90,13 @@ class Ledger:
         def write(connection: Connection) -> None:
             lock_for_transaction(connection, payment.payer)
             same = select(c.id).where(c.nonce == payment.nonce, c.payer == payment.payer)
-            if not connection.scalar(same):
-                now = {"paid_at": (at := time.time()), "check_at": at + CONFIRM_SECONDS}
-                draft = replace(_draft(order, payment, None), fingerprint=_any_order(order.price))
-                rows.add(
-                    connection, replace(draft, state="paid", metered=False, **now, **paid.columns)
-                )
+            at, any_order = time.time(), _any_order(order.price)
+            owed: dict[str, Any] = {"fingerprint": any_order, "metered": False, **paid.columns}
+            owed |= {"paid_at": at, "check_at": at + CONFIRM_SECONDS}
+            if seen := connection.scalar(same):  # The scan of transfers may have been quicker.
+                transition(connection, seen, "kept", **owed)
+            else:
+                rows.add(connection, replace(_draft(order, payment, None), state="paid", **owed))
 
         await self._database.write(write)
 
