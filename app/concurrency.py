@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable
+from concurrent.futures import Executor
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -40,6 +41,31 @@ async def every(
 async def in_thread_if(is_large: bool, work: Callable[[], T]) -> T:
     """Keeps large work off the event loop, and spares small work the hop to a thread."""
     return await asyncio.to_thread(work) if is_large else work()
+
+
+def in_executor(executor: Executor, work: Callable[[], T]) -> asyncio.Future[T]:
+    """Like `loop.run_in_executor`, but its thread gives the outcome straight to the event loop,
+    which is quicker. Work that is cancelled before its turn does not start."""
+    loop = asyncio.get_running_loop()
+    # `finish` empties it, since an error's traceback would otherwise hold the future in a cycle.
+    waiting: list[asyncio.Future[T]] = [loop.create_future()]
+
+    def finish(set_outcome: Callable[[asyncio.Future[T], Any], None], outcome: object) -> None:
+        if not (future := waiting.pop()).cancelled():
+            set_outcome(future, outcome)
+
+    def run() -> None:
+        if waiting[0].cancelled():
+            return
+        try:
+            result = work()
+        except BaseException as error:
+            loop.call_soon_threadsafe(finish, asyncio.Future.set_exception, error)
+        else:
+            loop.call_soon_threadsafe(finish, asyncio.Future.set_result, result)
+
+    executor.submit(run)
+    return waiting[0]
 
 
 class BackgroundTasks:

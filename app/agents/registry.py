@@ -13,6 +13,7 @@ from app.payments.credit.credit_payment import CreditPayment
 from app.payments.credit.withdrawals import withdraw_all
 from app.store.db import Database
 from app.store.marks import write_mark
+from app.store.prepared import Prepared
 from app.store.tables import accounts, agents, claims, grants, marks, workspaces
 from app.store.workspace_urls import take_back
 from tollbox.contract.errors import MissingError, UnauthorizedError
@@ -32,7 +33,7 @@ _ALL = select(
     _a.metered,
     _a.daily_limit,
 ).join(accounts, accounts.c.id == _a.id)
-_BY_KEY = _ALL.where(_a.key_hash == bindparam("key_hash"))
+_BY_KEY = Prepared(_ALL.where(_a.key_hash == bindparam("key_hash")))
 
 
 class Agent(Struct, frozen=True):
@@ -96,10 +97,11 @@ class Agents:
         self.database = database
 
     async def authenticate(self, key: str) -> Agent:
-        found = await self.database.rows(_BY_KEY, key_hash=hashed(key))
+        found = await self.database.read(lambda db: _BY_KEY.run(db, key_hash=hashed(key)))
         if not found:
             raise UnauthorizedError("invalid_key", "This API key is unknown, rotated or revoked.")
-        return Agent(*found[0])
+        agent_id, name, private, *rest = found[0]
+        return Agent(agent_id, name, bool(private), *rest)
 
     def credit_of(self, agent: Agent) -> CreditPayment:
         return CreditPayment(

@@ -7,6 +7,7 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, delete, func, select, text
 
 from app.store.db import Database
+from app.store.prepared import Prepared
 from app.store.tables import result_bytes
 
 Kind = Literal["", "records:", "lasting:"]
@@ -18,9 +19,11 @@ LASTING: Kind = "lasting:"
 """What never expires: posts, comments, their runs, and lasting results."""
 
 _NAME, _SIZE = result_bytes.c.payer, result_bytes.c.size
-_ADD = text(
-    "INSERT INTO result_bytes VALUES (:payer, :size) "
-    "ON CONFLICT (payer) DO UPDATE SET size = result_bytes.size + excluded.size"
+_ADD = Prepared(
+    text(
+        "INSERT INTO result_bytes VALUES (:payer, :size) "
+        "ON CONFLICT (payer) DO UPDATE SET size = result_bytes.size + excluded.size"
+    )
 )
 _USAGE = select(func.sum(_SIZE), func.sum(_SIZE).filter(_NAME.startswith(LASTING)))
 
@@ -37,7 +40,7 @@ def size_on(database: Database, wanted: int) -> int:
 
 def count(connection: Connection, kind: Kind, payer: str, size: int) -> None:
     """`size` is negative for what has gone."""
-    connection.execute(_ADD, {"payer": kind + payer, "size": size})
+    _ADD.run(connection, payer=kind + payer, size=size)
     if size < 0:
         connection.execute(delete(result_bytes).where(_is(kind, payer), _SIZE <= 0))
 

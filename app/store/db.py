@@ -4,7 +4,6 @@ Synchronous SQLAlchemy on threads measures quicker than its async drivers.
 """
 
 import asyncio
-import functools
 import sqlite3
 import threading
 import time
@@ -28,11 +27,14 @@ from sqlalchemy import (
     create_engine,
     event,
     make_url,
+    text,
 )
 from sqlalchemy.exc import DBAPIError
 
+from app.concurrency import in_executor
 from app.store.folder import SQLITE_FILE, check_folder, check_ledger
 from app.store.locks import StoreError, lock_for_transaction
+from app.store.prepared import Prepared
 from app.telemetry import quoted
 from app.units import MIB
 
@@ -43,6 +45,9 @@ WAL_BYTES = 8 * MIB
 """What SQLite's log is cut back to after a large write."""
 MIGRATIONS_LOCK = "migrations"
 _POSTGRES_THREADS = 6
+_BEGIN_IMMEDIATE = Prepared(text("BEGIN IMMEDIATE"))
+_SYNCED = Prepared(text("PRAGMA synchronous=FULL"))
+_UNSYNCED = Prepared(text("PRAGMA synchronous=NORMAL"))
 _SQLITE_SETUP = (
     f"PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA journal_size_limit={WAL_BYTES}"
 )
@@ -119,15 +124,13 @@ class Database:
             connection.close()
 
     def read(self, query: Callable[[Connection], T]) -> asyncio.Future[T]:
-        loop = asyncio.get_running_loop()
-        return loop.run_in_executor(self._readers, lambda: self.transact(query, writes=False))
+        return in_executor(self._readers, lambda: self.transact(query, writes=False))
 
     async def write(self, change: Callable[[Connection], T], *, durable: bool = True) -> T:
         """One transaction. With `durable` off, SQLite does not wait for the disk, so a power cut
         before the next durable write may undo it. PostgreSQL always waits: its server could
         restart without the transaction while this process carries on."""
-        work = functools.partial(self.transact, change, durable=durable)
-        return await asyncio.get_running_loop().run_in_executor(self._writers, work)
+        return await in_executor(self._writers, lambda: self.transact(change, durable=durable))
 
     async def rows(self, query: Executable, **values: object) -> Sequence[Any]:
         return await self.read(lambda connection: connection.execute(query, values).all())
@@ -149,9 +152,8 @@ class Database:
                 with connection.begin():
                     is_connected = True
                     if writes and self.file is not None:
-                        sync = "FULL" if durable else "NORMAL"
-                        connection.exec_driver_sql(f"PRAGMA synchronous={sync}")
-                        connection.exec_driver_sql("BEGIN IMMEDIATE")
+                        (_SYNCED if durable else _UNSYNCED).run(connection)
+                        _BEGIN_IMMEDIATE.run(connection)
                     result = work(connection)
                     may_be_committed = writes
                 return result

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select
 from app.store import budget, pruning
 from app.store.compression import unpack, unpacked_size
 from app.store.db import Database
+from app.store.prepared import Prepared
 from app.store.tables import result_bytes, results
 from app.store.volume import Volume
 from app.units import MIB
@@ -21,7 +22,7 @@ _LARGEST = 25 * MIB
 # Choosing what to evict reads every row's size, so it is done seldom, for much.
 _EVICT_FROM, _EVICT_TO = 0.9, 0.8
 
-_ADD = insert(results)
+_ADD = Prepared(insert(results))
 _SIZE, _THIS = func.length(results.c.body), results.c.id == bindparam("claim")
 _HEAVY = select(result_bytes.c.payer).where(result_bytes.c.size > _LARGEST)
 
@@ -66,7 +67,7 @@ class Results:
         self, connection: Connection, claim_id: str, payer: str, packed: bytes, *, lasting: bool
     ) -> None:
         expires_at = None if lasting else time.time() + self._keep_seconds
-        connection.execute(_ADD, {"id": claim_id, "body": packed, "expires_at": expires_at})
+        _ADD.run(connection, id=claim_id, body=packed, expires_at=expires_at)
         budget.count(connection, budget.LASTING if lasting else budget.RESULTS, payer, len(packed))
         self.total += len(packed)
 

@@ -14,6 +14,7 @@ from app.chain.channel_states import State
 from app.payments.claim import Claim
 from app.payments.ledger import rows as claim_rows
 from app.store.locks import lock_for_transaction
+from app.store.prepared import Prepared
 from app.store.tables import channels
 from tollbox.contract.x402.escrow import Config, Voucher
 
@@ -25,8 +26,8 @@ WATCHED = select(channels).where(text("(charged > swept OR refunding > 0)"))
 """The channels whose money has yet to reach the payee or the payer."""
 UNSPENT = select(ch.id).where(ch.balance > ch.charged)
 _BY_ID = select(channels).where(ch.id == bindparam("channel"))
-_LOCK = _BY_ID.with_for_update()
-_CHANGE = update(channels).where(ch.id == bindparam("channel"))
+_GET, _LOCK = Prepared(_BY_ID), Prepared(_BY_ID.with_for_update())
+_CHANGE = Prepared(update(channels).where(ch.id == bindparam("channel")))
 
 
 class KeyedRefund(Struct, frozen=True):
@@ -107,16 +108,16 @@ def read(connection: Connection, statement: Executable) -> list[Channel]:
 
 
 def find(connection: Connection, channel_id: str, *, lock: bool = False) -> Channel | None:
-    found = connection.execute(_LOCK if lock else _BY_ID, {"channel": channel_id}).all()
+    found = (_LOCK if lock else _GET).run(connection, channel=channel_id)
     return _channel(found[0]) if found else None
 
 
 def locked(connection: Connection, channel_id: str) -> Channel:
-    return _channel(connection.execute(_LOCK, {"channel": channel_id}).one())
+    return _channel(_LOCK.run(connection, channel=channel_id)[0])
 
 
 def change(connection: Connection, channel: Channel, **values: Any) -> Channel:
-    connection.execute(_CHANGE, {"channel": channel.id, **_columns(values)})
+    _CHANGE.run(connection, channel=channel.id, **_columns(values))
     return replace(channel, **values)
 
 

@@ -5,6 +5,7 @@ import time
 
 from sqlalchemy import BigInteger, Connection, bindparam, case, func, insert, select, update
 
+from app.store.prepared import Prepared
 from app.store.tables import accounts, grants
 
 CREDIT = "credit"
@@ -20,8 +21,9 @@ _ADJUST = (
     .values(balance=_BALANCE + _AMOUNT)
     .returning(_BALANCE, accounts.c.spent)
 )
-_CHARGE = _ADJUST.values(day=bindparam("today"), spent=_SPENT_TODAY - _AMOUNT)
-_RETURN = _ADJUST.values(spent=accounts.c.spent - case((_IS_TODAY, _AMOUNT), else_=0))
+_ADD = Prepared(_ADJUST)
+_CHARGE = Prepared(_ADJUST.values(day=bindparam("today"), spent=_SPENT_TODAY - _AMOUNT))
+_RETURN = Prepared(_ADJUST.values(spent=accounts.c.spent - case((_IS_TODAY, _AMOUNT), else_=0)))
 DAY = 86400
 
 
@@ -35,22 +37,19 @@ def balance_of(connection: Connection, account: str) -> int:
 
 def adjust(connection: Connection, account: str, amount: int) -> int | None:
     """Returns the new balance, or None if it would be below zero, and is then left as it was."""
-    balance: int | None = connection.scalar(_ADJUST, {"account": account, "amount": amount})
-    return balance
+    found = _ADD.run(connection, account=account, amount=amount)
+    return found[0][0] if found else None
 
 
 def charge(connection: Connection, account: str, amount: int, at: float) -> tuple[int, int] | None:
     """Returns the new balance and the day's spending, or None if the balance is too small."""
-    values = {"account": account, "amount": -amount, "today": int(at // DAY)}
-    found = connection.execute(_CHARGE, values).all()
-    return (found[0].balance, found[0].spent) if found else None
+    found = _CHARGE.run(connection, account=account, amount=-amount, today=int(at // DAY))
+    return (found[0][0], found[0][1]) if found else None
 
 
 def uncharge(connection: Connection, account: str, amount: int, at: float) -> None:
     """Returns part of what was charged `at` that time to the account."""
-    connection.execute(
-        _RETURN, {"account": account, "amount": amount, "today": int(at // DAY)}
-    ).all()
+    _RETURN.run(connection, account=account, amount=amount, today=int(at // DAY))
 
 
 def spent_today(connection: Connection, account: str) -> int:

@@ -5,6 +5,7 @@ from sqlalchemy import Connection, bindparam, select, union_all
 from app.concurrency import RateLimiter
 from app.payments.ledger.rows import c
 from app.store.db import Database
+from app.store.prepared import Prepared
 from tollbox.contract.errors import TooManyError
 
 # Wallets that have never paid: each may yet make its payment fail, and all of them at once.
@@ -14,13 +15,12 @@ _CUSTOMERS_REMEMBERED = 50_000
 _PAYERS = select(c.nonce, c.amount).where(c.payer == bindparam("payer"))
 _PENDING = _PAYERS.where(c.check_at.is_not(None), c.state == "pending")
 _JUST_PAID = _PAYERS.where(c.tx.is_not(None), c.paid_at >= bindparam("since"))
-_UNSETTLED = union_all(_PENDING, _JUST_PAID)
+_UNSETTLED = Prepared(union_all(_PENDING, _JUST_PAID))
 
 
 def unsettled(connection: Connection, payer: str, since: float) -> dict[str, int]:
     """By nonce, the claimed amounts that a balance read at `since` may not yet show as spent."""
-    found = connection.execute(_UNSETTLED, {"payer": payer, "since": since})
-    return dict(found.all())
+    return dict(_UNSETTLED.run(connection, payer=payer, since=since))
 
 
 class Payers:

@@ -20,6 +20,7 @@ from sqlalchemy import (
 )
 
 from app.payments.claim import MAX_FAILURES, TRANSITIONS, Claim
+from app.store.prepared import Prepared
 from app.store.tables import claims
 
 c = claims.c
@@ -30,7 +31,7 @@ UPDATE = update(claims).where(c.id == bindparam("claim"))
 IS_DUE = c.state == literal_column("'refund_due'")
 _NEXT_STATE = {event: case(row, value=c.state) for event, row in TRANSITIONS.items()}
 _EVENTS = {
-    event: UPDATE.where(state.is_not(None)).values(state=state).returning(claims)
+    event: Prepared(UPDATE.where(state.is_not(None)).values(state=state).returning(claims))
     for event, state in _NEXT_STATE.items()
 }
 
@@ -55,7 +56,8 @@ _RELATED = union_all(
         c.failures < MAX_FAILURES,
     ),
 )
-_LOCK, _ADD = _BY_ID.with_for_update(), insert(claims)
+_FIND, _GET, _LOCK = Prepared(_RELATED), Prepared(_BY_ID), Prepared(_BY_ID.with_for_update())
+_ADD, _CHANGE = Prepared(insert(claims)), Prepared(UPDATE)
 
 
 def _claim(columns: Iterable[Any]) -> Claim:
@@ -69,20 +71,20 @@ def read(connection: Connection, statement: Executable) -> list[Claim]:
 def related(connection: Connection, **values: object) -> list[tuple[Any, Claim]]:
     """The payer's rows that have the same "payment", "key" or undelivered "request". The last two
     may have been paid in another way."""
-    return [(same, _claim(columns)) for same, *columns in connection.execute(_RELATED, values)]
+    return [(same, _claim(columns)) for same, *columns in _FIND.run(connection, **values)]
 
 
 def get(connection: Connection, claim_id: str, *, lock: bool = False) -> Claim:
-    return _claim(connection.execute(_LOCK if lock else _BY_ID, {"claim": claim_id}).one())
+    return _claim((_LOCK if lock else _GET).run(connection, claim=claim_id)[0])
 
 
 def add(connection: Connection, claim: Claim) -> None:
-    connection.execute(_ADD, asdict(claim))
+    _ADD.run(connection, **asdict(claim))
 
 
 def change(connection: Connection, claim_id: str, **values: object) -> None:
     """Sets any columns but the state."""
-    connection.execute(UPDATE, {"claim": claim_id, **values})
+    _CHANGE.run(connection, claim=claim_id, **values)
 
 
 def note_delivered(connection: Connection, claim_id: str) -> None:
@@ -93,5 +95,4 @@ def note_delivered(connection: Connection, claim_id: str) -> None:
 
 def transition(connection: Connection, claim_id: str, event: str, **values: object) -> Claim | None:
     """Applies a row of TRANSITIONS, and sets `values`. None if the claim's state is not in it."""
-    changed = connection.execute(_EVENTS[event], {"claim": claim_id, **values}).all()
-    return _claim(changed[0]) if changed else None
+    return next(map(_claim, _EVENTS[event].run(connection, claim=claim_id, **values)), None)

@@ -22,6 +22,7 @@ from app.payments.settlers.settler import EscrowCall, Proof, Submitted
 from app.settings import SettingsError
 from app.store.db import Database
 from app.store.locks import lock_file_or_fail
+from app.store.prepared import Prepared
 from app.store.tables import transactions
 from app.telemetry import GAS
 from tollbox.contract.x402.escrow import ESCROW
@@ -38,8 +39,9 @@ _JOURNAL_SECONDS = 900
 _RESERVE_FOR_HEALTH = 50
 _RESERVE_TO_ACCEPT = 5
 _t = transactions.c
+_ADD = Prepared(insert(transactions))
 _NAMED = select(transactions).where(_t.relayer == bindparam("mine"), _t.claim == bindparam("name"))
-_LATEST = _NAMED.order_by(_t.nonce.desc())
+_LATEST = Prepared(_NAMED.order_by(_t.nonce.desc()))
 
 
 class _Entry(Struct, frozen=True):
@@ -108,7 +110,7 @@ class Relayer:
 
     async def _send_again(self, name: str) -> Submitted | None:
         """If an earlier transaction by this name is yet to be mined."""
-        found = await self._database.rows(_LATEST, mine=self.name, name=name)
+        found = await self._database.read(lambda db: _LATEST.run(db, mine=self.name, name=name))
         if found and (earlier := _Entry(*found[0])).nonce >= await self._mined():
             return Submitted(await self._send(earlier))
         return None
@@ -123,7 +125,7 @@ class Relayer:
             nonce, self._next = self._next, None
             nonce = await self._first_free_nonce() if nonce is None else nonce
             entry = _Entry(self.name, nonce, name, data, max_fee, tip, time.time(), recipient, gas)
-            await self._database.change(insert(transactions), **msgspec.structs.asdict(entry))
+            await self._database.write(lambda db: _ADD.run(db, **msgspec.structs.asdict(entry)))
             self._next = nonce + 1
         return Submitted(await self._send(entry))
 
