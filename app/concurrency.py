@@ -105,9 +105,10 @@ class RateLimiter:
     def is_spent(self, key: str) -> bool:
         return (self._full_at.get(key, 0) - time.monotonic()) * self._rate > self._burst - 1
 
-    def spend(self, key: str) -> None:
+    def spend(self, key: str, tokens: float = 1) -> None:
         if not self.is_spent(key):
-            self._full_at[key] = max(self._full_at.pop(key, 0), time.monotonic()) + 1 / self._rate
+            start = max(self._full_at.pop(key, 0), time.monotonic())
+            self._full_at[key] = start + tokens / self._rate
         if len(self._full_at) > 50_000:
             del self._full_at[next(iter(self._full_at))]
 

@@ -15,6 +15,7 @@ from msgspec import Meta, Struct, field
 from tollbox.contract.money import atomic
 
 PREFIX = "TOLLBOX_"
+_LARGE_FACTOR = 5
 _CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
 Positive = Annotated[float, Meta(gt=0, le=10**6, description="a number above 0")]
@@ -48,7 +49,8 @@ class SettingsError(Exception):
 
 
 class Prices:
-    """Written `0.02`, `premium=0.05` or `0.01,premium=0.05`."""
+    """Written `0.02`, `premium=0.05` or `0.01,premium=0.05`. Unless it is named, the large tier
+    costs a multiple of the general price."""
 
     def __init__(self, text: str, default: int) -> None:
         named = [part.strip().lower().rpartition("=") for part in text.split(",") if part.strip()]
@@ -58,7 +60,7 @@ class Prices:
         self._default = self.by_tier.pop("", default)
 
     def __getitem__(self, tier: str) -> int:
-        return self.by_tier.get(tier, self._default)
+        return self.by_tier.get(tier, self._default * (_LARGE_FACTOR if tier == "large" else 1))
 
 
 _DEFAULT_PRICES = {"prices": 20_000, "workspace_prices": 50_000}
@@ -116,6 +118,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     queue_per_payer: Count = 64
     queue_seconds: Positive = 30
     pool_mib: Annotated[int, Meta(ge=0, description="a whole number from 0")] = 512
+
+    packages: bool = True
+    pypi_url: Url = "https://pypi.org/simple"
+    npm_url: Url = "https://registry.npmjs.org"
+    package_cache_mib: Count = 4096
 
     feed: bool = True
     run_days: Positive = 7

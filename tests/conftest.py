@@ -47,6 +47,8 @@ hypothesis_settings.load_profile("seeded")
 
 # The four that every runtime has, whatever else is installed on this machine.
 os.environ["TOLLBOX_LANGUAGES"] = "python"
+# Nothing listens there, so no test reaches a registry that it has not started.
+os.environ["TOLLBOX_PYPI_URL"] = os.environ["TOLLBOX_NPM_URL"] = "http://127.0.0.1:1"
 BACKENDS = {
     "default": {},
     "docker": {"backend": "docker"},

@@ -179,7 +179,6 @@ def doctor(data_dir: Path | None) -> None:
 
 
 def _show_capacity(settings: Settings) -> None:
-    from app.sandbox.capacity import slots
     from app.server import wiring
 
     capacity = wiring.capacity(settings)
@@ -187,7 +186,7 @@ def _show_capacity(settings: Settings) -> None:
     row = "{:<10}{:>8}{:>9}{:>11}{:>14}{:>14}".format
     click.echo(row("tier", "price", "at once", "per payer", "calls an hour", "earns an hour"))
     for name, tier in capacity.tiers.items():
-        at_once, price = capacity.total // slots(tier), settings.prices[name]
+        at_once, price = capacity.total // capacity.slots(tier), settings.prices[name]
         hourly = at_once * 3600 // tier.seconds
         earned = f"${dollars(hourly * price)}"
         click.echo(row(name, f"${dollars(price)}", at_once, capacity.at_once(tier), hourly, earned))

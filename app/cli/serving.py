@@ -122,7 +122,7 @@ def dev(port: int | None, data_dir: Path | None) -> None:
 @click.option(
     "--tier",
     type=click.Choice(list(TIERS), case_sensitive=False),
-    default=list(TIERS)[-1],
+    default="premium",
     show_default=True,
     help="Its size, fixed when it is first made.",
 )

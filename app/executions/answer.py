@@ -28,4 +28,5 @@ def describe(
         files=list(outcome.files),
         omitted_files=list(outcome.omitted),
         hint=advice,
+        packages=outcome.packages,
     )

@@ -4,11 +4,13 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 
 import structlog
+from msgspec.structs import replace
 
 from app.executions.billing import Billing
+from app.packages.installer import Installer
 from app.sandbox.capacity import BusyError, CallerBusyError, Capacity
 from app.sandbox.cases import CaseWatcher, run_cases
 from app.sandbox.output import Watcher
@@ -16,7 +18,7 @@ from app.sandbox.pool import Pool
 from app.sandbox.program import Outcome, Program, SandboxError
 from app.sandbox.readiness import Readiness
 from app.telemetry import CALLS, step
-from tollbox.contract.errors import TooManyError, UnavailableError
+from tollbox.contract.errors import InvalidError, TooManyError, UnavailableError
 
 log = structlog.get_logger()
 
@@ -56,6 +58,8 @@ class Engine:
         """The milliseconds of each run, or None where the failure was ours."""
         self.failed_at, self.readiness = 0.0, Readiness()
         self.large_result = asyncio.Lock()
+        self.installer: Installer | None = None
+        """None where packages are not fetched."""
 
     @asynccontextmanager
     async def reserve(
@@ -78,15 +82,16 @@ class Engine:
                     raise
             self.recent.append(outcome.milliseconds)
             CALLS.labels(program.language.name, program.tier.name, outcome.status).inc()
-            return outcome
+            return replace(outcome, packages=versions) if versions else outcome
 
         if fault := await self.readiness.fault(program.language.name, self.capacity.wait):
             message = f"{program.language.name} is not sold just now. Nothing was charged: {fault}."
             raise UnavailableError("sandbox_failed", message)
         async with AsyncExitStack() as held:
             try:
+                program, versions = await held.enter_async_context(self._supply(program, caller))
                 await held.enter_async_context(self.capacity.hold(program.tier, caller))
-                sandbox = await held.enter_async_context(self.pool.take(program.tier, program.boot))
+                sandbox = await held.enter_async_context(self.pool.take_for(program))
             except BusyError as busy:
                 raise busy_error(busy) from None
             except SandboxError as error:
@@ -94,6 +99,16 @@ class Engine:
                 message = "No sandbox could be started. Nothing was charged."
                 raise UnavailableError("sandbox_failed", message) from None
             yield run
+
+    def _supply(
+        self, program: Program, caller: str
+    ) -> AbstractAsyncContextManager[tuple[Program, list[str]]]:
+        if self.installer:
+            return self.installer.supply(program, caller)
+        if program.packages:
+            message = "This server fetches no packages: /llms.txt lists those that it has."
+            raise InvalidError("invalid_package", message)
+        return nullcontext((program, []))
 
     def _failed(self, error: SandboxError) -> None:
         self.recent.append(None)

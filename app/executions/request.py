@@ -14,6 +14,7 @@ from app.concurrency import in_thread_if
 from app.executions.billing import BillRequest
 from app.grading.comparison import Comparison
 from app.grading.grader import Grading
+from app.packages.requirements import own_registry, parse
 from app.sandbox.languages import LANGUAGES, Language, Languages
 from app.sandbox.program import Case, Program, path_fault
 from app.sandbox.tiers import TIERS, Tier
@@ -108,6 +109,8 @@ def check_run(asked: ProgramRequest, tier: Tier, languages: Languages) -> Checke
     _check_args_and_env(args := tuple(asked.args), asked.env)
     code = clean_code(asked.code)
     program = Program(language, tier, code, seconds, stdin, {}, args, asked.env, is_notebook)
+    wanted = (parse(each, own_registry(language), "packages") for each in asked.packages)
+    program = replace(program, packages=tuple(f"{it.registry}:{it}" for it in wanted))
     return CheckedRun(program, files, bill=BillRequest(asked.metered))
 
 

@@ -54,6 +54,8 @@ class RunOrder(Order):
                 for it in program.cases
             ]
             more = (*more, cases, program.case_seconds, grading)
+        if program.packages:
+            more = (*more, {"packages": program.packages})
         self._bill = bill = bill or BillRequest()
         if bill.metered is not None or bill.request_hash:
             more = (*more, {"metered": bill.metered, "receipt": bill.request_hash})

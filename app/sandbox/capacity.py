@@ -1,6 +1,7 @@
 """How many sandboxes fit on this machine, and whose turn it is when they are all busy."""
 
 import asyncio
+import math
 import os
 from collections import Counter, deque
 from collections.abc import AsyncIterator
@@ -17,6 +18,8 @@ _FOR_THE_SERVER = 512 * MIB
 _OUTPUT_PER_SLOT = 4 * MIB
 # All workspaces queue as this one caller, so together they get one caller's share.
 WORKSPACES = "workspaces"
+FETCHES = "fetches"
+"""The same, for the boxes that fetch packages."""
 
 
 class BusyError(Exception):
@@ -27,15 +30,13 @@ class CallerBusyError(BusyError):
     """This caller already has as many calls waiting as one may."""
 
 
-def slots(tier: Tier) -> int:
-    return -(-tier.memory // SMALLEST.memory)
-
-
-def machine_slots(idle_budget: int) -> int:
+def machine_slots(idle_budget: int) -> tuple[int, int]:
+    """Their number, and the memory of each, which is more where the cores are what is short."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     memory = min(memory, memory_ceiling() or memory) - _FOR_THE_SERVER - idle_budget
     by_cpu = (os.cpu_count() or 1) * _CPU_OVERCOMMIT / SMALLEST.cpu
-    return max(1, int(min(memory / (SMALLEST.memory + _OUTPUT_PER_SLOT), by_cpu)))
+    total = max(1, int(min(memory / (SMALLEST.memory + _OUTPUT_PER_SLOT), by_cpu)))
+    return total, max(SMALLEST.memory, memory // total - _OUTPUT_PER_SLOT)
 
 
 class _Call:
@@ -59,12 +60,22 @@ class Capacity:
     would not fit anyway. From then on, the slots that come free are kept for it.
     """
 
-    def __init__(self, total: int, queue: int, queue_per_caller: int, wait: float) -> None:
+    def __init__(
+        self,
+        total: int,
+        queue: int,
+        queue_per_caller: int,
+        wait: float,
+        slot_memory: int = SMALLEST.memory,
+    ) -> None:
         self.total = self.free = total
+        self.slot_memory = slot_memory
         self.share = total // 2
-        self.tiers = {name: tier for name, tier in TIERS.items() if slots(tier) <= total}
+        self.tiers = {name: tier for name, tier in TIERS.items() if self.slots(tier) <= total}
         """Those that a run can have here, smallest first. No other is offered."""
-        self.workspace_tiers = [name for name, tier in TIERS.items() if slots(tier) <= self.share]
+        self.workspace_tiers = [
+            name for name, tier in TIERS.items() if self.slots(tier) <= self.share
+        ]
         self.wait = wait
         self.queued = 0
         self._was_full = False
@@ -72,9 +83,12 @@ class Capacity:
         self._held: Counter[str] = Counter()
         self._waiting: dict[str, deque[_Call]] = {}
 
+    def slots(self, tier: Tier) -> int:
+        return math.ceil(max(tier.memory / self.slot_memory, tier.cpu / SMALLEST.cpu))
+
     def at_once(self, tier: Tier) -> int:
         """How many calls of this tier one caller may have running."""
-        return max(1, self.share // slots(tier)) if slots(tier) <= self.total else 0
+        return max(1, self.share // self.slots(tier)) if self.slots(tier) <= self.total else 0
 
     @property
     def is_overrun(self) -> bool:
@@ -94,7 +108,7 @@ class Capacity:
     @asynccontextmanager
     async def hold(self, tier: Tier, caller: str, *, wait: bool = True) -> AsyncIterator[None]:
         """Holds a tier's slots. Without `wait`, it queues for one second at most."""
-        call = _Call(caller, slots(tier))
+        call = _Call(caller, self.slots(tier))
         if call.size > self.total:
             raise BusyError(f"This machine is too small for the {tier.name} tier.")
         self.check_room(caller)

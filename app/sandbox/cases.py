@@ -76,7 +76,7 @@ async def run_cases(
         for case in program.cases if is_built else ():
             if not cases.supervisor.is_reusable and time.monotonic() < deadline:
                 await later.aclose()
-                fresh = await later.enter_async_context(pool.take(program.tier, program.boot))
+                fresh = await later.enter_async_context(pool.take_for(program))
                 if status_of(program, (await cases.prepare(fresh)).ending) != "ok":
                     break
             if (left := deadline - time.monotonic()) <= 0:

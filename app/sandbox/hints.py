@@ -3,21 +3,22 @@
 import re
 import signal
 
+from msgspec import Struct
+
 from app.sandbox.languages import Languages
-from app.sandbox.program import Outcome, Program
+from app.sandbox.program import Outcome, Program, without_fence
 from app.units import MIB
 
 _HINTS = {
     r"(?i:kaleido)": "Plotly cannot make images here. Use fig.show(), write_html, or matplotlib.",
     r"ModuleNotFoundError|Cannot find (module|package)|: command not found|\(LoadError\)"
     r"|no package called|Can't locate \S+ in @INC|no required module provides|unlinked crate"
-    r"|error: package \S+ does not exist|fatal error: \S+: No such file|module '\S+' not found": (
-        "If that is a package: only those listed in /llms.txt are installed, and there is no "
-        "network to fetch more. Send your own modules as files."
+    r"|error: package \S+ does not exist|fatal error: \S+: No such file|module '\S+' not found"
+    r"|No matching distribution|ENOTCACHED|Installs are off": (
+        "If that is a package, it is not installed. {packages}"
     ),
     r"Temporary failure in name resolution|Name or service not known|Network is unreachable"
-    r"|EAI_AGAIN|ENOTFOUND|ENETUNREACH|Could not resolve host|Couldn't connect to server"
-    r"|No matching distribution": (
+    r"|EAI_AGAIN|ENOTFOUND|ENETUNREACH|Could not resolve host|Couldn't connect to server": (
         "The sandbox has no network, except its own loopback. Send data as files, or in `stdin`."
     ),
     r"No space left on device|ENOSPC": "This tier has {disk} MiB of disk.",
@@ -25,6 +26,16 @@ _HINTS = {
         "This tier allows {processes} processes and threads."
     ),
 }
+
+
+class Reach(Struct, frozen=True):
+    """What a program can get from outside its box."""
+
+    packages: str = (
+        "Name one from PyPI or npm in `packages`, unless /llms.txt says that this server fetches "
+        "none. Send your own modules as files."
+    )
+    has_network: bool = False
 
 
 FAILED = ("error", "compile_error")
@@ -84,13 +95,21 @@ def _python_hint(program: Program, outcome: Outcome, languages: Languages) -> st
 
 
 def hint(
-    program: Program, outcome: Outcome, languages: Languages, *, has_network: bool = False
+    program: Program, outcome: Outcome, languages: Languages, reach: Reach | None = None
 ) -> str | None:
+    reach = reach or Reach()
     ending = outcome.output[-4000:] if outcome.status in FAILED else outcome.stderr[-4000:]
     for signs, advice in _HINTS.items() if ending else ():
-        if re.search(signs, ending) and not (has_network and "network" in advice):
-            return advice.format(disk=program.tier.disk // MIB, processes=program.tier.processes)
+        if re.search(signs, ending) and not (reach.has_network and "network" in advice):
+            disk, processes = program.tier.disk // MIB, program.tier.processes
+            return advice.format(disk=disk, processes=processes, packages=reach.packages)
     if outcome.status == "error" and (ended_by := _SIGNALS.get(outcome.exit_code)):
         meaning = f"{ended_by.name} ({signal.strsignal(ended_by)})"
         return f"Exit code {outcome.exit_code} stands for the signal {meaning}."
+    if (
+        outcome.status in FAILED
+        and not outcome.stdout
+        and "\n```" in f"\n{without_fence(program.code)}"
+    ):
+        return "If `code` has Markdown in it, send only the program."
     return _python_hint(program, outcome, languages) if program.language.notebook else None

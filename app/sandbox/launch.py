@@ -4,7 +4,7 @@ import re
 import shlex
 
 from app.sandbox.languages import Language, node_heap_mib
-from app.sandbox.program import Program
+from app.sandbox.program import NPM_LAYER, Program
 from app.sandbox.tiers import Tier
 from app.units import MIB
 
@@ -60,6 +60,8 @@ def _for_wait_sh(program: Program, runtime: str, lines: list[str]) -> bytes:
     start = (
         f"MAIN={language.main} BUILD=/tmp/home/.build {_variables(language, runtime, program.tier)}"
     )
+    if any(layer.name == NPM_LAYER for layer in program.layers):  # Before the runtime's own.
+        start += f"; ln -s /packages/{NPM_LAYER} /tmp"
     return shlex.quote("\n".join([start, *lines])).replace("\n", "'\"$newline\"'").encode()
 
 
@@ -67,6 +69,8 @@ def script(program: Program, runtime: str) -> bytes:
     """Compiles and runs it."""
     # Sandbox.run starts the program's clock at the C, and then sends a line and stdin.
     lines = [_compiling(program), "printf C; read -r _"] if program.runner.compile else []
+    if program.stdin:
+        lines.append('head -c "$stdin" >/tmp/home/.stdin; exec </tmp/home/.stdin')
     lines.append(f"set -- {program.runner.run.strip()} {shlex.join(program.args)}")
     if program.env:
         given = shlex.join(f"{name}={value}" for name, value in program.env.items())

@@ -4,10 +4,13 @@ import hashlib
 import json
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from app.sandbox import toolchain
 from app.sandbox.languages import LANGUAGES, Language, Languages
@@ -71,6 +74,24 @@ class Packages(Struct, frozen=True, forbid_unknown_fields=True):
             "npm": [npm(*each).strip() for each in _by_name(self.npm).items()],
             "debian": self.debian,
         }
+
+    def installed(self) -> dict[str, dict[str, str]]:
+        """By registry, the version of each package that can be imported; "" if it is not known."""
+        system = {"sys_platform": "linux", "os_name": "posix", "python_full_version": "3.11.2"}
+        lines = (*(RECIPE / PYTHON_LOCK).read_text().splitlines(), *self.python)
+        python: dict[str, str] = {}
+        for line in lines:
+            with suppress(InvalidRequirement):
+                it = Requirement(line)
+                if not it.marker or it.marker.evaluate(system):
+                    pinned = next((s.version for s in it.specifier if s.operator == "=="), "")
+                    name = canonicalize_name(it.name)
+                    python[name] = (
+                        ("" if "*" in pinned else pinned) if it.specifier else python.get(name, "")
+                    )
+        listed = (each.partition(" ") for each in self.with_versions()["npm"])
+        npm = {name: it if re.fullmatch(r"\d+\.\d+\.\d+", it) else "" for name, _, it in listed}
+        return {"pypi": python, "npm": npm}
 
     def lock_python(self, lock: Path, *options: str) -> None:
         """Writes every Python library's version: the locked one, wherever that fits the list."""

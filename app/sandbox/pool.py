@@ -11,8 +11,9 @@ import structlog
 
 from app.sandbox.backends.box import Backend
 from app.sandbox.languages import LANGUAGES, Boot
+from app.sandbox.program import Program
 from app.sandbox.sandbox import Sandbox
-from app.sandbox.tiers import TIERS, Tier
+from app.sandbox.tiers import LARGE, TIERS, Tier
 
 log = structlog.get_logger()
 
@@ -56,9 +57,9 @@ class Pool:
         return {k: sum(s.is_ready for s in group.waiting) for k, group in self._groups.items()}
 
     def prewarm(self) -> None:
-        """Keeps one sandbox of every tier for the four usual languages, however quiet it gets."""
+        """Keeps one sandbox of each usual tier and language, however quiet it gets."""
         for tier in TIERS.values() if self.backend.prewarms else ():
-            for name in LANGUAGES:
+            for name in LANGUAGES if tier != LARGE else ():
                 group = self._group(tier, self.backend.languages[name].boot)
                 group.floor = 1
                 self._resize(group, max(group.wanted, 1))
@@ -85,6 +86,20 @@ class Pool:
         finally:
             refill.cancel()
             self._discard(sandbox, then_refill=group)
+
+    @asynccontextmanager
+    async def take_for(self, program: Program) -> AsyncIterator[Sandbox]:
+        """Layers are mounted as a box is made, so none waits for a program that has them."""
+        if not program.layers:
+            async with self.take(program.tier, program.boot) as sandbox:
+                yield sandbox
+            return
+        sandbox = Sandbox(self.backend, program.tier, program.boot, program.layers)
+        try:
+            await sandbox.ready()
+            yield sandbox
+        finally:
+            self._discard(sandbox)
 
     def _group(self, tier: Tier, boot: Boot) -> _Group:
         key = (tier.name, boot.name)

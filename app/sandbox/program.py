@@ -1,6 +1,7 @@
 """What goes into a sandbox, and what comes out."""
 
 import re
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -18,6 +19,9 @@ MAX_OMITTED = 100
 MAX_PATH_BYTES = 1024
 MAX_PATH_DEPTH = 32
 COMPILE_SECONDS = 30
+PYTHON_LAYER, NPM_LAYER = LAYERS = ("python", "node_modules")
+_SENTENCES = re.compile(r"[A-Z][a-z'\u2019]*[ ,!.:].{0,2000}(?<=[:.!])", re.DOTALL)
+_CODE = re.compile("\"\"\"|'''|<<|/\\*|[=;{]")
 
 Status = Literal["ok", "error", "timeout", "memory_limit", "output_limit", "compile_error"]
 Stream = Literal["stdout", "stderr"]
@@ -25,6 +29,14 @@ Stream = Literal["stdout", "stderr"]
 
 class SandboxError(Exception):
     """The sandbox failed, not the program in it."""
+
+
+class Layer(Struct, frozen=True):
+    """Fetched packages: a folder of the host, which a box sees at /packages/NAME."""
+
+    name: str
+    folder: Path
+    is_writable: bool = False
 
 
 class Case(Struct, frozen=True):
@@ -49,6 +61,9 @@ class Program(Struct, frozen=True):
     returns_all_files: bool = False
     returned_uploads: frozenset[str] = frozenset()
     """With `returns_all_files`, those of `files` that come back even if they are unchanged."""
+    packages: tuple[str, ...] = ()
+    """The requirements in its request."""
+    layers: tuple[Layer, ...] = ()
 
     @property
     def runner(self) -> Language:
@@ -68,11 +83,11 @@ class Program(Struct, frozen=True):
             more = {"environment": variables, "idle_memory": 8 * MIB, "runs_cases": True}
             return replace(boot, name=f"{boot.name}+cases", **more)
         # An interpreter reads its arguments and much of its environment as it starts.
-        if (self.args or self.env) and not boot.is_cold:
+        if (self.args or self.env or self.layers) and not boot.is_cold:
             boot = cold_boot(f"{boot.name}+cold", boot.main, returns_all_files=self.is_notebook)
         if self.returns_all_files:
             boot = replace(boot, name=f"{boot.name}+files", returns_all_files=True)
-        return preloaded(boot, self.code, self.files, self.tier.memory)
+        return boot if self.layers else preloaded(boot, self.code, self.files, self.tier.memory)
 
 
 class Outcome(Struct, frozen=True):
@@ -91,10 +106,24 @@ class Outcome(Struct, frozen=True):
     """The limit that stopped the compiler, if one did."""
     compiler_characters: int = 0
     """How much of `stderr` came before the program started."""
+    packages: list[str] = []
+    """The versions that were fetched for it."""
 
 
 def without_fence(code: str) -> str:
-    """The inside of `code` if the whole of it is one fenced block of Markdown, else `code`."""
+    """The inside of `code` if it is one fenced block of Markdown, perhaps between sentences."""
+    block = _amid_sentences(code) if "\n```" in code else code
+    inside = _inside_fence(block)
+    return code if inside is block else inside
+
+
+def _amid_sentences(code: str) -> str:
+    start, end = code.index("\n```") + 1, code.rindex("\n```") + 4
+    is_prose = _SENTENCES.fullmatch(code[:start].strip()) and not _CODE.search(code[:start])
+    return code[start:end] if is_prose else code
+
+
+def _inside_fence(code: str) -> str:
     if not re.match(r"\s*+[`~]", code):
         return code
     first, _, rest = code.strip().partition("\n")

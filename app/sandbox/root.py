@@ -12,6 +12,7 @@ from pathlib import Path
 
 from app.sandbox import toolchain
 from app.sandbox.backends.box import UID
+from app.sandbox.program import LAYERS
 
 # Not all of /usr: /usr/local and /usr/src are where a server and its data tend to be put.
 SYSTEM_FOLDERS = (
@@ -72,7 +73,16 @@ def _copy_originals(edited: list[Path], packages: Sequence[str], root: Path) -> 
 def lay_out(home: Path, packages: Sequence[str]) -> None:
     """In place, since a running server's sandboxes have the folder mounted."""
     root = home / "root"
-    for folder in (*SYSTEM_FOLDERS, home, "/proc", "/dev", "/tmp", "/sandbox", "/mnt", "/etc"):
+    own = (
+        "/proc",
+        "/dev",
+        "/tmp",
+        "/sandbox",
+        "/mnt",
+        "/etc",
+        *(f"/packages/{it}" for it in LAYERS),
+    )
+    for folder in (*SYSTEM_FOLDERS, str(home), *own):
         (root / Path(folder).relative_to("/")).mkdir(parents=True, exist_ok=True)
     links = {name: f"usr/{name}" for name in ("bin", "lib", "lib64")}
     links |= {"node_modules": f"{home}/node_modules", "mnt/data": "/tmp/work"}

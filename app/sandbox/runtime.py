@@ -102,7 +102,7 @@ def _build_folder(home: Path, packages: Packages, node: Path, say: Progress) -> 
         toolchain.npm_install(node, home)
         (home / "packages").write_text(packages.digest())
     say("Laying out the sandbox's root")
-    shutil.copytree(INSIDE, home / "inside", ignore=_NO_CACHES, dirs_exist_ok=True)
+    _copy_inside(home)
     toolchain.compile_library(home / _STDIO_HOOK, platform.machine())
     toolchain.run("sh", RECIPE / "finish.sh", home, node)
     toolchain.run("chmod", "-R", "a+rX", home / "inside")
@@ -110,6 +110,12 @@ def _build_folder(home: Path, packages: Packages, node: Path, say: Progress) -> 
     (home / "seccomp.bpf").write_bytes(compile_filter())
     root.lay_out(home, packages.all_debian)
     (home / "version").write_text(_version(packages))
+
+
+def _copy_inside(folder: Path) -> None:
+    shutil.copytree(INSIDE, folder / "inside", ignore=_NO_CACHES, dirs_exist_ok=True)
+    for command in folder.glob("inside/bin/*"):
+        command.chmod(0o755)
 
 
 def _add_languages(home: Path, languages: list[dict[str, object]], say: Progress) -> None:
@@ -170,7 +176,7 @@ def build_image(home: Path, packages: Packages, base: str, say: Progress) -> Non
 
 
 def _fill_context(context: Path, packages: Packages) -> None:
-    shutil.copytree(INSIDE, context / "inside", ignore=_NO_CACHES)
+    _copy_inside(context)
     shutil.copytree(RECIPE, context / "recipe", ignore=shutil.ignore_patterns("__*", "languages"))
     shutil.copy(RECIPE / "Dockerfile", context)
     packages.lock_python(context / "requirements.txt")

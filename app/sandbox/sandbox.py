@@ -19,6 +19,7 @@ from app.sandbox.program import (
     MAX_BYTES_OUT,
     MAX_FILES_OUT,
     MAX_OMITTED,
+    Layer,
     Outcome,
     Program,
     SandboxError,
@@ -32,10 +33,14 @@ from tollbox.contract.runs import File, OmittedFile
 _BOOT_SECONDS = 120
 _STOP_SECONDS = 10
 _COLLECT_SECONDS = 30
+# An install then ends at once, and succeeds if its packages were fetched beforehand.
+_OFFLINE = {"PIP_NO_INDEX": "1", "UV_OFFLINE": "1", "NPM_CONFIG_OFFLINE": "true"}
 
 
 class Sandbox:
-    def __init__(self, backend: Backend, tier: Tier, boot: Boot) -> None:
+    def __init__(
+        self, backend: Backend, tier: Tier, boot: Boot, layers: tuple[Layer, ...] = ()
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         self._secret = secrets.token_hex(12).encode()
         # Uploaded files carry this time, which tells them from the ones that the program wrote.
@@ -52,13 +57,11 @@ class Sandbox:
         limits = (MAX_FILES_OUT, MAX_BYTES_OUT, MAX_OMITTED, int(boot.returns_all_files))
         collecting = ",".join(map(str, (self._stamp, *limits)))
         command = [word.format_map(blanks) for word in boot.command]
-        variables = environment(backend.runtime, tier)
+        variables = environment(backend.runtime, tier) | _OFFLINE
         variables |= {name: value.format_map(blanks) for name, value in boot.environment}
         first = [f"{inside}/supervise.sh", collecting, boot.main]
-        spec = BoxSpec(
-            tier, (*([f"{inside}/cases.sh"] if boot.runs_cases else first), *command), variables
-        )
-        self.box = backend.box(spec, self._on_output)
+        script = (*([f"{inside}/cases.sh"] if boot.runs_cases else first), *command)
+        self.box = backend.box(BoxSpec(tier, script, variables, layers=layers), self._on_output)
         self._starting = self._loop.create_task(self._start())
 
     @property
@@ -225,8 +228,8 @@ class Sandbox:
 
 
 def pack(program: Program, script: bytes, stamp: int | None = None) -> bytes:
-    """A line, the code, and a tar of the files; stdin follows. The line has their two sizes,
-    at a fixed width, and for wait.sh the script to run."""
+    """A line, the code, and a tar of the files; stdin follows. The line has their three
+    sizes, at a fixed width, and for wait.sh the script to run."""
     code = without_fence(program.code).encode()
     archive = io.BytesIO()
     if program.files:
@@ -237,7 +240,8 @@ def pack(program: Program, script: bytes, stamp: int | None = None) -> bytes:
                 entry.mtime -= path in program.returned_uploads  # It then counts as written.
                 entry.mode = 0o755 if content.startswith(b"#!") else 0o644
                 tar.addfile(entry, io.BytesIO(content))
-    line = b"%9d %9d%s\n" % (len(code), archive.tell(), script and b" " + script)
+    sizes = (len(code), archive.tell(), len(program.stdin))
+    line = b"%9d %9d %9d%s\n" % (*sizes, script and b" " + script)
     return b"".join((line, code, archive.getbuffer()))
 
 

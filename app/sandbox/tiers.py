@@ -37,9 +37,12 @@ TIERS = {
         Tier("basic", 256 * MIB, 0.5, 10, 64, 64 * MIB, 1 * MIB),
         Tier("standard", 512 * MIB, 1, 60, 128, 256 * MIB, 4 * MIB),
         Tier("premium", 1024 * MIB, 2, 300, 256, 512 * MIB, 8 * MIB),
+        Tier("large", 4096 * MIB, 2, 300, 512, 2048 * MIB, 8 * MIB),
     )
 }
 SMALLEST = min(TIERS.values(), key=lambda tier: tier.memory)
+LARGE = TIERS["large"]
+"""It costs more than the others, so only a request that names it gets it."""
 
 
 def usual_tier(offered: Collection[str]) -> str:

@@ -20,6 +20,7 @@ from app.feature import Core, Feature
 from app.health import probes
 from app.health.metrics import Metrics
 from app.health.monitor import PARTS, REFRESH_SECONDS, RETRY_SECONDS, Monitor
+from app.packages.installer import open_installer
 from app.payments.channel.collector import Collector
 from app.payments.exact.reconciler import Reconciler
 from app.payments.purchases import Purchases
@@ -53,6 +54,9 @@ async def open_service(
         money = await stack.enter_async_context(wiring.payments(settings))
         billing = await wiring.billing(settings, money.database)
         engine = await stack.enter_async_context(wiring.engine(settings, isolation, billing))
+        engine.installer = await stack.enter_async_context(
+            open_installer(settings, engine.backend, engine.capacity, isolation.packages)
+        )
         agents, purchases = Agents(money.database), Purchases(money.ledger, settings.settle_seconds)
         paywall = Paywall(
             purchases,

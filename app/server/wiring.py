@@ -95,8 +95,11 @@ def capacity(settings: Settings) -> Capacity:
             raise SettingsError(
                 f"TOLLBOX_{name.upper()} names {min(unknown)}; the tiers are {', '.join(TIERS)}."
             )
-    total = settings.slots or machine_slots(settings.pool_mib * MIB)
-    return Capacity(total, settings.queue, settings.queue_per_payer, settings.queue_seconds)
+    queueing = (settings.queue, settings.queue_per_payer, settings.queue_seconds)
+    if settings.slots:
+        return Capacity(settings.slots, *queueing)
+    total, slot_memory = machine_slots(settings.pool_mib * MIB)
+    return Capacity(total, *queueing, slot_memory)
 
 
 @asynccontextmanager

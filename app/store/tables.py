@@ -303,6 +303,7 @@ workspaces = Table(
     Column("sessions", Text),
     # The claim that bought it, until a URL is known to have reached its buyer.
     Column("undelivered_claim", Text),
+    _flag("installs"),
 )
 
 bridges = Table(

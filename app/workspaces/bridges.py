@@ -12,11 +12,11 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 from sqlalchemy import Connection, delete, insert, select, update
 
+from app.sandbox.mux import splice
 from app.store.db import Database
 from app.store.locks import lock_for_transaction
 from app.store.tables import bridges
 from app.workspaces import guest_replies
-from app.workspaces.guest.mux import splice
 from app.workspaces.workspace import Workspace
 from tollbox.contract.errors import InvalidError, MissingError
 from tollbox.contract.workspaces import MAX_BRIDGES, WantedBridge

@@ -9,11 +9,11 @@ from msgspec.structs import asdict, replace
 
 from app.sandbox.ending import Ending
 from app.sandbox.languages import Language
+from app.sandbox.mux import Channel
 from app.sandbox.program import MAX_BYTES_OUT, MAX_FILES_OUT, MAX_OMITTED, Program
 from app.sandbox.returned_files import returned_file
 from app.units import MIB
 from app.workspaces import command_runs, filesystem, guest_replies
-from app.workspaces.guest.mux import Channel
 from app.workspaces.interpreter import Interpreter, Report
 from app.workspaces.process import Controls
 from app.workspaces.workspace import Workspace

@@ -146,5 +146,5 @@ def answer(workspace: Workspace, program: Program, ending: Ending, output: Outpu
         exit_code=outcome.exit_code or int(outcome.status != "ok"),  # Some clients read only this.
         language=program.language.short_name or program.language.name,
         status=outcome.status,
-        hint=hint(as_notebook, outcome, workspace.languages, has_network=workspace.has_network),
+        hint=hint(as_notebook, outcome, workspace.languages, reach=workspace.network.reach),
     )

@@ -7,8 +7,8 @@ import socket
 from contextlib import suppress
 from typing import Any
 
+from app.sandbox.mux import Channel, splice
 from app.settings import SettingsError
-from app.workspaces.guest.mux import Channel, splice
 
 _WEB_PORTS = (80, 443)
 _CONNECT_SECONDS = 15

@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from app.sandbox.mux import Channel, ClosedError
 from app.sandbox.program import MAX_PATH_BYTES
 from app.units import MIB
 from app.workspaces import guest_replies
 from app.workspaces.guest.files import LONGEST_LISTING
-from app.workspaces.guest.mux import Channel, ClosedError
 from app.workspaces.workspace import Workspace
 from tollbox.contract.errors import ConflictError, InvalidError, MissingError, TooLargeError
 

@@ -26,8 +26,11 @@ async def open_feature(stack: AsyncExitStack, core: Core) -> Feature | None:
     settings, engine = core.settings, core.engine
     if not settings.workspaces:
         return None
+    gateway = engine.installer.gateway if engine.installer else None
     workspaces = await stack.enter_async_context(
-        open_workspaces(settings, engine.backend, engine.capacity, core.database, core.replica.node)
+        open_workspaces(
+            settings, engine.backend, engine.capacity, core.database, core.replica.node, gateway
+        )
     )
     seconds = min(_PRUNE_SECONDS, settings.workspace_days * 86400)
     await stack.enter_async_context(every(seconds, workspaces.prune))

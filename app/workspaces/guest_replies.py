@@ -5,7 +5,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from app.workspaces.guest.mux import Channel, ClosedError
+from app.sandbox.mux import Channel, ClosedError
 from app.workspaces.guest.terminal import MAX_RESUMABLE
 from tollbox.contract.errors import (
     ApiError,

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from sqlalchemy.exc import SQLAlchemyError
 
 from app.executions.engine import busy_error
+from app.packages.gateway import Gateway
 from app.sandbox.backends.box import Backend
 from app.sandbox.capacity import WORKSPACES, BusyError, Capacity
 from app.sandbox.program import SandboxError
@@ -27,20 +28,27 @@ from app.workspaces.readers import Readers
 from app.workspaces.session import try_out
 from app.workspaces.workspace import STOP_MESSAGES, Machine, Workspace
 from app.workspaces.workspace_registry import Record, Registry
-from tollbox.contract.errors import ConflictError, MissingError, UnavailableError
+from tollbox.contract.errors import ConflictError, InvalidError, MissingError, UnavailableError
 from tollbox.contract.workspaces import WorkspaceStatus
 
 log = structlog.get_logger()
 
 
 def open_workspaces(
-    settings: Settings, backend: Backend, capacity: Capacity, database: Database, node: str
+    settings: Settings,
+    backend: Backend,
+    capacity: Capacity,
+    database: Database,
+    node: str,
+    gateway: Gateway | None,
 ) -> "Workspaces":
     registry = Registry(database, settings)
     egress = Egress(settings.allowed_hosts, settings.private_hosts)
     folder = settings.data_dir / "workspaces"
     idle_seconds = settings.workspace_idle_minutes * 60
-    machine = Machine(backend, capacity, Readers(backend), registry, egress, folder, idle_seconds)
+    machine = Machine(
+        backend, capacity, Readers(backend), registry, egress, folder, idle_seconds, gateway
+    )
     return Workspaces(machine, node)
 
 
@@ -70,6 +78,12 @@ class Workspaces:
         if record.id not in self._workspaces:
             self._workspaces[record.id] = Workspace(self._machine, record.id, TIERS[record.tier])
         return self._workspaces[record.id]
+
+    def check_has_installs(self) -> None:
+        if not self._machine.gateway:
+            raise InvalidError(
+                "invalid_request", "installs cannot be true: this server fetches no packages."
+            )
 
     def describe(self, record: Record) -> WorkspaceStatus:
         workspace, known = self.workspace(record), record.describe()

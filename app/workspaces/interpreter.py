@@ -9,11 +9,11 @@ from typing import Any
 from msgspec import Struct
 
 from app.sandbox.ending import KILLED, Ending, ExitCode, ran_out_of_memory
+from app.sandbox.mux import ClosedError
 from app.sandbox.output import Output
 from app.sandbox.program import Stream
 from app.units import MIB
 from app.workspaces import guest_replies
-from app.workspaces.guest.mux import ClosedError
 from app.workspaces.process import Process
 from app.workspaces.workspace_registry import Registry
 from tollbox.contract.commands import Raised, SessionState

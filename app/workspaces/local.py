@@ -4,9 +4,10 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from app.sandbox.capacity import Capacity, slots
+from app.packages.gateway import Gateway
+from app.sandbox.capacity import Capacity
 from app.sandbox.choice import Isolation
-from app.sandbox.tiers import TIERS, Tier
+from app.sandbox.tiers import LARGE, SMALLEST, Tier
 from app.settings import Settings
 from app.store.db import Database
 from app.store.locks import StoreError
@@ -31,10 +32,18 @@ async def open_local(
         database = stack.enter_context(Database(None, settings.data_dir))
         replica = Replica(database, settings.data_dir)
         await stack.enter_async_context(replica.joined())
-        capacity = Capacity(2 * max(map(slots, TIERS.values())), 1, 1, 1)
+        capacity = Capacity(2 * LARGE.memory // SMALLEST.memory, 1, 1, 1)
         backend = stack.enter_context(isolation.open())
+        gateway = await stack.enter_async_context(Gateway(settings.pypi_url, settings.npm_url))
         workspaces = await stack.enter_async_context(
-            open_workspaces(settings, backend, capacity, database, _LOCAL)
+            open_workspaces(
+                settings,
+                backend,
+                capacity,
+                database,
+                _LOCAL,
+                gateway if settings.packages else None,
+            )
         )
         if not await workspaces.registry.on_node(_LOCAL):
             await database.write(

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from app.executions.request import MAX_STDIN_BYTES
 from app.sandbox.ending import Ending
+from app.sandbox.mux import CHUNK, Channel, ClosedError
 from app.sandbox.output import Output
 from app.sandbox.program import Program, Stream
 from app.units import MIB
 from app.workspaces import guest_replies
 from app.workspaces.guest import pipes
-from app.workspaces.guest.mux import CHUNK, Channel, ClosedError
 from tollbox.contract.errors import ConflictError, TooManyError
 
 _STREAMS: dict[bytes, Stream] = {pipes.STDOUT: "stdout", pipes.STDERR: "stderr"}

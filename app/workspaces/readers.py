@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from app.sandbox.backends.box import Backend
 from app.sandbox.tiers import Tier
-from app.workspaces.egress import Egress
+from app.workspaces.network import Network
 from app.workspaces.session import Session
 from tollbox.contract.errors import UnavailableError
 
@@ -39,7 +39,7 @@ class Readers:
         finally:
             self._waiting -= 1
         try:
-            session = Session(self._backend, replace(tier, cpu=_CPU), disk, Egress(""))
+            session = Session(self._backend, replace(tier, cpu=_CPU), disk, Network())
             try:
                 await session.start()
                 yield session

@@ -5,8 +5,9 @@ import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from app.sandbox.mux import CHUNK, Channel
 from app.workspaces import guest_replies
-from app.workspaces.guest.mux import CHUNK, Channel
+from app.workspaces.network import Network
 from app.workspaces.workspace import Workspace
 from tollbox.contract.errors import InvalidError
 
@@ -26,13 +27,13 @@ def checked_launch(launch: str) -> str:
     return launch
 
 
-def _with_advice(launch: str, *, has_network: bool) -> str:
+def _with_advice(launch: str, network: Network) -> str:
     if launch not in LAUNCHERS:
         return launch
     title, package = LAUNCHERS[launch]
-    install = f"If this workspace reaches an npm registry, `npm install -g {package}` adds it."
+    install = network.no_installs or f"`npm install -g {package}` adds it."
     advice = (
-        f"{title} is not installed. {install if has_network else 'There is no network here.'} "
+        f"{title} is not installed. {install} "
         "You can run it on your own computer and let it work in this workspace: "
         "see MCP on the workspace's first page."
     )
@@ -64,7 +65,7 @@ async def terminal(
     """With a name to `resume`, joins that shell or starts it, and leaves it running."""
     if not re.fullmatch(r"[\w-]{0,64}", resume, re.ASCII):
         raise InvalidError("invalid_request", "resume has up to 64 letters, digits, _ and -.")
-    launch = _with_advice(checked_launch(launch), has_network=workspace.has_network)
+    launch = _with_advice(checked_launch(launch), workspace.network)
     request = {"launch": launch, "rows": rows, "columns": columns, "resume": resume}
     async with workspace.channel("shell", lasting=True, **request) as channel:
         await guest_replies.head(channel, guest_replies.Done, "The shell")

@@ -10,15 +10,17 @@ import structlog
 from msgspec import Struct
 
 from app.executions.engine import busy_error
+from app.packages.gateway import Gateway, Use
 from app.sandbox.backends.box import Backend
-from app.sandbox.capacity import WORKSPACES, BusyError, Capacity, slots
+from app.sandbox.capacity import WORKSPACES, BusyError, Capacity
+from app.sandbox.mux import MAX_CHANNELS, Channel, ClosedError
 from app.sandbox.program import SandboxError
 from app.sandbox.tiers import Tier
 from app.workspaces import disk_space
 from app.workspaces.egress import Egress
-from app.workspaces.guest.mux import MAX_CHANNELS, Channel, ClosedError
 from app.workspaces.interpreter import TURN_SECONDS, Interpreters
 from app.workspaces.jobs import Jobs
+from app.workspaces.network import Network
 from app.workspaces.process import Process
 from app.workspaces.readers import Readers
 from app.workspaces.session import Session
@@ -64,6 +66,7 @@ class Machine(Struct, frozen=True):
     egress: Egress
     disks: Path
     idle_seconds: float
+    gateway: Gateway | None
 
 
 class InterruptedRequestError(ConflictError):
@@ -77,7 +80,7 @@ class Workspace:
     def __init__(self, machine: Machine, workspace_id: str, tier: Tier) -> None:
         self.id, self.tier, self._machine = workspace_id, tier, machine
         self.runtime, self.languages = machine.backend.runtime, machine.backend.languages
-        self.has_network = bool(machine.egress)
+        self.network = Network(machine.egress, machine.gateway)
         self._session: Session | None = None
         self._last_session: Session | None = None
         self._reader: Session | None = None
@@ -169,9 +172,15 @@ class Workspace:
         finally:
             self._turns.release()
 
+    async def allow_installs(self, allowed: bool) -> None:
+        async with self._changing:
+            await self._machine.registry.allow_installs(self.id, allowed)
+            owner = (await self._machine.registry.get(self.id)).owner
+            self.network.installs = Use(owner or self.id) if allowed else None
+
     async def check_can_start(self) -> None:
         """Tries its disk, free. Raises ApiError."""
-        if slots(self.tier) > self._machine.capacity.share:
+        if self._machine.capacity.slots(self.tier) > self._machine.capacity.share:
             message = f"This machine is now too small for a {self.tier.name} workspace."
             raise ConflictError("tier_too_large", message)
         async with self._changing:
@@ -225,6 +234,7 @@ class Workspace:
         machine = self._machine
         record = await machine.registry.get(self.id)
         self._check_has_disk(record)
+        self.network.installs = Use(record.owner or self.id) if record.installs else None
         self._seconds_left = record.seconds_left
         if self._seconds_left <= 0:
             raise UnpaidError(
@@ -235,9 +245,7 @@ class Workspace:
             await held.enter_async_context(machine.capacity.hold(self.tier, WORKSPACES, wait=False))
             await self._stop_reader("restarted")
             with self._starting():
-                session = Session(
-                    machine.backend, self.tier, machine.disks / self.id, machine.egress
-                )
+                session = Session(machine.backend, self.tier, machine.disks / self.id, self.network)
                 held.push_async_callback(session.close)
                 await session.start()
             # This stands if the server dies before it can note another.

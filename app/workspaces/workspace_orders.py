@@ -22,8 +22,11 @@ class NewWorkspace(Order):
     product = "workspace"
     secret = True
 
-    def __init__(self, workspaces: Workspaces, tier: Tier, price: int, seconds: float) -> None:
-        super().__init__(price, tier.name)
+    def __init__(
+        self, workspaces: Workspaces, tier: Tier, price: int, seconds: float, installs: bool = False
+    ) -> None:
+        super().__init__(price, tier.name, *(["installs"] if installs else []))
+        self._installs = installs
         self._workspaces, self._tier, self._running_time = workspaces, tier, seconds
 
     @asynccontextmanager
@@ -37,7 +40,9 @@ class NewWorkspace(Order):
         return Fulfilled(
             msgspec.json.encode({"workspaceId": name}),
             claim.amount,
-            lambda db: workspace_registry.add(db, name, node, tier, self._running_time, claim),
+            lambda db: workspace_registry.add(
+                db, name, node, tier, self._running_time, claim, installs=self._installs
+            ),
         )
 
     async def reveal(self, body: bytes) -> bytes:

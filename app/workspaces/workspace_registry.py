@@ -41,6 +41,7 @@ class Record(Struct, frozen=True):
     has_run: bool
     undelivered_claim: str | None
     """Its purchase, until we know that a URL has reached its buyer."""
+    installs: bool
 
     def describe(self) -> WorkspaceStatus:
         return WorkspaceStatus(
@@ -48,6 +49,7 @@ class Record(Struct, frozen=True):
             tier=self.tier,
             seconds_left=round(self.seconds_left, 1),
             removed_at=iso(min(self.removed_at, _LAST_DATE)),
+            installs=self.installs,
         )
 
 
@@ -73,9 +75,17 @@ def add(
     tier: str,
     seconds: float,
     bought_by: Claim | None = None,
+    *,
+    installs: bool = False,
 ) -> None:
     now = time.time()
-    row = {"id": workspace_id, "node": node, "tier": tier, "seconds_left": seconds}
+    row = {
+        "id": workspace_id,
+        "node": node,
+        "tier": tier,
+        "seconds_left": seconds,
+        "installs": installs,
+    }
     if bought_by:
         row |= {"owner": bought_by.payer, "undelivered_claim": bought_by.id}
     connection.execute(insert(workspaces).values(created_at=now, used_at=now, **row))
@@ -148,6 +158,10 @@ class Registry:
         this = update(workspaces).where(_w.id == workspace_id)
         await self.database.change(this, stop_reason=reason)
 
+    async def allow_installs(self, workspace_id: str, allowed: bool) -> None:
+        this = update(workspaces).where(_w.id == workspace_id)
+        await self.database.change(this, installs=allowed)
+
     async def sessions(self, workspace_id: str) -> dict[str, str]:
         """The language of each session, by name."""
         found = await self.database.rows(select(_w.sessions).where(_w.id == workspace_id))
@@ -192,5 +206,11 @@ class Registry:
         removed_at = max(spent_at, row.used_at + self._keep_seconds)
         known = (row.id, row.node, row.tier, row.owner, row.token_hash)
         return Record(
-            *known, left, removed_at, row.stop_reason, has_run(row), row.undelivered_claim
+            *known,
+            left,
+            removed_at,
+            row.stop_reason,
+            has_run(row),
+            row.undelivered_claim,
+            row.installs,
         )

@@ -2,13 +2,19 @@
 
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from tollbox.errors import TollboxError
 
 T = TypeVar("T")
+
+
+def calls_of(programs: Iterable[str | Mapping[str, Any]]) -> list[dict[str, Any]]:
+    if isinstance(programs, str | Mapping):
+        raise TypeError("run_many() takes a list of programs")
+    return [{"code": each} if isinstance(each, str) else dict(each) for each in programs]
 
 
 def in_order(

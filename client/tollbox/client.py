@@ -12,7 +12,7 @@ import msgspec
 
 from tollbox import answers, buyer, credentials, saved
 from tollbox.answers import Answer
-from tollbox.batch import in_order
+from tollbox.batch import calls_of, in_order
 from tollbox.budget import Budget
 from tollbox.buyer import Buyer, Exchange
 from tollbox.contract.keys import (
@@ -29,7 +29,7 @@ from tollbox.contract.languages import LanguageList
 from tollbox.contract.money import UNITS_PER_DOLLAR, atomic, dollars
 from tollbox.contract.runs import Case, ExecuteRequest, Upload
 from tollbox.contract.wallets import WalletStatus
-from tollbox.contract.workspaces import WorkspaceStatus
+from tollbox.contract.workspaces import WorkspaceRequest, WorkspaceStatus
 from tollbox.errors import TollboxError
 from tollbox.methods import Credit, Headers, Method, Wallet
 from tollbox.results import Result, given
@@ -117,7 +117,7 @@ class Client:
         self._channel = self._new_channel(wallet_key, channel_number) if channel else None
         # Over plain HTTP, a proxy that the environment names would read the keys.
         is_encrypted = self.url.lower().startswith("https:")
-        timeout = httpx.Timeout(420, connect=10)
+        timeout = httpx.Timeout(570, connect=10)
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=_MOST_AT_ONCE)
         self.http = httpx.Client(
             base_url=self.url, timeout=timeout, limits=limits, trust_env=is_encrypted
@@ -147,6 +147,7 @@ class Client:
         tier: str | None = None,
         notebook: bool = False,
         files: Mapping[str, str | bytes | Path] | None = None,
+        packages: Sequence[str] | None = None,
         stdin: str | None = None,
         args: Sequence[str] | None = None,
         env: Mapping[str, str] | None = None,
@@ -167,6 +168,7 @@ class Client:
             tier=tier or _USUAL_TIER,
             mode="notebook" if notebook else None,
             files=[_upload(*each) for each in files.items()] if files else None,
+            packages=packages,
             stdin=stdin,
             args=args,
             env=env and dict(env),
@@ -202,9 +204,7 @@ class Client:
         of `run`, and `shared` are those of all. A refusal takes the place of its result.
 
         Once `stop` is set, no further run starts."""
-        if isinstance(programs, str | Mapping):
-            raise TypeError("run_many() takes a list of programs")
-        calls = [shared | ({"code": it} if isinstance(it, str) else dict(it)) for it in programs]
+        calls = [shared | each for each in calls_of(programs)]
         health = answers.read(answers.send(self.http, "GET", f"{self.url}/health.json")).body
         asked = {str(call.get("tier") or _USUAL_TIER).lower() for call in calls}
         tiers = [limits for name, limits in health.get("tiers", {}).items() if name in asked]
@@ -293,10 +293,13 @@ class Client:
         return msgspec.convert(answer, Withdrawal).refunds
 
     def buy_workspace(
-        self, tier: str = "standard", *, idempotency_key: str | None = None
+        self, tier: str = "standard", *, installs: bool = False, idempotency_key: str | None = None
     ) -> Workspace:
-        """A sandbox that keeps its files. A channel cannot pay for one: the wallet then does."""
-        exchange, kind = self._exchange(_WORKSPACES, {"tier": tier}), (_WORKSPACES, tier)
+        """A sandbox that keeps its files. A channel cannot pay for one: the wallet then does.
+
+        With `installs`, pip, uv and npm work in it."""
+        request = WorkspaceRequest(tier, installs)
+        exchange, kind = self._exchange(_WORKSPACES, request), (_WORKSPACES, tier)
         return self.workspace(self.buyer.buy(exchange, self._method, kind, idempotency_key)["url"])
 
     def workspace(self, url: str) -> Workspace:

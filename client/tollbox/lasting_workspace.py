@@ -56,7 +56,7 @@ class LastingWorkspace:
             return None
 
     def _bought(self) -> tuple[Workspace, float]:
-        status = (workspace := self._client.buy_workspace()).status()
+        status = (workspace := self._client.buy_workspace(installs=True)).status()
         file = credentials.workspace_file(self._client.url, status.workspace_id)
         saved.write(file, workspace.url)
         os.utime(file, (0, 0))  # The commands' default stays the one that the user bought.

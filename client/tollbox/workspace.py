@@ -143,6 +143,10 @@ class Workspace:
     def status(self) -> WorkspaceStatus:
         return msgspec.convert(self.ask("GET", "/status"), WorkspaceStatus)
 
+    def allow_installs(self, allowed: bool = True) -> None:
+        """Whether pip, uv and npm reach PyPI and npm. It holds at once."""
+        self.ask("PUT", "/installs", json={"installs": allowed})
+
     def stop(self) -> None:
         """Ends every process and stops the clock. The files stay, and the next use wakes it."""
         self.ask("POST", "/restart")

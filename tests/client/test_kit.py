@@ -147,6 +147,26 @@ async def test_a_cancelled_batch_starts_no_further_run(service, runs):
     assert len(claims_of(service, agent)) <= 10
 
 
+@pytest.mark.parametrize("many", [False, True])
+async def test_repeating_a_cancelled_call_collects_it_and_pays_once(options, spent, runs, many):
+    def call():
+        return client.run_many(["print(1)"]) if many else client.run("print(1)")
+
+    runs.may_go.clear()
+    async with AsyncClient(**options) as client:
+        first = asyncio.create_task(call())
+        await eventually(lambda: runs.started)
+        first.cancel()
+        await asyncio.wait([first])
+        runs.may_go.set()
+        await eventually(lambda: client.spent)
+        result = await call()
+        assert ((result[0] if many else result).output, spent()) == ("1\n", PRICE)
+        await call()
+
+    assert spent() == 2 * PRICE
+
+
 @pytest.mark.parametrize(
     "pair", [(Client, AsyncClient), (Workspace, AsyncWorkspace), (Job, AsyncJob)]
 )

@@ -170,7 +170,7 @@ def test_the_commands_and_options_that_a_page_names_exist(page):
         while isinstance(command, click.Group) and words and words[0][0].isalpha():
             command = command.commands[words.pop(0)]
             command = command.load() if isinstance(command, LazyCommand) else command
-        options = {name for each in command.params for name in each.opts}
+        options = {"--help", *(name for each in command.params for name in each.opts)}
         assert {word for word in words if word.startswith("--")} <= options, line
 
 

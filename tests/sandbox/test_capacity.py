@@ -108,3 +108,10 @@ async def test_workspaces_never_take_more_than_half(total):
         with pytest.raises(BusyError):
             await held.enter_async_context(capacity.hold(BASIC, WORKSPACES))
         assert capacity.free == total - total // 2
+
+
+def test_the_large_tier_is_offered_where_the_memory_holds_it():
+    assert "large" not in Capacity(15, 1, 1, 1).tiers
+    assert Capacity(16, 1, 1, 1).slots(TIERS["large"]) == 16
+    roomy = Capacity(16, 1, 1, 1, slot_memory=2**30)
+    assert [roomy.slots(tier) for tier in TIERS.values()] == [1, 2, 4, 4]

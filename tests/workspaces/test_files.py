@@ -10,9 +10,9 @@ from urllib.parse import quote, unquote
 
 import pytest
 
+from app.sandbox.mux import ClosedError
 from app.units import MIB
 from app.workspaces import filesystem, guest_replies
-from app.workspaces.guest.mux import ClosedError
 from harness.services import eventually
 from tests.support.messages import names
 

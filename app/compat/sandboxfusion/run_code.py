@@ -18,7 +18,7 @@ from app.executions.engine import Engine
 from app.executions.offers import TOPIC
 from app.executions.request import case_input, check_run
 from app.sandbox.program import COMPILE_SECONDS, Program, path_fault
-from app.sandbox.tiers import SMALLEST, Tier
+from app.sandbox.tiers import LARGE, SMALLEST, Tier
 from app.settings import Prices
 from app.units import MIB
 from app.web.bodies import LARGE_BODY, Incoming, is_large, read_message
@@ -51,7 +51,9 @@ class Seller(Struct, frozen=True):
 
 
 def _tiers(engine: Engine) -> list[Tier]:
-    return [tier for tier in engine.capacity.tiers.values() if tier != SMALLEST] or [SMALLEST]
+    return [tier for tier in engine.capacity.tiers.values() if tier not in (SMALLEST, LARGE)] or [
+        SMALLEST
+    ]
 
 
 def _tier(asked: RunCodeRequest, engine: Engine) -> Tier:

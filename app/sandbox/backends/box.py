@@ -10,7 +10,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from app.sandbox.languages import Languages
-from app.sandbox.program import Stream
+from app.sandbox.program import Layer, Stream
 from app.sandbox.tiers import Tier
 
 UID = 1000
@@ -26,6 +26,7 @@ class BoxSpec(Struct, frozen=True):
     environment: dict[str, str]
     disk: Path | None = None
     """Where the persistent disk mounted at /sandbox is kept; made on first use."""
+    layers: tuple[Layer, ...] = ()
 
 
 class Usage(Struct, frozen=True):
@@ -148,7 +149,7 @@ class Backend(Protocol):
 def environment(runtime: str, tier: Tier) -> dict[str, str]:
     """All that a program finds in its environment."""
     pools = ("OMP", "OPENBLAS", "MKL", "NUMEXPR")
-    folders = ("python/bin", "bin", "toolchains/bin", "node_modules/.bin")
+    folders = ("inside/bin", "python/bin", "bin", "toolchains/bin", "node_modules/.bin")
     return {
         "PATH": "".join(f"{runtime}/{folder}:" for folder in folders) + "/usr/bin:/bin",
         "HOME": "/tmp/home",
@@ -156,6 +157,7 @@ def environment(runtime: str, tier: Tier) -> dict[str, str]:
         "LANG": "C.UTF-8",
         "PYTHONUNBUFFERED": "1",
         "MPLBACKEND": "agg",
+        "GIT_CONFIG_SYSTEM": f"{runtime}/inside/gitconfig",
         **{f"{pool}_NUM_THREADS": str(tier.threads) for pool in pools},
         **dict.fromkeys(("GOMAXPROCS", "LOKY_MAX_CPU_COUNT"), str(tier.threads)),
     }

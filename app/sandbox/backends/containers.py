@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import docker
 from docker.errors import APIError, DockerException, NotFound
 from docker.models.containers import Container
-from docker.types import LogConfig, Ulimit
+from docker.types import LogConfig, Mount, Ulimit
 
 from app.sandbox.backends.box import UID, Box, BoxSpec, Listener, Usage
 from app.sandbox.backends.owner import OWNER, is_gone
@@ -252,6 +252,10 @@ class DockerBox(Box):
             read_only=True,
             tmpfs={"/tmp": f"{writable},size={tier.disk}"},
             volumes=[f"{self._volume}:/sandbox:nocopy"] if self._volume else [],
+            mounts=[
+                Mount(f"/packages/{it.name}", str(it.folder), "bind", read_only=not it.is_writable)
+                for it in self.spec.layers
+            ],
             shm_size=tier.shared_memory,
             cap_drop=["ALL"],
             security_opt=["no-new-privileges", f"seccomp={docker_profile()}"],

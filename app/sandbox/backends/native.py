@@ -26,6 +26,7 @@ _FIRST_UID = 1_000_000_000
 _UIDS_PER_SERVER = 4096
 _FIRST_DISK_UID = 1_500_000_000
 _LAUNCH_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+_BIND_THEN_RUN = 'mount -n --bind "$0" "$1" && shift && exec "$@"'
 
 
 class Native:
@@ -212,6 +213,12 @@ class NativeBox(Box):
             disk.with_suffix(".new").unlink(missing_ok=True)  # A folder cannot use an image.
             mounting = ["prlimit", f"--fsize={tier.disk}"]
             arguments += ["--bind", str(disk), "/sandbox"]
+        for layer in self.spec.layers:
+            source, inside = str(layer.folder), f"/packages/{layer.name}"
+            if backend.is_root:  # The box's user cannot see into the data folder.
+                mounting += ["unshare", "--mount", "sh", "-c", _BIND_THEN_RUN, source]
+                mounting.append(source := f"{backend.runtime}/root{inside}")
+            arguments += ["--bind" if layer.is_writable else "--ro-bind", source, inside]
         for name, value in self.spec.environment.items():
             arguments += ["--setenv", name, value]
         # Started as root, bubblewrap would map the box's user to root on the host.

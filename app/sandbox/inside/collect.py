@@ -7,6 +7,7 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import groupby
 
 WORK = "/tmp/work"
 CACHES = {"__pycache__", ".pytest_cache", ".git", "node_modules"}
@@ -15,10 +16,16 @@ MAX_PATH_BYTES = 1024
 OUTSIDE = "written outside out/"
 
 
+def by_number(name: str) -> list[tuple[int, str]]:
+    """So that figure-2 comes before figure-10."""
+    parts = ("".join(part) for _, part in groupby(name, str.isdecimal))
+    return [(len(part), part) if part.isdecimal() else (256, part) for part in parts]
+
+
 def walk(folder: str, depth: int = 0) -> Iterator[tuple[str, str | None]]:
     """Each path that is not a folder, with the reason if it cannot be returned."""
     try:
-        names = sorted(os.listdir(folder))
+        names = sorted(os.listdir(folder), key=by_number)
     except OSError:
         yield folder, "not readable"
         return

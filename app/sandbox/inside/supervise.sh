@@ -44,7 +44,7 @@ fi
 more=0
 for path in /tmp/* /tmp/.* /tmp/home/* /tmp/work/* /tmp/work/.* /tmp/work/out/* /tmp/work/out/.*; do
   case $path in
-    */. | */.. | /tmp/home | /tmp/work | "/tmp/work/$main") ;;
+    */. | */.. | /tmp/home | /tmp/node_modules | /tmp/work | "/tmp/work/$main") ;;
     /tmp/work/out) [ -d "$path" ] && [ -r "$path" ] && [ ! -L "$path" ] || more=1 ;;
     *) { [ -e "$path" ] || [ -L "$path" ]; } && more=1 && break ;;
   esac

@@ -6,10 +6,12 @@ Importing this starts IPython, so a sandbox can do it idle.
 import base64
 import multiprocessing
 import os
+import re
 import sys
 import warnings
 from typing import Any
 
+import tollbox_show
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
@@ -21,13 +23,16 @@ MARKUP = ("text/markdown", "text/latex", "text/html")
 
 
 def publish(data: dict[str, Any]) -> None:
-    """Saves an object's image, or else prints its text."""
+    """Saves an object's image or its interactive page, or else prints its text."""
     if kind := next((kind for kind in IMAGES if kind in data), None):
         content = data[kind]
         if isinstance(content, str):
             content = content.encode() if kind == "image/svg+xml" else base64.b64decode(content)
         with open(next_figure(IMAGES[kind]), "wb") as file:
             file.write(content)
+    elif re.search("<(script|iframe)", page := data.get("text/html", "")):
+        with open(next_figure(".html"), "w", encoding="utf-8") as file:
+            file.write(f'<!doctype html><meta charset="utf-8">\n{page}')
     elif data:
         text = data.get("text/plain", "<>")
         is_placeholder = text.startswith("<") and text.endswith(">")
@@ -92,6 +97,7 @@ def run() -> None:
     with open("main.py", encoding="utf-8") as file:
         code = file.read()
     sys.argv[0] = shell.user_ns["__file__"] = "main.py"
+    tollbox_show.returned_folder = os.getcwd()
     prepare()
     result = run_cell(code)
     if isinstance(result.error_in_exec, SystemExit):

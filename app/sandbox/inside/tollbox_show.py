@@ -1,11 +1,13 @@
 """Makes "show" mean "save under out/" in the libraries that draw, and gives matplotlib more fonts.
 
-recipe/adapt_python.sh appends a call of one function here to a module of each library. The
-function gets that module's globals.
+adapt_libraries.sh appends a call of `adapt` to a module of each library. The function that it names
+gets that module's globals.
 """
 
+import functools
 import itertools
 import os
+from contextlib import suppress
 from typing import Any
 
 OUT = "/sandbox/out" if os.path.ismount("/sandbox") else "/tmp/work/out"
@@ -21,6 +23,15 @@ FALLBACK_FONTS = (
 )
 
 
+returned_folder = OUT
+"""Files below it come back to the caller."""
+
+
+def adapt(function: str, module: dict[str, Any]) -> None:
+    with suppress(KeyError, AttributeError):  # Another version of the library may lack a name.
+        globals()[function](module)
+
+
 def fallback_fonts() -> list[str]:
     return list(filter(os.path.exists, (f"/usr/share/fonts/{name}" for name in FALLBACK_FONTS)))
 
@@ -33,7 +44,11 @@ def next_figure(suffix: str) -> str:
 
 
 def show_figure(figure: Any) -> None:
-    figure.savefig(next_figure(".png"), bbox_inches="tight")
+    """Unless the program has saved it, as it is now, to a picture that comes back."""
+    saved = vars(figure).pop("saved_as", "")
+    if figure.stale or not (saved.startswith(f"{returned_folder}/") and os.path.isfile(saved)):
+        figure.savefig(next_figure(".png"), bbox_inches="tight")
+        vars(figure).pop("saved_as", "")
     figure.was_shown, figure.stale = True, False
 
 
@@ -51,6 +66,18 @@ def matplotlib_show(module: dict[str, Any]) -> None:
     manager = module["FigureManagerBase"]
     manager.show = lambda self: show_figure(self.canvas.figure)
     manager.pyplot_show = module["_Backend"].show = classmethod(show_open_figures)
+
+
+def matplotlib_save(module: dict[str, Any]) -> None:
+    save = module["Figure"].savefig
+
+    @functools.wraps(save)
+    def savefig(self: Any, fname: Any, *given: Any, **named: Any) -> None:
+        save(self, fname, *given, **named)
+        if isinstance(fname, str | os.PathLike) and str(fname).endswith((".png", ".jpg", ".jpeg")):
+            self.saved_as, self.stale = os.path.realpath(fname), False
+
+    module["Figure"].savefig = savefig
 
 
 def matplotlib_fonts(module: dict[str, Any]) -> None:

@@ -16,17 +16,20 @@ RUN python3 -m venv /opt/build && /opt/build/bin/pip install -q --no-cache-dir -
  && /opt/build/bin/uv pip install -q -p /opt/tollbox/python -r /opt/tollbox/requirements.txt
 COPY node_modules /opt/tollbox/node_modules
 COPY recipe /opt/build/recipe
-COPY inside /opt/tollbox/inside
+COPY inside/tollbox_*.py inside/adapt_libraries.sh /opt/tollbox/inside/
 RUN sh /opt/build/recipe/finish.sh /opt/tollbox "$(command -v node)" \
  && sed -i '/:1000:/d' /etc/passwd /etc/group \
  && echo 'sandbox:x:1000:1000::/tmp/home:/bin/bash' >>/etc/passwd \
  && echo 'sandbox:x:1000:' >>/etc/group \
  && ln -s /opt/tollbox/node_modules /node_modules \
  && ln -s /tmp/work /mnt/data \
- && mkdir /sandbox
+ && mkdir -p /sandbox /packages/python /packages/node_modules
 ARG WITH_RATTLER
 COPY languages /opt/build/languages
 RUN set -- /opt/build/languages/*.json \
  && { [ ! -e "$1" ] || /opt/build/bin/uv -q ${WITH_RATTLER} /opt/build/recipe/install_language.py /opt/tollbox "$@"; } \
  && rm -rf /opt/build /opt/tollbox/toolchains/.cache /root/.cache /tmp/*
+# Last, since it changes most often.
+COPY inside /opt/tollbox/inside
+RUN /opt/tollbox/python/bin/python -m compileall -q /opt/tollbox/inside
 ENTRYPOINT []

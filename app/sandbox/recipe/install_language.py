@@ -12,6 +12,26 @@ import sys
 from pathlib import Path
 
 RECIPE = Path(__file__).parent
+# What conda-forge's packages bring and no program needs. Programs use the system's locales.
+UNUSED = (
+    "*/sysroot/usr/lib64/locale/locale-archive* */sysroot/usr/share/i18n",
+    "libexec/gcc/*/*/cc1obj* libexec/gcc/*/*/f951 lib/gcc/*/*/plugin lib/gcc/*/*/libgfortran.a",
+    "bin/*lto-dump share/doc share/gtk-doc share/gir-1.0 share/info share/locale share/man",
+)
+WITH_DEBUG_SYMBOLS = (
+    *(
+        "lib/gcc/*/*/lib*.a",
+        "lib/gcc/*/*/lib*.so.*.*",
+        "lib/libstdc++.so.*.*",
+        "lib/lib*san.so.*.*",
+    ),
+    *(
+        "lib/libgfortran.so.*.*",
+        "lib/libpython*.so.*",
+        "bin/python3.??",
+        "lib/python*/lib-dynload/*",
+    ),
+)
 
 
 def step(name: str, command: list, **options: object) -> None:
@@ -28,9 +48,10 @@ def install(runtime: Path, language: dict) -> None:
     if language["conda"]:
         fetch = [sys.executable, RECIPE / "conda_forge.py", folder, home / ".cache"]
         step("fetching its packages", [*fetch, *language["conda"]])
-    # GCC's packages bring 450 MB of locales, and programs use the system's.
-    for unused in folder.glob("*/sysroot/usr/lib64/locale/locale-archive*"):
-        unused.unlink()
+    subprocess.run(["sh", "-c", f"rm -rf {' '.join(UNUSED)}"], cwd=folder, check=True)
+    for strip in folder.glob("bin/*-strip"):  # A file that is no binary is left as it is.
+        found = [path for pattern in WITH_DEBUG_SYMBOLS for path in folder.glob(pattern)]
+        subprocess.run([strip, "--strip-debug", *found], capture_output=True, check=False)
     start = f'TOOLCHAIN={shlex.quote(str(folder))}\nPATH="$TOOLCHAIN/bin:$PATH"\n'
     for name in language["commands"]:
         if not (folder / "bin" / name).exists():

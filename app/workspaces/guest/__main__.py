@@ -8,8 +8,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+from app.packages.guest import relay
+from app.sandbox.mux import Channel, ClosedError, to_host
+
 from . import commands, environment, files, network, paths, processes, terminal, writes
-from .mux import CHUNK, Channel, ClosedError, Mux
 
 
 async def ping(channel: Channel) -> None:
@@ -26,7 +28,11 @@ OPERATIONS: dict[str, Callable[..., Awaitable[None]]] = {
 }
 
 
+READY = asyncio.Event()
+
+
 async def serve(channel: Channel, request: dict[str, Any]) -> None:
+    await READY.wait()
     with channel, suppress(ClosedError):
         try:
             paths.unlock_for_good()
@@ -42,27 +48,14 @@ async def serve(channel: Channel, request: dict[str, Any]) -> None:
 async def main() -> None:
     writes.recover()
     environment.prepare()
-    loop, tasks = asyncio.get_running_loop(), set()
-
-    def accept(channel: Channel, request: dict[str, Any]) -> None:
-        tasks.add(task := loop.create_task(serve(channel, request)))
-        task.add_done_callback(tasks.discard)
-
-    def read_from_host() -> None:
-        mux.feed(os.read(0, 4 * CHUNK) or os._exit(0))
-
-    # The host always reads, so a blocking write is short. A signal can end it early.
-    def write_to_host(data: bytes) -> None:
-        while data:
-            data = data[os.write(1, data) :]
-
-    mux = Mux(write_to_host, accept, is_host=False)
+    loop, mux = asyncio.get_running_loop(), to_host(serve)
     loop.add_signal_handler(signal.SIGCHLD, processes.reap)
     # Whoever runs `pkill python` means their own programs.
     loop.add_signal_handler(signal.SIGTERM, lambda: None)
     if "HTTPS_PROXY" in os.environ:
         await network.serve_proxy(mux)
-    loop.add_reader(0, read_from_host)
+    await relay.listen(mux, network.advise)
+    READY.set()
     await asyncio.Event().wait()
 
 

@@ -12,8 +12,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from app.sandbox.mux import CHUNK
+
 from . import downloads, paths
-from .mux import CHUNK
 
 _NOTE = "MISSING-OR-RENAMED.txt"
 _NOT_ON_WINDOWS = re.compile(

@@ -12,8 +12,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from app.sandbox.mux import Channel
+
 from . import paths, pipes, processes
-from .mux import Channel
 
 _groups: dict[str, int] = {}  # By the name that the host gave each running command.
 _spared: dict[str, set[int]] = {}

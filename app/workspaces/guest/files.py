@@ -10,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from app.sandbox.mux import CHUNK, Channel
+
 from . import archives, downloads, paths
-from .mux import CHUNK, Channel
 
 MAX_ENTRIES = 50_000
 LONGEST_LISTING = 16 * 1024 * 1024

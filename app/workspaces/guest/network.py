@@ -3,12 +3,16 @@
 import asyncio
 import errno
 import json
+import os
+from collections import deque
 from contextlib import closing, suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
-from .mux import Channel, Mux, splice
+from app.sandbox.mux import Channel, Mux, splice
 
 PROXY_PORT = 3128
+_advised: deque[Path] = deque(maxlen=16)
 
 
 async def connect(channel: Channel, port: int) -> None:
@@ -49,3 +53,17 @@ async def serve_proxy(mux: Mux) -> None:
         return None
 
     await asyncio.start_server(relay, "127.0.0.1", PROXY_PORT)
+
+
+def advise(port: int, sentence: str) -> None:
+    """Prints to the stderr of whichever process has that port: pip and uv hide why they failed."""
+    with suppress(OSError):
+        rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:])
+        sockets = {f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{port:04X}")}
+        for descriptor in Path("/proc").glob("[0-9]*/fd/*"):
+            with suppress(OSError):
+                if os.readlink(descriptor) in sockets and descriptor.parent not in _advised:
+                    _advised.append(descriptor.parent)
+                    flags = os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
+                    with open(os.open(descriptor.with_name("2"), flags), "w") as stderr:
+                        print(sentence, file=stderr)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from .mux import CHUNK, Channel, ClosedError
+from app.sandbox.mux import CHUNK, Channel, ClosedError
 
 STDOUT, STDERR, REPORT = b"1", b"2", b"3"
 """The first byte of a message says which pipe it is from."""

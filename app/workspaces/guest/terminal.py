@@ -9,8 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from app.sandbox.mux import CHUNK, Channel, ClosedError
+
 from . import paths, processes
-from .mux import CHUNK, Channel, ClosedError
 from .pipes import when_ready
 from .screen import Screen
 

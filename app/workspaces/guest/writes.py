@@ -19,8 +19,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from app.sandbox.mux import CHUNK, Channel
+
 from . import downloads, files, paths
-from .mux import CHUNK, Channel
 
 _SCRATCH = ".tollbox-{}.{}"
 

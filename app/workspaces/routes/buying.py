@@ -79,9 +79,12 @@ async def buy(request: Incoming, terms: Given[Terms]) -> ASGIApp:
     if fields is None and is_unpaid(request):
         return terms.paywall.quote(request, terms.listed)
     fill_in_tier(fields := fields or {}, terms.offers)
-    tier = TIERS[str(parsed(request, WorkspaceRequest, fields).tier)]
+    asked = parsed(request, WorkspaceRequest, fields)
+    tier = TIERS[str(asked.tier)]
+    if asked.installs:
+        terms.hosting.workspaces.check_has_installs()
     offer = terms.offers[tier.name]
-    order = NewWorkspace(terms.hosting.workspaces, tier, offer.price, terms.seconds)
+    order = NewWorkspace(terms.hosting.workspaces, tier, offer.price, terms.seconds, asked.installs)
     return await terms.paywall.charge(request, offer, order)
 
 

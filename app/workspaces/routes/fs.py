@@ -11,11 +11,11 @@ import msgspec
 from litestar import Response, Router, delete, post, put, route
 from litestar.types import ASGIApp, Receive, Scope, Send
 
+from app.sandbox.mux import Channel, ClosedError
 from app.units import MIB
 from app.web import replies
 from app.web.bodies import Incoming, chunks
 from app.workspaces import filesystem
-from app.workspaces.guest.mux import Channel, ClosedError
 from app.workspaces.guest.paths import as_text
 from app.workspaces.routes import conditions
 from app.workspaces.routes.context import INERT, ThisWorkspace, context_of

@@ -1,11 +1,16 @@
-"""A workspace's state, its restart and its removal. Nothing here wakes one."""
+"""A workspace's state, its installs, its restart and its removal. Nothing here wakes one."""
 
-from litestar import Router, delete, get, post
+from litestar import Router, delete, get, post, put
 
-from app.web.bodies import Incoming
+from app.web.bodies import Incoming, read_message
 from app.workspaces.routes.context import Context, ThisWorkspace
 from tollbox.contract.errors import InvalidError
-from tollbox.contract.workspaces import WorkspaceChange, WorkspaceHealth, WorkspaceStatus
+from tollbox.contract.workspaces import (
+    InstallsRequest,
+    WorkspaceChange,
+    WorkspaceHealth,
+    WorkspaceStatus,
+)
 
 
 @get("/health")
@@ -16,6 +21,14 @@ async def health(workspace: ThisWorkspace) -> WorkspaceHealth:
 @post("/restart", status_code=200)
 async def restart(workspace: ThisWorkspace) -> WorkspaceChange:
     await workspace.stop()
+    return WorkspaceChange(success=True)
+
+
+@put("/installs")
+async def allow_installs(request: Incoming, context: Context) -> WorkspaceChange:
+    if allowed := (await read_message(request, InstallsRequest)).installs:
+        context.hosting.workspaces.check_has_installs()
+    await context.workspace.allow_installs(allowed)
     return WorkspaceChange(success=True)
 
 
@@ -34,5 +47,5 @@ async def remove(request: Incoming, context: Context) -> WorkspaceChange:
     return WorkspaceChange(success=True, deleted=True)
 
 
-ROUTER = Router("/", route_handlers=[health, restart])
+ROUTER = Router("/", route_handlers=[health, restart, allow_installs])
 FOR_BOUGHT = Router("/", route_handlers=[status, remove])

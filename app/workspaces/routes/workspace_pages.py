@@ -8,11 +8,11 @@ from typing import Any
 from litestar import Router
 from litestar.types import ASGIApp
 
+from app.sandbox.mux import Channel
 from app.web.bodies import Incoming
 from app.web.frame.rendering import HEADERS, SHARED_STATIC, page, static
 from app.web.replies import Reply
 from app.workspaces import filesystem, shells
-from app.workspaces.guest.mux import Channel
 from app.workspaces.routes import guide
 from app.workspaces.routes.context import Context, WorkspaceContext
 from app.workspaces.routes.error_pages import always_a_page

@@ -42,6 +42,7 @@ class _WithArguments(click.Command):
 @click.option("--tier", help="The sandbox's size. Default: standard.")
 @click.option("--language", help="Default: from FILE's extension, else python.")
 @click.option("--notebook", is_flag=True, help="Run Python as a Jupyter cell.")
+@click.option("--with", "packages", multiple=True, help="A package to fetch, such as web3==7.*.")
 @click.option("--stdin", type=click.File("rb"), help="A file. Default: what is piped in.")
 @click.option("--no-stdin", is_flag=True, help="Leave our own standard input unread.")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole result, as JSON.")
@@ -146,7 +147,7 @@ def _request(
         "compare": options["compare"],
         "tolerance": options["tolerance"],
     }
-    return request | {name: True for name in ("metered", "receipt") if options[name]}
+    return request | {it: options[it] for it in ("metered", "receipt", "packages") if options[it]}
 
 
 def _show_rest(result: dict[str, Any], cases: list[str]) -> None:

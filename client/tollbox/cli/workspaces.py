@@ -75,15 +75,16 @@ def _line(status: WorkspaceStatus) -> str:
 
 @workspaces.command()
 @click.option("--tier", default="standard", show_default=True, help="The sandbox's size.")
+@click.option("--installs", is_flag=True, help="Let pip, uv and npm work in it.")
 @max_price_option
 @url_option
-def buy(tier: str, max_price: int, url: str | None) -> None:
+def buy(tier: str, installs: bool, max_price: int, url: str | None) -> None:
     """Buy one, save its secret URL, and print its id."""
     with (
         connected(url, max_price=dollars(max_price)) as client,
-        idempotency_key(client, ("workspace", tier)) as once,
+        idempotency_key(client, ("workspace", tier, installs)) as once,
     ):
-        status = _keep(client, client.buy_workspace(tier, idempotency_key=once))
+        status = _keep(client, client.buy_workspace(tier, installs=installs, idempotency_key=once))
     click.echo(printable(status.workspace_id))
     say(f"It may run for {status.seconds_left / 60:g} minutes. Try `tollbox workspaces shell`.")
 
@@ -176,6 +177,16 @@ def stop(name: str, url: str | None) -> None:
     with connected(url) as client:
         workspace = _opened(client, name)
         workspace.stop()
+
+
+@workspaces.command("installs")
+@_named
+@click.option("--off", is_flag=True, help="Take that away again.")
+@url_option
+def allow_installs(name: str, off: bool, url: str | None) -> None:
+    """Let pip, uv and npm work in one."""
+    with connected(url) as client:
+        _opened(client, name).allow_installs(not off)
 
 
 @workspaces.command()

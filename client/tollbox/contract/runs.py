@@ -49,6 +49,14 @@ class ProgramRequest(Message, kw_only=True):
     files: Annotated[
         list[Upload], about("Files for the working directory, up to 16 MiB in all.", maxItems=1000)
     ] = []
+    packages: Annotated[
+        list[str],
+        about(
+            "Requirements to install first, such as web3==7.* or npm:viem@2. A bare name is from "
+            "the language's own registry. A well-known import needs none.",
+            maxItems=50,
+        ),
+    ] = []
     mode: Annotated[
         str,
         about(
@@ -240,6 +248,9 @@ class ExecuteResult(Message, kw_only=True):
         list[OmittedFile], about("Files that were written but not returned, and why.")
     ]
     hint: Annotated[str | None, about("Advice, when the program met a wall of the sandbox.")] = None
+    packages: Annotated[
+        list[str], about("The versions that were fetched for it, with their dependencies.")
+    ] = []
     passed: Annotated[int | None, about("With cases: how many passed.", minimum=0)] = None
     cases: Annotated[list[CaseResult], about("With cases: each one's result, in order.")] = []
     private: Annotated[

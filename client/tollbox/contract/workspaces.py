@@ -12,6 +12,7 @@ from tollbox.contract.message import (
 from tollbox.contract.runs import OptionalTier
 
 MAX_BRIDGES = 32
+Installs = Annotated[bool, about("Whether pip, uv and npm can download from PyPI and npm in it.")]
 _EXAMPLE = {
     "workspaceId": "ws_0123456789abcdef0123456789abcdef",
     "tier": "standard",
@@ -25,6 +26,14 @@ class WorkspaceRequest(Message):
     """Buys a persistent sandbox, and running time for it."""
 
     tier: OptionalTier = None
+    installs: Installs = False
+
+
+@published("installs-request", {"installs": True})
+class InstallsRequest(Message):
+    """Turns a workspace's installs on or off."""
+
+    installs: Installs
 
 
 @published("workspace", _EXAMPLE | {"url": "https://tollbox.example/w/SECRET"})
@@ -40,6 +49,7 @@ class WorkspaceStatus(Message, kw_only=True):
     removed_at: Annotated[
         str, about("When its files go, unless it is used or extended.", format="date-time")
     ]
+    installs: Installs = False
     state: Annotated[
         str | None, about("Only the workspace's own /status gives it.", enum=["running", "stopped"])
     ] = None

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 MOST_CPUS_SHOWN = 8
 
 
-def read(size: int) -> bytes:
-    data = b""
+def read(size: int) -> bytearray:
+    data = bytearray()
     while len(data) < size:
-        data += os.read(0, size - len(data)) or os._exit(1)
+        data += os.read(0, min(size - len(data), 2**16)) or os._exit(1)
     return data
 
 
@@ -79,12 +79,22 @@ def wait() -> None:
         sys.orig_argv += arguments
         return
     os.write(1, b"R")
-    code, archive = map(int, read(20).split())
+    code, archive, stdin = map(int, read(30).split())
     os.write(main, read(code))
     os.close(main)
     if archive:
         os.system(f"sh {here}/../unpack.sh {archive}")
-        sys.path_importer_cache.clear()
+        for finder in filter(None, sys.path_importer_cache.values()):
+            finder.invalidate_caches()  # type: ignore[attr-defined]
+    if stdin:
+        with open("/tmp/home/.stdin", "wb") as file:
+            file.write(read(stdin))
+        os.close(0)
+        os.set_inheritable(os.open("/tmp/home/.stdin", os.O_RDONLY), True)
+        # The old one has noted that a pipe cannot seek.
+        fresh = open(0, errors=sys.stdin.errors, newline="\n", closefd=False)  # noqa: SIM115
+        fresh.buffer.raw.name = "<stdin>"  # type: ignore[attr-defined]
+        vars(sys).update(stdin=fresh, __stdin__=fresh)
 
 
 wait()

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.sandbox.mux import CHUNK, MAX_CHANNELS, WINDOW, ClosedError, Mux, ProtocolError
 from app.workspaces import filesystem, guest_replies
-from app.workspaces.guest.mux import CHUNK, MAX_CHANNELS, WINDOW, ClosedError, Mux, ProtocolError
 
 
 def frame(number, kind, payload=b""):

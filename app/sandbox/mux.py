@@ -6,9 +6,10 @@ other channel, and a peer that breaks the rule is caught before it can fill our 
 
 import asyncio
 import json
+import os
 import struct
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Self
 
@@ -166,6 +167,24 @@ class Mux:
         else:
             self.channels[number] = Channel(self, number)
             self._accept(self.channels[number], request)
+
+
+def to_host(accept: Callable[[Channel, dict[str, Any]], Coroutine[Any, Any, None]]) -> Mux:
+    """The guest's end, on its standard input and output. The process ends when the host leaves."""
+    loop, tasks = asyncio.get_running_loop(), set()
+
+    def start(channel: Channel, request: dict[str, Any]) -> None:
+        tasks.add(task := loop.create_task(accept(channel, request)))
+        task.add_done_callback(tasks.discard)
+
+    # The host always reads, so a blocking write is short. A signal can end it early.
+    def write(data: bytes) -> None:
+        while data:
+            data = data[os.write(1, data) :]
+
+    mux = Mux(write, start, is_host=False)
+    loop.add_reader(0, lambda: mux.feed(os.read(0, 4 * CHUNK) or os._exit(0)))
+    return mux
 
 
 async def splice(

@@ -1,0 +1,1 @@
+"""Packages on demand: what a program needs, the gateway, and the cache of layers."""
