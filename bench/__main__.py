@@ -11,7 +11,17 @@ from pathlib import Path
 
 import uvloop
 
-from bench.speed import commands, growth, large, latency, node_requests, rows, throughput, watchers
+from bench.speed import (
+    commands,
+    growth,
+    large,
+    latency,
+    node_requests,
+    packages,
+    rows,
+    throughput,
+    watchers,
+)
 from bench.speed.beside import beside
 from bench.speed.environment import open_environment, say
 
@@ -24,6 +34,7 @@ MEASURES = {
         *(throughput.sustained, throughput.tail, latency.cpu, throughput.routes),
         *(throughput.overload, growth.memory, growth.idle_pool, growth.scaling),
         commands.commands,
+        packages.packages,
         watchers.watchers,
         large.large_results,
         node_requests.node_requests,

@@ -15,6 +15,7 @@ from app.agents.key_routes import DEFAULT_AMOUNT
 from app.executions.offers import run_description
 from app.executions.request import MAX_CODE_BYTES, MAX_FILE_BYTES, MAX_STDIN_BYTES
 from app.feature import Feature
+from app.packages import installer
 from app.sandbox.packages import Packages
 from app.sandbox.program import COMPILE_SECONDS, MAX_BYTES_OUT, MAX_FILES_OUT
 from app.sandbox.tiers import SMALLEST
@@ -69,6 +70,7 @@ class Catalog:
             "most_cases": request["properties"]["cases"]["maxItems"],
             "answer": narrowed(contract.schema(ExecuteResult)["examples"][0], tiers),
             "statuses": STATUSES,
+            "fetch_seconds": installer.MOST_SECONDS if settings.packages else 0,
             "waits": math.ceil(settings.queue_seconds + settings.settle_seconds),
             "result_hours": f"{settings.result_hours:g}",
             "most": {

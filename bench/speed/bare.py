@@ -1,6 +1,7 @@
 """Baselines with no isolation: the sandbox's own toolchains, and tsx, started for each run."""
 
 import asyncio
+import os
 import subprocess
 import tempfile
 import time
@@ -38,6 +39,12 @@ class Bare:
     def caller(self, make_job, *launcher):
         """`launcher` is what the interpreter gets before the program's file."""
         return lambda: asyncio.to_thread(self._run, make_job(), launcher)
+
+    def install(self, command, folder):
+        """The milliseconds for a command that may use this machine's network."""
+        environment, started = os.environ | self._environment, time.perf_counter()
+        subprocess.check_call(command, cwd=folder, env=environment)
+        return (time.perf_counter() - started) * 1000
 
     def _run(self, job, launcher):
         """The milliseconds for compiling and running; with cases, for running only."""

@@ -31,7 +31,7 @@ def encode(path, body=None, headers=None):
 
 
 def order(job, headers):
-    body = {"code": job.code, "language": job.language, "tier": "standard"}
+    body = {"code": job.code, "language": job.language, "tier": "standard", **job.more}
     more = {"files": job.files, "cases": job.cases, "mode": job.mode != "script" and job.mode}
     return encode("/api/execute", body | {k: v for k, v in more.items() if v}, headers)
 

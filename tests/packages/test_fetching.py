@@ -30,7 +30,8 @@ async def test_packages_and_their_dependencies_are_listed_under_a_receipt(servic
 async def test_a_pinned_version_wins_over_the_runtimes_for_that_call_only(run, registries):
     registries.wheel("tabulate", "0.0.1")
     registries.npm("lodash", "0.0.1")
-    code = "python -c 'import tabulate as t; print(hasattr(t, \"VERSION\"))'; node -p 'require(\"lodash\").version'"
+    code = "python -c 'import tabulate as t; print(hasattr(t, \"VERSION\"))'\n"
+    code += "node -p 'require(\"lodash\").version'"
 
     pinned = await run(code, "bash", packages=["tabulate==0.0.1", "npm:lodash@0.0.1"])
     plain = await run(code, "bash", packages=["tabulate", "npm:lodash"])

@@ -50,7 +50,7 @@ seen = json.dumps([
     status("{PYPI_URL}a/?secret"),
     status("{PYPI_URL}a/../../secret"),
     status("{NPM_URL}secret"),
-    status("{PYPI_URL}{registries.wheel()}/", data=None),
+    status("{PYPI_URL}{registries.wheel()}/"),
     any(os.access(each, os.W_OK) for each in ("/packages/python", "/packages/node_modules")),
 ])"""
     result = await run(READ, packages=[registries.source(tries + ADD_TO_WHEEL)])

@@ -176,7 +176,8 @@ def test_the_table_hides_no_module_of_the_standard_library():
         parse(name, "pypi", "the table")
 
 
-PIECES = "pip|install|uv|run|--with|npm|i|-r|import|from|# /// script|# ///|#|'|\"|\n|<<E|system(|[|]|a|-|=|;|!|\\"
+PIECES = "pip|install|uv|run|--with|npm|i|-r|import|from|# /// script|# ///|#|"
+PIECES += "'|\"|\n|<<E|system(|[|]|a|-|=|;|!|\\"
 
 
 @given(st.lists(st.sampled_from(PIECES.split("|"))), st.sampled_from([" ", ""]))
