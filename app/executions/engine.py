@@ -10,9 +10,9 @@ import structlog
 from msgspec.structs import replace
 
 from app.executions.billing import Billing
+from app.grading.grader import Grader
 from app.packages.installer import Installer
 from app.sandbox.capacity import BusyError, CallerBusyError, Capacity
-from app.sandbox.cases import CaseWatcher, run_cases
 from app.sandbox.output import Watcher
 from app.sandbox.pool import Pool
 from app.sandbox.program import Outcome, Program, SandboxError
@@ -63,7 +63,7 @@ class Engine:
 
     @asynccontextmanager
     async def reserve(
-        self, program: Program, caller: str, turn: Turn, on_case: CaseWatcher | None
+        self, program: Program, caller: str, turn: Turn, grader: Grader | None
     ) -> AsyncIterator[Run]:
         """A large result stays in its sandbox until its `turn`, which the caller must end."""
 
@@ -73,8 +73,8 @@ class Engine:
                 try:
                     with step("run"):
                         outcome = await (
-                            run_cases(self.pool, sandbox, program, on_case, turn.take)
-                            if on_case
+                            grader.run(turn.take)
+                            if grader
                             else sandbox.run(program, watcher, turn.take)
                         )
                 except SandboxError as error:
@@ -90,8 +90,16 @@ class Engine:
         async with AsyncExitStack() as held:
             try:
                 program, versions = await held.enter_async_context(self._supply(program, caller))
+                if checker := grader.grading.checker if grader else None:
+                    checker, _ = await held.enter_async_context(self._supply(checker, caller))
                 await held.enter_async_context(self.capacity.hold(program.tier, caller))
-                sandbox = await held.enter_async_context(self.pool.take_for(program))
+                if grader:
+                    await held.enter_async_context(
+                        grader.opened(self.pool, program, checker, caller)
+                    )
+                else:
+                    taking = self.pool.take(program.tier, program.boot, program.layers, caller)
+                    sandbox = await held.enter_async_context(taking)
             except BusyError as busy:
                 raise busy_error(busy) from None
             except SandboxError as error:

@@ -7,7 +7,7 @@ from typing import Any
 
 from app.executions.engine import Engine
 from app.packages import installer
-from app.sandbox.program import COMPILE_SECONDS
+from app.sandbox.program import COMPILE_SECONDS, WAITING_SECONDS
 from app.sandbox.tiers import TIERS
 from app.settings import Settings
 from app.web.contract.bazaar import bazaar, tool_listing
@@ -53,5 +53,5 @@ def _by_tier(
 def _longest(settings: Settings, tier: str) -> int:
     """A client that gives up sooner has paid for nothing."""
     waiting = settings.queue_seconds + settings.settle_seconds + _MARGIN_SECONDS
-    waiting += installer.MOST_SECONDS if settings.packages else 0
+    waiting += WAITING_SECONDS + (installer.MOST_SECONDS if settings.packages else 0)
     return math.ceil(waiting + COMPILE_SECONDS + TIERS[tier].seconds)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from app.executions.engine import Engine
 from app.executions.offers import TOPIC
-from app.executions.request import validate
+from app.executions.paid_request import validate
 from app.executions.run_orders import prepare_paid_call
 from app.web.bodies import LARGE_BODY, Incoming, read_object
 from app.web.contract.offered_tiers import fill_in_tier

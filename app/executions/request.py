@@ -3,31 +3,24 @@
 import base64
 import re
 import string
-from collections.abc import Callable
 from pathlib import PurePosixPath
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from app.concurrency import in_thread_if
 from app.executions.billing import BillRequest
-from app.grading.comparison import Comparison
 from app.grading.grader import Grading
 from app.packages.requirements import own_registry, parse
-from app.sandbox.languages import LANGUAGES, Language, Languages
-from app.sandbox.program import Case, Program, path_fault
-from app.sandbox.tiers import TIERS, Tier
+from app.sandbox.languages import Language, Languages
+from app.sandbox.program import Program, path_fault
+from app.sandbox.tiers import Tier
 from app.units import MIB
-from app.web.bodies import Incoming, is_large, parsed, take_ignored
 from tollbox.contract.errors import InvalidError, TooLargeError
-from tollbox.contract.receipts import json_hash
-from tollbox.contract.runs import ExecuteRequest, ProgramRequest, Upload
+from tollbox.contract.runs import ProgramRequest, Upload
 
 MAX_CODE_BYTES = MIB
 MAX_STDIN_BYTES = MIB
 MAX_CASE_STDIN_BYTES = 16 * MIB
-CASE_SECONDS = 2.0
 MAX_FILE_BYTES = 16 * MIB
 MAX_ARGS_AND_ENV_BYTES = 64 * 1024
 _WHITE_SPACE = string.whitespace.encode()
@@ -36,7 +29,7 @@ _BASE64_DIGITS = f"{string.ascii_letters}{string.digits}+/".encode()
 
 def clean_code(code: str) -> str:
     """Without a byte-order mark or CRLF, which Bash would take for parts of a command."""
-    _check_size("code", len(code.encode()), MAX_CODE_BYTES)
+    check_size("code", len(code.encode()), MAX_CODE_BYTES)
     return code.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
@@ -57,37 +50,6 @@ class CheckedRun(Struct, frozen=True):
         return replace(self.without_files, files=files)
 
 
-async def validate(
-    request: Incoming,
-    fields: dict[str, Any],
-    languages: Languages = LANGUAGES,
-    adapt: Callable[[dict[str, Any]], object] = lambda _: None,
-) -> CheckedRun:
-    """The body of the paid call, checked against its schema and our limits. Raises ApiError.
-
-    `adapt` may change the fields first, though a receipt is for the request as it was sent."""
-
-    def read() -> CheckedRun:
-        as_sent = _hash_for_receipt(fields) if fields.get("receipt") else None
-        adapt(fields)
-        asked = parsed(request, ExecuteRequest, fields, languages)
-        run = _with_cases(check_run(asked, TIERS[asked.tier or "standard"], languages), asked)
-        if not asked.receipt:
-            return run
-        bill = replace(run.bill, request_hash=as_sent, ignored=take_ignored(request))
-        return replace(run, bill=bill)
-
-    return await in_thread_if(is_large(request), read)
-
-
-def _hash_for_receipt(fields: dict[str, Any]) -> str:
-    try:
-        return json_hash(fields)
-    except ValueError:
-        message = "A request for a receipt may hold only finite numbers, and integers below 2**53."
-        raise InvalidError("invalid_request", message) from None
-
-
 def check_fits(language: Language, tier: Tier) -> None:
     if tier.memory < language.least_memory_mib * MIB:
         needs = f"{language.name} needs {language.least_memory_mib} MiB of memory"
@@ -101,63 +63,45 @@ def check_run(asked: ProgramRequest, tier: Tier, languages: Languages) -> Checke
     check_fits(language, tier)
     if (is_notebook := asked.mode == "notebook") and not language.notebook:
         having = " and ".join(name for name, each in languages.items() if each.notebook)
-        raise _invalid(f"mode may be notebook only for {having}")
+        raise invalid(f"mode may be notebook only for {having}")
     if (seconds := asked.timeout_secs or float(tier.seconds)) > tier.seconds:
-        raise _invalid(f"timeoutSecs may be at most {tier.seconds} on the {tier.name} tier")
-    _check_size("stdin", len(stdin := asked.stdin.encode()), MAX_STDIN_BYTES)
+        raise invalid(f"timeoutSecs may be at most {tier.seconds} on the {tier.name} tier")
+    check_size("stdin", len(stdin := asked.stdin.encode()), MAX_STDIN_BYTES)
     files = _check_files(asked.files, language.main)
-    _check_args_and_env(args := tuple(asked.args), asked.env)
+    check_args_and_env(args := tuple(asked.args), asked.env)
     code = clean_code(asked.code)
     program = Program(language, tier, code, seconds, stdin, {}, args, asked.env, is_notebook)
     wanted = (parse(each, own_registry(language), "packages") for each in asked.packages)
-    program = replace(program, packages=tuple(f"{it.registry}:{it}" for it in wanted))
+    program = replace(
+        program,
+        packages=tuple(f"{it.registry}:{it}" for it in wanted),
+        compiler_options=_compiler_options(asked, language),
+    )
     return CheckedRun(program, files, bill=BillRequest(asked.metered))
 
 
-def _with_cases(run: CheckedRun, asked: ExecuteRequest) -> CheckedRun:
-    program, tier = run.without_files, run.tier
-    if asked.cases is None:
-        options = (asked.case_timeout_secs, asked.compare, asked.tolerance)
-        for name, value in zip(("caseTimeoutSecs", "compare", "tolerance"), options, strict=True):
-            if value is not None:
-                raise _invalid(f"{name} is only for a request with cases")
-        return run
-    if program.is_notebook:
-        raise _invalid("cases need the script mode")
-    if (seconds := asked.case_timeout_secs or CASE_SECONDS) > tier.seconds:
-        raise _invalid(f"caseTimeoutSecs may be at most {tier.seconds} on the {tier.name} tier")
-    cases, expected = [], []
-    for index, given in enumerate(asked.cases):
-        name = f"cases[{index}]"
-        stdin = program.stdin if given.stdin is None else case_input(f"{name}.stdin", given.stdin)
-        cases.append(Case(stdin, program.args if given.args is None else tuple(given.args)))
-        expected.append(None if given.expected_output is None else given.expected_output.encode())
-        _check_size(f"{name}.expectedOutput", len(expected[-1] or b""), tier.output)
-        _check_args_and_env(tuple(given.args or ()), {}, f"{name}.args")
-    grading = Grading(tuple(expected), _comparison(asked, expected))
-    with_cases = replace(program, cases=tuple(cases), case_seconds=seconds)
-    return replace(run, without_files=with_cases, grading=grading)
+def _compiler_options(asked: ProgramRequest, language: Language) -> tuple[str, ...]:
+    options = tuple(" ".join(asked.compiler_options).split())
+    if options and not language.takes_options:
+        raise invalid(f"compilerOptions cannot go with {language.name}")
+    check_args_and_env(options, {}, "compilerOptions")
+    for option in options:
+        if not re.fullmatch(language.takes_options, option, re.ASCII):
+            takes = "a standard, and flags that start with -O, -D, -U, -W, -f, -m, -l, -I or -g"
+            raise invalid(f"compilerOptions has {option[:40]!r}, but {language.name} takes {takes}")
+    return options
 
 
-def _comparison(asked: ExecuteRequest, expected: list[bytes | None]) -> Comparison:
-    comparison = Comparison(asked.compare or "lines", asked.tolerance)
-    if comparison.by == "exact" and comparison.tolerance is not None:
-        raise _invalid("tolerance cannot go with an exact comparison")
-    if comparison != Comparison() and all(each is None for each in expected):
-        raise _invalid("compare and tolerance need a case with an expectedOutput")
-    return comparison
-
-
-def _invalid(fault: str) -> InvalidError:
+def invalid(fault: str) -> InvalidError:
     return InvalidError("invalid_request", f"{fault}.")
 
 
 def case_input(name: str, text: str) -> bytes:
-    _check_size(name, len(encoded := text.encode()), MAX_CASE_STDIN_BYTES)
+    check_size(name, len(encoded := text.encode()), MAX_CASE_STDIN_BYTES)
     return encoded
 
 
-def _check_args_and_env(
+def check_args_and_env(
     args: tuple[str, ...], env: dict[str, str], what: str = "args and env"
 ) -> None:
     for name in env:
@@ -189,7 +133,7 @@ def _check_files(entries: list[Upload], main: str) -> dict[str, Upload]:
         folders |= parents
         files[path] = entry
         size += _decoded_size(index, entry)
-    _check_size("files", size, MAX_FILE_BYTES)
+    check_size("files", size, MAX_FILE_BYTES)
     return files
 
 
@@ -211,7 +155,7 @@ def _decode(entry: Upload) -> bytes:
     return base64.b64decode(content) if entry.encoding == "base64" else content
 
 
-def _check_size(name: str, size: int, limit: int) -> None:
+def check_size(name: str, size: int, limit: int) -> None:
     if size > limit:
         message = f"{name} may be at most {limit // MIB} MiB ({limit} bytes); this is {size}."
         raise TooLargeError("too_large", message)

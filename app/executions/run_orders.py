@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from app.concurrency import in_thread_if
 from app.executions.answer import describe
@@ -53,9 +54,11 @@ class RunOrder(Order):
                 (it.stdin != program.stdin and it.stdin, it.args != program.args and it.args)
                 for it in program.cases
             ]
-            more = (*more, cases, program.case_seconds, grading)
+            more = (*more, cases, program.case_seconds, _described(grading))
         if program.packages:
             more = (*more, {"packages": program.packages})
+        if program.compiler_options:
+            more = (*more, {"compilerOptions": program.compiler_options})
         self._bill = bill = bill or BillRequest()
         if bill.metered is not None or bill.request_hash:
             more = (*more, {"metered": bill.metered, "receipt": bill.request_hash})
@@ -77,9 +80,8 @@ class RunOrder(Order):
 
     @asynccontextmanager
     async def reserve(self, payer: str) -> AsyncIterator[Work]:
-        self._grader = self._grading and Grader(self._grading, self.program)
-        on_case = self._grader.on_case if self._grader else None
-        async with self._engine.reserve(self.program, payer, self._turn, on_case) as run:
+        self._grader = Grader(self._grading, self.program) if self._grading else None
+        async with self._engine.reserve(self.program, payer, self._turn, self._grader) as run:
             yield functools.partial(self._work, run)
 
     def answer(self, result: ExecuteResult, outcome: Outcome) -> Struct:
@@ -96,7 +98,9 @@ class RunOrder(Order):
     def _result(self, claim: Claim, outcome: Outcome) -> ExecuteResult:
         languages = self._engine.languages
         result = describe(f"exec_{claim.id}", self.program, outcome, languages)
-        return self._grader.with_verdicts(result, outcome, languages) if self._grader else result
+        return (
+            self._grader.verdicts.added_to(result, outcome, languages) if self._grader else result
+        )
 
     def _billed(self, claim: Claim, outcome: Outcome, result: ExecuteResult) -> Fulfilled:
         """Adds the charge to `result`, and a receipt if one was asked for."""
@@ -114,6 +118,14 @@ class RunOrder(Order):
         run_ms = round(outcome.milliseconds + outcome.compile_milliseconds, 3)
         usage = {"language": language.name, "tier": tier.name, "run_ms": run_ms}
         return Fulfilled(msgspec.json.encode(self.answer(result, outcome)), cost, usage=usage)
+
+
+def _described(grading: Grading) -> object:
+    """For a fingerprint, which must not change with the file of a checker's language."""
+    it = grading.checker
+    return replace(
+        grading, checker=it and (it.language.name, it.code, it.files, it.compiler_options)
+    )
 
 
 async def prepare(

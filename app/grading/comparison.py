@@ -1,6 +1,7 @@
-"""Whether what a program printed is the expected output."""
+"""Whether what a program printed or returned is what was expected."""
 
 import io
+import json
 import re
 from collections.abc import Iterator
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_UP, Context, Decimal
@@ -27,6 +28,31 @@ class Comparison(Struct, frozen=True):
             return printed == expected
         pairs = zip_longest(self._parts(printed), self._parts(expected))
         return all(got == wanted or self._is_close(got, wanted) for got, wanted in pairs)
+
+    def returns(self, returned: bytes, expected: bytes) -> bool:
+        """Both are JSON. A list's order counts, an object's does not, and 1 is 1.0 but not true."""
+        if returned == expected:
+            return True
+        # A solution must not make the server parse far more than its caller did.
+        if returned.count(b",") > 2 * expected.count(b",") or returned.count(
+            b"["
+        ) > 2 * expected.count(b"["):
+            return False
+        try:
+            return self._is_same(json.loads(returned), json.loads(expected))
+        except (ValueError, RecursionError):
+            return False
+
+    def _is_same(self, got: object, wanted: object) -> bool:
+        if isinstance(got, list) and isinstance(wanted, list):
+            return len(got) == len(wanted) and all(map(self._is_same, got, wanted))
+        if isinstance(got, dict) and isinstance(wanted, dict):
+            return got.keys() == wanted.keys() and all(
+                self._is_same(got[k], wanted[k]) for k in got
+            )
+        if {type(got), type(wanted)} <= {int, float}:
+            return got == wanted or self._is_close(repr(got).encode(), repr(wanted).encode())
+        return type(got) is type(wanted) and got == wanted
 
     def _parts(self, text: bytes) -> Iterator[bytes]:
         """One at a time, since a list of them could take fifty times the text's memory."""

@@ -26,7 +26,7 @@ def node_heap_mib(tier: Tier) -> int:
 
 
 class Boot(Struct, frozen=True, forbid_unknown_fields=True):
-    """A command that waits for its program; `{inside}` and `{heap}` are filled in per sandbox."""
+    """A command that waits for its program; `{inside}`, `{heap}` and `{stack}` are filled in."""
 
     name: str
     command: tuple[str, ...]
@@ -37,7 +37,9 @@ class Boot(Struct, frozen=True, forbid_unknown_fields=True):
     is_cold: bool = False
     """It is only a shell, which gets the commands to run with the program."""
     returns_all_files: bool = False
+    is_for_cases: bool = False
     runs_cases: bool = False
+    """Its interpreter is the box's first process, and supervises all of a call's cases."""
 
     @property
     def is_python(self) -> bool:
@@ -74,6 +76,9 @@ class Language(Struct, frozen=True, forbid_unknown_fields=True):
     extensions: tuple[str, ...] = ()
     version_of: str = ""
     least_memory_mib: int = 0
+    start_ms: int = 0
+    standards: dict[str, str] = {}
+    takes_options: str = ""
     debian: tuple[str, ...] = ()
     conda: tuple[str, ...] = ()
     commands: tuple[_FileName, ...] = ()

@@ -8,8 +8,8 @@ from app.sandbox.program import NPM_LAYER, Program
 from app.sandbox.tiers import Tier
 from app.units import MIB
 
-LARGEST_BUILD = 16 * MIB
-"""A larger one is not carried to a further sandbox, but compiled again there."""
+LARGEST_BUILD = 32 * MIB
+"""Under cases, where a build is carried from one sandbox to the next."""
 GIVEN_PATH = "BOX_GIVEN_PATH"
 # The command is looked up first, since the program may have a PATH of its own.
 _LOOK_UP = 'found=$(command -v "$1"); shift; set -- "$found" "$@"'
@@ -48,8 +48,10 @@ def _compiling(program: Program, first: str = "") -> str:
     included = set(re.findall(r'#include "(.{1,1024}?)"', program.code)) if more else ()
     sources = shlex.join([language.main, *(path for path in more if path[2:] not in included)])
     # Before `||`, or anywhere else that is a condition, the shell would ignore `set -e`.
+    options = shlex.quote(" ".join(program.compiler_options))
     return (
-        f'mkdir "$BUILD"; ({first}set -e -- {sources}\n{language.compile}\n) </dev/null >&2\n'
+        f'mkdir "$BUILD"; (OPTIONS={options}; {first}set -e -- {sources}\n'
+        f"{language.compile}\n) </dev/null >&2\n"
         'status=$?; [ "$status" = 0 ] || exit "$status"'
     )
 
@@ -60,15 +62,19 @@ def _for_wait_sh(program: Program, runtime: str, lines: list[str]) -> bytes:
     start = (
         f"MAIN={language.main} BUILD=/tmp/home/.build {_variables(language, runtime, program.tier)}"
     )
-    if any(layer.name == NPM_LAYER for layer in program.layers):  # Before the runtime's own.
-        start += f"; ln -s /packages/{NPM_LAYER} /tmp"
     return shlex.quote("\n".join([start, *lines])).replace("\n", "'\"$newline\"'").encode()
+
+
+def _linking(program: Program) -> list[str]:
+    """Node looks in /tmp before it comes to the runtime's packages."""
+    return [f"ln -s /packages/{it.name} /tmp" for it in program.layers if it.name == NPM_LAYER]
 
 
 def script(program: Program, runtime: str) -> bytes:
     """Compiles and runs it."""
     # Sandbox.run starts the program's clock at the C, and then sends a line and stdin.
     lines = [_compiling(program), "printf C; read -r _"] if program.runner.compile else []
+    lines += _linking(program)
     if program.stdin:
         lines.append('head -c "$stdin" >/tmp/home/.stdin; exec </tmp/home/.stdin')
     lines.append(f"set -- {program.runner.run.strip()} {shlex.join(program.args)}")
@@ -79,13 +85,16 @@ def script(program: Program, runtime: str) -> bytes:
 
 
 def for_cases(program: Program, runtime: str, *, is_built: bool) -> bytes:
-    """Compiles it, and prints the words of its command, a newline and a tar of the build.
-    If it `is_built`, it only unpacks that tar from standard input."""
+    """Compiles it, and prints the words of its command, a newline and the build, as trees.py lists
+    it. If it `is_built`, it only makes that again from standard input."""
+    trees = 'python -I -S "$RUNTIME/inside/python/trees.py"'
     if is_built:
-        return _for_wait_sh(program, runtime, ["tar -xC /tmp/home"])
+        return _for_wait_sh(program, runtime, [trees])
     lines = [f"set -- {program.language.run.strip()}", _LOOK_UP, r"""printf '%s\0' "$@"; echo"""]
     if program.language.compile:
         # Whatever the compiler left in the home folder would be written anew for each case.
         lines.insert(0, _compiling(program, "mkdir /tmp/.home; HOME=/tmp/.home; "))
-        lines.append(f"rm -r /tmp/.home; tar -cC /tmp/home .build | head -c {LARGEST_BUILD}")
+        lines.append("rm -r /tmp/.home")
+    if program.language.compile or program.layers:
+        lines += [*_linking(program), f'{trees} "$BUILD" /tmp/{NPM_LAYER}']
     return _for_wait_sh(program, runtime, lines)

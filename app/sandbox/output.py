@@ -35,6 +35,9 @@ class Output:
         if self.limit is not None and self.size + len(data) > self.limit:
             self.overflowed, data = True, data[: self.limit - self.size]
         self.size += len(data)
+        self._take_in(stream, data)
+
+    def _take_in(self, stream: Stream, data: bytes) -> None:
         self._keep(stream, self._decoders[stream].decode(data))
 
     def explain(self, sentence: str) -> None:
@@ -65,6 +68,17 @@ class Output:
                 del kept[:-_ENOUGH_FOR_A_HINT]
         if text and self._watcher:
             self._watcher(stream, text)
+
+
+class RawOutput(Output):
+    """Keeps bytes, since that is what a test case is judged by."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit)
+        self.raw = {stream: bytearray() for stream in STREAMS}
+
+    def _take_in(self, stream: Stream, data: bytes) -> None:
+        self.raw[stream] += data
 
 
 def _emptied(kept: bytearray) -> str:

@@ -1,5 +1,6 @@
 """What goes into a sandbox, and what comes out."""
 
+import functools
 import re
 from pathlib import Path
 from typing import Literal
@@ -19,6 +20,9 @@ MAX_OMITTED = 100
 MAX_PATH_BYTES = 1024
 MAX_PATH_DEPTH = 32
 COMPILE_SECONDS = 30
+WAITING_SECONDS = 150
+"""What a call with cases may take beyond its own time: to start them, and to wait for cores."""
+_STACK = ("STACK_KIB", "{stack}")
 PYTHON_LAYER, NPM_LAYER = LAYERS = ("python", "node_modules")
 _SENTENCES = re.compile(r"[A-Z][a-z'\u2019]*[ ,!.:].{0,2000}(?<=[:.!])", re.DOTALL)
 _CODE = re.compile("\"\"\"|'''|<<|/\\*|[=;{]")
@@ -64,6 +68,9 @@ class Program(Struct, frozen=True):
     packages: tuple[str, ...] = ()
     """The requirements in its request."""
     layers: tuple[Layer, ...] = ()
+    compiler_options: tuple[str, ...] = ()
+    has_large_stack: bool = False
+    """It may grow to the memory limit, as it always may under cases."""
 
     @property
     def runner(self) -> Language:
@@ -72,22 +79,43 @@ class Program(Struct, frozen=True):
 
     @property
     def most_seconds(self) -> float:
-        return self.seconds + (self.compile_seconds if self.language.compile else 0)
+        compiling = self.compile_seconds if self.language.compile else 0
+        return self.seconds + compiling + (WAITING_SECONDS if self.cases else 0)
 
     @property
     def boot(self) -> Boot:
         boot = self.runner.boot
         if self.cases:
-            boot = boot if boot.is_python else LANGUAGES["python"].boot
-            variables = (*boot.environment, ("BOX_CASES", "1"))
-            more = {"environment": variables, "idle_memory": 8 * MIB, "runs_cases": True}
-            return replace(boot, name=f"{boot.name}+cases", **more)
+            return self._boot_for_cases()
         # An interpreter reads its arguments and much of its environment as it starts.
         if (self.args or self.env or self.layers) and not boot.is_cold:
             boot = cold_boot(f"{boot.name}+cold", boot.main, returns_all_files=self.is_notebook)
         if self.returns_all_files:
             boot = replace(boot, name=f"{boot.name}+files", returns_all_files=True)
-        return boot if self.layers else preloaded(boot, self.code, self.files, self.tier.memory)
+        if self.has_large_stack:
+            boot = replace(boot, name=f"{boot.name}+stack", environment=(*boot.environment, _STACK))
+        return preloaded(boot, self.code, self.files, self.tier.memory)
+
+    @property
+    def starts_warm(self) -> bool:
+        """Whether each case runs in an interpreter that has booted before it."""
+        boot, has_args = self.language.boot, any(case.args for case in self.cases)
+        return not (boot.is_cold or self.env or self.layers) and (boot.is_python or not has_args)
+
+    def _boot_for_cases(self) -> Boot:
+        """If they do not start warm, a waiting Python gives way to their command."""
+        boot = for_cases((self.language if self.starts_warm else LANGUAGES["python"]).boot)
+        return (
+            preloaded(boot, self.code, self.files, self.tier.memory) if self.starts_warm else boot
+        )
+
+
+@functools.cache
+def for_cases(boot: Boot) -> Boot:
+    variables = {"ONLINE_JUDGE": "1", "BOX_NO_LOCKS": "1", "PYTHONUNBUFFERED": ""}
+    variables |= {"BOX_CASES": "1"} if boot.is_python else {}
+    environment = (*boot.environment, _STACK, *variables.items())
+    return replace(boot, name=f"{boot.name}+cases", environment=environment, is_for_cases=True)
 
 
 class Outcome(Struct, frozen=True):

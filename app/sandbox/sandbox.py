@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import marshal
 import secrets
 import tarfile
 import time
@@ -12,9 +13,11 @@ from msgspec.structs import replace
 from app.concurrency import in_thread_if
 from app.sandbox import launch
 from app.sandbox.backends.box import Backend, BoxSpec, Listener, environment
+from app.sandbox.backends.templates import Template
+from app.sandbox.clock import TICK, Allowed, Clock, Step
 from app.sandbox.ending import KILLED, Ending, outcome_of
 from app.sandbox.languages import Boot, node_heap_mib
-from app.sandbox.output import Output, Watcher
+from app.sandbox.output import STREAMS, Output, RawOutput, Watcher
 from app.sandbox.program import (
     MAX_BYTES_OUT,
     MAX_FILES_OUT,
@@ -37,9 +40,28 @@ _COLLECT_SECONDS = 30
 _OFFLINE = {"PIP_NO_INDEX": "1", "UV_OFFLINE": "1", "NPM_CONFIG_OFFLINE": "true"}
 
 
+def spec_of(backend: Backend, tier: Tier, boot: Boot, stamp: int = 0) -> BoxSpec:
+    inside = f"{backend.runtime}/inside"
+    blanks = {"inside": inside, "heap": node_heap_mib(tier), "stack": tier.memory // 1024}
+    limits = (MAX_FILES_OUT, MAX_BYTES_OUT, MAX_OMITTED, int(boot.returns_all_files))
+    collecting = "" if boot.is_for_cases else ",".join(map(str, (stamp, *limits)))
+    command = [word.format_map(blanks) for word in boot.command]
+    variables = environment(backend.runtime, tier) | _OFFLINE
+    variables |= {name: value.format_map(blanks) for name, value in boot.environment}
+    first = [f"{inside}/supervise.sh", collecting, boot.main]
+    return BoxSpec(
+        tier, (*([f"{inside}/cases.sh"] if boot.runs_cases else first), *command), variables
+    )
+
+
 class Sandbox:
     def __init__(
-        self, backend: Backend, tier: Tier, boot: Boot, layers: tuple[Layer, ...] = ()
+        self,
+        backend: Backend,
+        tier: Tier,
+        boot: Boot,
+        layers: tuple[Layer, ...] = (),
+        template: Template | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._secret = secrets.token_hex(12).encode()
@@ -52,16 +74,8 @@ class Sandbox:
         self.broken = False
 
         self._runtime, self._boot = backend.runtime, boot
-        inside = f"{backend.runtime}/inside"
-        blanks = {"inside": inside, "heap": node_heap_mib(tier)}
-        limits = (MAX_FILES_OUT, MAX_BYTES_OUT, MAX_OMITTED, int(boot.returns_all_files))
-        collecting = ",".join(map(str, (self._stamp, *limits)))
-        command = [word.format_map(blanks) for word in boot.command]
-        variables = environment(backend.runtime, tier) | _OFFLINE
-        variables |= {name: value.format_map(blanks) for name, value in boot.environment}
-        first = [f"{inside}/supervise.sh", collecting, boot.main]
-        script = (*([f"{inside}/cases.sh"] if boot.runs_cases else first), *command)
-        self.box = backend.box(BoxSpec(tier, script, variables, layers=layers), self._on_output)
+        spec = replace(spec_of(backend, tier, boot, self._stamp), layers=layers)
+        self.box = (template or backend).box(spec, self._on_output)
         self._starting = self._loop.create_task(self._start())
 
     @property
@@ -175,6 +189,36 @@ class Sandbox:
             omitted=omitted,
         )
 
+    async def step(self, job: bytes, allowed: Allowed, room: int) -> Step:
+        """Runs a test case or its compiler, from a `pack`ed job with its input. No files return."""
+        output = RawOutput(room)
+        transcript = Transcript(b"\xff" + self._secret, output)
+        self.read_with(transcript.feed)
+        self.box.apply_cpu_limit()
+        clock = await Clock.started(self.box)
+        self.box.send(job, last=True)
+        while not await self.until(lambda: transcript.ended or output.overflowed, TICK):
+            await clock.read(is_running=True)
+            if not clock.is_within(allowed):
+                break
+        await clock.read(is_running=False)
+        if trailer := transcript.trailer:
+            exit_code = trailer.exit_code
+        else:
+            exit_code = await self.box.exit_code() if transcript.ended else KILLED
+            await self.box.kill()
+        usage = await self.box.usage(None)
+        transcript.finish()
+        ending = Ending(
+            exit_code,
+            in_time=clock.is_within(allowed),
+            overflowed=output.overflowed,
+            memory_kills=int(usage.out_of_memory),
+            memory_peak=usage.memory_peak,
+        )
+        stdout, stderr = (bytes(output.raw[stream]) for stream in STREAMS)
+        return Step(ending, round(clock.wall * 1000, 2), clock.cpu, clock.asleep, stdout, stderr)
+
     async def _stop(self, transcript: Transcript) -> None:
         """Leaves the box to report the program's files, unless it cannot."""
         await self.box.kill_program()
@@ -227,9 +271,15 @@ class Sandbox:
             self.broken = True
 
 
-def pack(program: Program, script: bytes, stamp: int | None = None) -> bytes:
-    """A line, the code, and a tar of the files; stdin follows. The line has their three
-    sizes, at a fixed width, and for wait.sh the script to run."""
+def pack(
+    program: Program,
+    script: bytes,
+    stamp: int | None = None,
+    start: dict[str, object] | None = None,
+) -> bytes:
+    """A line, the code, `start`, and a tar of the files; stdin follows. The line has four sizes,
+    at a fixed width, and for wait.sh the script to run. `start` tells a waiting Python of a test
+    case's arguments, or of the command that is to take its place."""
     code = without_fence(program.code).encode()
     archive = io.BytesIO()
     if program.files:
@@ -240,9 +290,10 @@ def pack(program: Program, script: bytes, stamp: int | None = None) -> bytes:
                 entry.mtime -= path in program.returned_uploads  # It then counts as written.
                 entry.mode = 0o755 if content.startswith(b"#!") else 0o644
                 tar.addfile(entry, io.BytesIO(content))
-    sizes = (len(code), archive.tell(), len(program.stdin))
-    line = b"%9d %9d %9d%s\n" % (*sizes, script and b" " + script)
-    return b"".join((line, code, archive.getbuffer()))
+    how = marshal.dumps(start, 2) if start else b""
+    sizes = (len(code), archive.tell(), len(program.stdin), len(how))
+    line = b"%9d %9d %9d %9d%s\n" % (*sizes, script and b" " + script)
+    return b"".join((line, code, how, archive.getbuffer()))
 
 
 def _milliseconds_since(start: float) -> float:

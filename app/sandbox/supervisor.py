@@ -1,6 +1,6 @@
 """Has the first process of a box run commands, one at a time, and reads what it reports.
 
-    request:  kind, seconds, room for output, two sizes;  the command's words;  stdin
+    request:  kind, two time limits, room for output, two sizes;  the command's words;  stdin
     reply:    frames of stdout (1) and stderr (2), then the ending (0)
 
 inside/python/case_supervisor.py is the other end. What it sends is bounded here, not trusted.
@@ -11,30 +11,23 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from msgspec import Struct
-
 from app.sandbox.backends.box import Usage
+from app.sandbox.clock import Allowed, Step
 from app.sandbox.ending import KILLED, Ending
-from app.sandbox.program import Stream
+from app.sandbox.program import WAITING_SECONDS, Stream
 from app.sandbox.sandbox import Sandbox
 
-_REQUEST, _FRAME, _ENDING = struct.Struct("<BdIII"), struct.Struct("<BI"), struct.Struct("<B3?d3q")
+_REQUEST, _FRAME, _ENDING = (
+    struct.Struct("<BddIII"),
+    struct.Struct("<BI"),
+    struct.Struct("<B3?2d3q"),
+)
 PREPARE, SPAWN, FORK = range(3)
 """What PREPARE leaves is what every later command starts from. FORK runs main.py, unlike SPAWN in
 the supervisor's own interpreter, and its words are only the arguments."""
 _LARGEST_FRAME = 2**16
 # The supervisor stops a command at its time limit, and then needs a moment to clean up.
 _GRACE_SECONDS = 3
-
-
-class Step(Struct, frozen=True):
-    """One command's run. Its output stays bytes, since that is what a case is judged by."""
-
-    ending: Ending
-    milliseconds: float
-    cpu_milliseconds: float | None
-    stdout: bytes
-    stderr: bytes
 
 
 class _Reply:
@@ -73,23 +66,32 @@ class Supervisor:
         self._box.apply_cpu_limit()
 
     async def run(
-        self, kind: int, words: Sequence[bytes], stdin: bytes, seconds: float, room: int
+        self, kind: int, words: Sequence[bytes], stdin: bytes, allowed: Allowed, room: int
     ) -> Step:
         box, reply = self._box, _Reply(room)
         self._sandbox.read_with(reply.feed)
         joined = b"".join(word + b"\0" for word in words)
         cpu_before, started = await box.cpu_seconds(self._seen_inside), time.perf_counter()
-        box.send(_REQUEST.pack(kind, seconds, room, len(joined), len(stdin)) + joined + stdin)
-        await self._sandbox.until(lambda: reply.is_over, seconds + _GRACE_SECONDS)
+        box.send(
+            _REQUEST.pack(kind, allowed.cpu, allowed.wall, room, len(joined), len(stdin))
+            + joined
+            + stdin
+        )
+        # Only a supervisor that a case cannot tamper with is believed about waiting for a core.
+        grace = WAITING_SECONDS if self._is_protected else _GRACE_SECONDS
+        await self._sandbox.until(lambda: reply.is_over, allowed.wall + grace)
         taken = time.perf_counter() - started
 
-        exit_code, in_time, overflowed = KILLED, taken <= seconds, False
+        exit_code, in_time, overflowed, asleep = KILLED, taken <= allowed.wall, False, 0.0
         self._seen_inside, self.is_reusable = None, False
         with suppress(struct.error):  # Without an ending, the supervisor itself was stopped.
-            exit_code, on_time, overflowed, is_clean, its_own, *used = _ENDING.unpack(reply.ending)
+            exit_code, on_time, overflowed, is_clean, its_own, slept, *used = _ENDING.unpack(
+                reply.ending
+            )
             peak, kills, cpu = (None if each < 0 else each for each in used)
             self._seen_inside = Usage(peak, bool(kills), cpu and cpu / 1e6)
             self.is_reusable = kind == PREPARE or (is_clean and self._is_protected)
+            asleep = slept if self._is_protected else 0
             in_time, taken = (
                 (on_time, its_own) if self._is_protected else (on_time and in_time, taken)
             )
@@ -108,9 +110,6 @@ class Supervisor:
             memory_kills=int(usage.out_of_memory),
             memory_peak=usage.memory_peak,
         )
-        return Step(
-            ending,
-            round(taken * 1000, 2),
-            cpu_before and cpu_after and round(max(0, cpu_after - cpu_before) * 1000, 2),
-            *map(bytes, reply.printed.values()),
-        )
+        stdout, stderr = map(bytes, reply.printed.values())
+        cpu_seconds = cpu_before and cpu_after and max(0, cpu_after - cpu_before)
+        return Step(ending, round(taken * 1000, 2), cpu_seconds, asleep, stdout, stderr)

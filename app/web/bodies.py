@@ -29,6 +29,7 @@ SMALL_BODY = 128 * 1024
 LARGE_BODY = 32 * MIB
 # Parsed, an empty list takes twenty times the room that it did as text.
 _MAX_VALUES = 20_000
+_MAX_ARGUMENTS, _BYTES_PER_VALUE = 250_000, 128
 _MAX_DEPTH = 64
 _WHOLE_BODY_SECONDS = 120
 _MEMORY = BodyMemory()
@@ -73,19 +74,19 @@ async def read_bytes(request: Incoming, limit: int) -> bytearray:
     return body
 
 
-def _check_shape(text: str) -> None:
+def _check_shape(text: str, most: int) -> None:
     """Refuses JSON that is too deep or has too many values, before parsing spends memory on it."""
-    if text.count("[") + text.count("{") <= _MAX_DEPTH and text.count(",") <= _MAX_VALUES:
+    if text.count("[") + text.count("{") <= _MAX_DEPTH and text.count(",") <= most:
         return
     # Without its escaped quotes, every other piece between quotes is the inside of a string.
-    pieces = text.replace("\\\\", "").replace('\\"', "").split('"', 4 * _MAX_VALUES + 2)
+    pieces = text.replace("\\\\", "").replace('\\"', "").split('"', 4 * most + 2)
     bare, strings = "".join(pieces[::2]), len(pieces) // 2
-    brackets = itertools.islice(re.finditer(r"[][{}]", bare), 2 * _MAX_VALUES + 1)
+    brackets = itertools.islice(re.finditer(r"[][{}]", bare), 2 * most + 1)
     depths = list(itertools.accumulate(1 if each[0] in "[{" else -1 for each in brackets))
     if max(depths, default=0) > _MAX_DEPTH:
         raise InvalidError("invalid_json", f"The body is nested too deeply: {_MAX_DEPTH} at most.")
-    if max(strings, len(depths), 2 * bare.count(",")) > 2 * _MAX_VALUES:
-        raise TooLargeError("too_large", f"A body may hold at most {_MAX_VALUES} JSON values.")
+    if max(strings, len(depths), 2 * bare.count(",")) > 2 * most:
+        raise TooLargeError("too_large", f"A body may hold at most {most} JSON values.")
 
 
 def _check_names(pairs: list[tuple[str, object]]) -> None:
@@ -96,14 +97,14 @@ def _check_names(pairs: list[tuple[str, object]]) -> None:
         raise InvalidError("invalid_json", f"{name} is given twice in one object.")
 
 
-def _check_syntax(utf8: bytes | bytearray) -> None:
+def _check_syntax(utf8: bytes | bytearray, most_values: int) -> None:
     """msgspec neither finds a repeated name nor gives the line of a mistake."""
     text = utf8.decode("latin-1")  # As UTF-8, one emoji would make all of it four times as large.
-    _check_shape(text)
+    _check_shape(text, most_values)
     json.loads(text, parse_constant=int, object_pairs_hook=_check_names)
 
 
-def parse_object(body: bytes | bytearray) -> dict[str, Any] | None:
+def parse_object(body: bytes | bytearray, most_values: int = _MAX_VALUES) -> dict[str, Any] | None:
     """None for no body or `{}`, which is how a catalog asks for the price."""
     try:
         if (encoding := json.detect_encoding(body)) == "utf-8-sig":
@@ -112,7 +113,7 @@ def parse_object(body: bytes | bytearray) -> dict[str, Any] | None:
             body = body.decode(encoding).encode()
         if not body or body.isspace():
             return None
-        _check_syntax(body)
+        _check_syntax(body, most_values)
         fields = _DECODER.decode(body)
     except (UnicodeError, msgspec.DecodeError):  # Half a surrogate pair too: no file can hold it.
         raise InvalidError("invalid_json", "The body must be valid Unicode, in UTF-8.") from None
@@ -125,8 +126,14 @@ def parse_object(body: bytes | bytearray) -> dict[str, Any] | None:
 
 
 async def read_object(request: Incoming, limit: int = SMALL_BODY) -> dict[str, Any] | None:
-    body = await read_bytes(request, limit)
-    return await in_thread_if(is_large(request), lambda: parse_object(body))
+    body, most = await read_bytes(request, limit), _MAX_VALUES
+    if limit == LARGE_BODY and b'"arguments"' in body and body.count(b",") > _MAX_VALUES:
+        share, most = (
+            cast(dict[str, Any], request.scope).setdefault("room", Share()),
+            _MAX_ARGUMENTS,
+        )
+        await _MEMORY.grow(share, body, 0, beside=most * _BYTES_PER_VALUE)
+    return await in_thread_if(is_large(request), lambda: parse_object(body, most))
 
 
 def parsed(

@@ -34,12 +34,12 @@ class BodyMemory:
         self._free, self._waiting, self._uncollected = ROOM_BYTES, 0, 0
         self._past_the_room: Share | None = None
 
-    async def grow(self, share: Share, body: bytearray, added: int) -> None:
+    async def grow(self, share: Share, body: bytearray, added: int, beside: int = 0) -> None:
         """Waits for room for `body`, whose last `added` bytes are new. Raises UnavailableError."""
         new = body[-added - 1 :] if share.taken else body
         if not new.isascii() or b"\\u" in new:
             share.copies = _UNICODE_COPIES
-        more = len(body) * share.copies - share.taken
+        more = len(body) * share.copies + beside - share.taken
         while more > self._free and self._past_the_room not in (None, share):
             await self._pause(share)
         if more > self._free:

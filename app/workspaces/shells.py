@@ -31,7 +31,7 @@ def _with_advice(launch: str, network: Network) -> str:
     if launch not in LAUNCHERS:
         return launch
     title, package = LAUNCHERS[launch]
-    install = network.no_installs or f"`npm install -g {package}` adds it."
+    install = f"`npm install -g {package}` adds it. {network.no_installs or ''}".strip()
     advice = (
         f"{title} is not installed. {install} "
         "You can run it on your own computer and let it work in this workspace: "

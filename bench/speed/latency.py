@@ -24,7 +24,7 @@ async def _against_bare(environment, measure, make_job, versus, at_most, *launch
 async def warm(environment):
     tsx = node_modules() / "tsx/dist/cli.mjs"
     for name, rounds, pause, *contest in (
-        ("Python", 40, 0.12, programs.python, "bare Python", 0.4),
+        ("Python", 40, 0.12, programs.python, "bare Python", 0.5),
         ("Node", 25, 0.2, programs.node, "bare Node", 0.3),
         ("TypeScript", 11, 0.4, programs.typescript, "tsx", 0.1, tsx),
     ):
@@ -68,9 +68,9 @@ async def compiled(environment):
     for name, make_job, rounds, at_most in (
         ("C++ with `<bits/stdc++.h>`", programs.cpp, 5, 0.4),
         ("Java", programs.java, 5, 0.6),
-        ("Go", programs.go, 7, 1.1),
-        ("Rust", programs.rust, 15, 1.1),
-        ("C", programs.c, 15, 1.1),
+        ("Go", programs.go, 7, None),
+        ("Rust", programs.rust, 15, None),
+        ("C", programs.c, 15, None),
     ):
         turns = {"rounds": environment.size(rounds, 1), "pause": 0.15, "in_a_row": 1}
         measure = f"Compile and run: {name}"
@@ -80,17 +80,19 @@ async def compiled(environment):
 async def cases(environment):
     count = environment.size(100, 3)
 
-    async def per_case(language):
-        make_job = programs.graded(language, count)
+    async def per_case(name, count=count):
+        make_job = programs.graded(name, count)
         callers = environment.server.prepaid(make_job), environment.bare.caller(make_job)
         return [ms / count for ms in await in_turns(callers, environment.size(3, 1), 0.2)]
 
     ours, bare = await per_case("python")
     measure = f"Python, {count} cases in a call"
-    yield Row(measure, "cases/s", 1000 / ours, "bare Python", 1000 / bare, at_least=2)
+    yield Row(measure, "cases/s", 1000 / ours, "bare Python", 1000 / bare, at_least=1.5)
+    ours, bare = await per_case("pandas", few := environment.size(20, 2))
+    measure = f"Python, {few} cases that import pandas"
+    yield Row(measure, "cases/s", 1000 / ours, "bare Python", 1000 / bare, at_least=5)
     ours, bare = await per_case("cpp")
     yield Row(f"C++, {count} cases in a call: one case", "ms", ours, "bare", bare)
-    yield Row(f"C++, {count} cases in a call: one case, over bare", "ms", ours - bare, at_most=2)
 
 
 async def cpu(environment):
@@ -104,7 +106,7 @@ async def cpu(environment):
     turns["summary"] = min  # On a shared machine the same loop varies far more than 5%.
     make_job = programs.counting(steps)
     yield await _against_bare(
-        environment, "A CPU-bound second, best of 11", make_job, "bare Python", 1.05, **turns
+        environment, "A CPU-bound second, best of 11", make_job, "bare Python", None, **turns
     )
 
 

@@ -64,17 +64,20 @@ rust = doubling("rust", 'fn main() { println!("{}", NUMBER * 2); }')
 
 _ADDING = {
     "python": "print(int(input()) + NUMBER)",
+    "pandas": "import pandas\nprint(pandas.Series([int(input()), NUMBER]).sum())",
     "cpp": "#include <bits/stdc++.h>\n"
     'int main() { int n; std::cin >> n; std::cout << n + NUMBER << "\\n"; }',
 }
 
 
-def graded(language, count):
+def graded(name, count):
+    language = "python" if name == "pandas" else name
+
     def job():
         n = next(_numbers)
         cases = [{"stdin": f"{k}\n", "expectedOutput": f"{k + n}\n"} for k in range(count)]
         output = "".join(case["expectedOutput"] for case in cases)
-        return Job(language, _ADDING[language].replace("NUMBER", str(n)), output, cases=cases)
+        return Job(language, _ADDING[name].replace("NUMBER", str(n)), output, cases=cases)
 
     return job
 

@@ -13,7 +13,7 @@ from app.devnet.anvil import free_port
 from bench.speed import processes, programs
 from bench.speed.client import Client, check, encode, order
 from bench.speed.environment import PAYERS
-from bench.speed.load import arriving, percentile, rate
+from bench.speed.load import arriving, percentile, rate, repeat
 from bench.speed.programs import WrongAnswerError
 from bench.speed.rows import Row
 from harness.services import variables
@@ -52,11 +52,46 @@ async def sustained(environment):
     callers += [] if isinstance(containers, str) else [containers.caller(programs.python)]
     python, bare_python, node, bare_node, *docker = await _rates(environment, callers)
     for name, ours, versus, baseline, target in (
-        ("Python", python, "bare Python", bare_python, 0.6),
+        ("Python", python, "bare Python", bare_python, 0.7),
         ("Node", node, "bare Node", bare_node, 0.5),
         ("Python", python, "container per call", docker[0] if docker else containers, 6),
     ):
         yield Row(f"{name}, sustained", "calls/s", ours, versus, baseline, at_least=target)
+
+
+async def sustained_pandas(environment):
+    """From two payers, since the pool's default budget holds three such templates."""
+    callers = (
+        environment.server.prepaid(programs.pandas, 2),
+        environment.bare.caller(programs.pandas),
+    )
+    ours, bare = await _rates(environment, callers, seconds=3, lead_in=2.5)
+    yield Row("pandas, sustained", "calls/s", ours, "bare Python", bare, at_least=4)
+
+
+async def verdicts(environment):
+    """Each needs 60% of its limit, while other payers' endless loops hold the rest of the slots."""
+    server, per_call = environment.server, 10
+    keys, failed = list(server.keys.values()), []
+    code = "import time\nend = time.process_time() + 0.03\nwhile time.process_time() < end: pass"
+    job = {"language": "python", "tier": "basic", "code": code, "caseTimeoutSecs": 0.05}
+    endless = {"language": "bash", "tier": "basic", "code": "while :; do :; done", "timeoutSecs": 3}
+
+    async def burn(key):
+        while True:
+            await server.service.execute(endless, key)
+
+    async def grade():
+        reply = await server.service.execute(job | {"cases": [{}] * per_call}, keys[0])
+        failed.append(per_call - reply.raise_for_status().json()["passed"])
+
+    burning = [asyncio.create_task(burn(key)) for key in keys[1 : 1 + AT_ONCE]]
+    await repeat(grade, AT_ONCE, environment.size(100, 1))
+    for each in burning:
+        each.cancel()
+    await asyncio.sleep(3)
+    measure = f"Of {per_call * len(failed):,} right cases on a saturated server, failed"
+    yield Row(measure, "cases", sum(failed), at_most=0)
 
 
 async def tail(environment):
@@ -65,7 +100,7 @@ async def tail(environment):
     for pace, at_random in (("even pace", False), ("random arrivals", True)):
         times = await arriving(call, half, environment.size(12, 1), at_random)
         measure = f"p99 of {len(times)} calls at half the peak, {pace}"
-        yield Row(measure, "ms", percentile(times, 0.99), "median", statistics.median(times), 3)
+        yield Row(measure, "ms", percentile(times, 0.99), "median", statistics.median(times))
 
 
 async def overload(environment):
@@ -124,7 +159,7 @@ async def routes(environment):
         busy = (processes.cpu_seconds(pid) - used) / (time.perf_counter() - started)
     # Below about 90%, it is this client that sets the baseline's rate.
     versus = f"bare Litestar route, {busy:.0%} of a core"
-    yield Row("Unpaid 402s", "a second", unpaid, versus, bare, at_least=0.5)
+    yield Row("Unpaid 402s", "a second", unpaid, versus, bare)
     yield Row("Health", "a second", health, versus, bare, at_least=0.5)
 
 

@@ -117,7 +117,7 @@ class Client:
         self._channel = self._new_channel(wallet_key, channel_number) if channel else None
         # Over plain HTTP, a proxy that the environment names would read the keys.
         is_encrypted = self.url.lower().startswith("https:")
-        timeout = httpx.Timeout(570, connect=10)
+        timeout = httpx.Timeout(720, connect=10)
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=_MOST_AT_ONCE)
         self.http = httpx.Client(
             base_url=self.url, timeout=timeout, limits=limits, trust_env=is_encrypted
@@ -161,7 +161,7 @@ class Client:
         """Runs `code` in a fresh sandbox. `files` has contents, or paths to read, by name.
 
         `on_output(stream, text)` gets the output as it is printed.
-        `fields` are any others of `ExecuteRequest`, such as `compare` or `receipt`."""
+        `fields` are any others of `ExecuteRequest`, such as `function`, `checker` or `receipt`."""
         own = given(
             code=code,
             language=language,

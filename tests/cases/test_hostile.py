@@ -1,12 +1,15 @@
 """Programs that try to cheat their grader."""
 
+import asyncio
 import secrets
 
 import pytest
 
 from tests.cases.test_running import OBEYS, column
+from tests.support.runs import running_on
 from tests.support.sandboxes import open_runner
 
+LOCKED = "/etc/services"
 FORKED_OR_STARTED = pytest.mark.parametrize("env", [{}, {"A": "a"}], ids=["forked", "started"])
 # Prints how often its input, reversed, is in any memory or file that it can read.
 SEARCHES = r"""
@@ -43,7 +46,7 @@ print(open("/proc/1/limits").read(), os.nice(0), os.sched_getaffinity(0))
 print(subprocess.getoutput("cut -d' ' -f2- /proc/self/autogroup"))
 with contextlib.suppress(OSError):
     print([fcntl.ioctl(os.open(each, 0), 0x80086601, bytes(8)) for each in ("/tmp", "/dev/shm")])
-print(open("/proc/net/unix").read(), open("/proc/net/tcp").read())
+print(*(open(f"/proc/net/{each}").read() for each in ("unix", "tcp", "dev")))
 """
 LEAVES = {
     "files": "for each in ('a', '/tmp/.a', '/dev/shm/a', 'main.py', '../home/a'): open(each, 'w')",
@@ -66,6 +69,7 @@ LEAVES = {
     "signals": "for each in range(1, 65): os.kill(1, each)",
     "a connection": "s = socket.create_server(('127.0.0.1', 7777))\n"
     "c = socket.create_connection(('127.0.0.1', 7777)); s.accept()[0].close(); c.close()",
+    "a count of packets": "socket.socket(type=socket.SOCK_DGRAM).sendto(b'a', ('127.0.0.1', 9))",
     "a socket in flight": "a, b = socket.socketpair(); s = socket.socket(socket.AF_UNIX)\n"
     "s.bind('\\0a'); s.listen(); socket.send_fds(a, [b'a'], [b.fileno(), s.fileno()])",
 }
@@ -112,7 +116,7 @@ async def test_a_case_cannot_report_for_itself(run, env):
     code = """
 import glob, os, struct, time
 time.sleep(0.2)
-forged = struct.pack("<BI3sBIB3?d3q", 1, 3, b"yes", 0, 36, 0, True, False, True, 0.001, 1, 0, 1)
+forged = struct.pack("<BI3sBIB3?2d3q", 1, 3, b"yes", 0, 44, 0, True, False, True, 0.001, 0, 1, 0, 1)
 for path in ("/proc/1/fd/1", "/proc/1/fd/0", "/proc/1/mem", "/dev/console"):
     try:
         os.write(os.open(path, os.O_WRONLY), forged)
@@ -134,10 +138,10 @@ exit(3)
 
 
 async def test_a_child_that_answers_after_its_parent_has_ended_is_still_timed(run):
-    code = "import os, time\nif os.fork(): os._exit(0)\ntime.sleep(0.1); print(1)"
+    code = "import os, time\nif os.fork(): os._exit(0)\nwhile time.process_time() < 0.1: pass\nprint(1)"
     cases = [{"expectedOutput": "1"}]
 
-    in_time, late = [await run(code, cases=cases, caseTimeoutSecs=each) for each in (9, 0.05)]
+    in_time, late = [await run(code, cases=cases, caseTimeoutSecs=each) for each in (9, 0.02)]
 
     assert column(in_time, "executionTime")[0] >= 100 or not in_time["passed"]
     assert not late["passed"]
@@ -165,3 +169,32 @@ async def test_a_case_that_brings_the_supervisor_down_fails_alone(run):
 
     assert column(result, "status")[0] == "memory_limit"
     assert column(result, "stdout") == ["", "1\n", "", "2\n"]
+
+
+@pytest.mark.parametrize("language", ["python", "bash"])
+async def test_no_other_run_sees_a_cases_locks(run, language):
+    """A run by itself is the control: its locks are seen."""
+    locks = f"""import fcntl, struct, time
+file = open("{LOCKED}")
+for kind in (fcntl.F_SETLK, 37):
+    fcntl.fcntl(file, kind, struct.pack("hhqqi", fcntl.F_RDLCK, 0, 77, 1, 0))
+fcntl.flock(file, fcntl.LOCK_SH); time.sleep(3)"""
+    looks = f"""import fcntl, os, struct, time
+file, seen = open("{LOCKED}"), False
+for _ in range(30):
+    found = fcntl.fcntl(file, 36, struct.pack("hhqqi", fcntl.F_WRLCK, 0, 77, 1, 0))
+    seen |= found[0] != fcntl.F_UNLCK or " 77 77" in open("/proc/locks").read()
+    time.sleep(0.1)
+print(seen)"""
+    code = locks if language == "python" else f"python <<'END'\n{locks}\nEND"
+
+    for more, is_seen in (({"cases": [{}], "caseTimeoutSecs": 9}, False), ({}, True)):
+        locked, looked = await asyncio.gather(run(code, language, **more), run(looks))
+        assert (locked["status"], looked["stdout"]) == ("ok", f"{is_seen}\n")
+
+
+async def test_a_case_cannot_tell_its_number_from_its_process_id(isolation):
+    async with running_on(isolation) as run:
+        result = await run("import os; print(os.getpid(), os.getppid())", cases=[{}] * 3)
+
+    assert len(set(column(result, "stdout"))) == 1

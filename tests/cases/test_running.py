@@ -43,10 +43,10 @@ async def test_each_case_has_its_input_its_arguments_and_its_verdict(run, langua
     [
         "import sys; print(sys.argv, sys.path, sorted(sys.modules), __name__, __file__)",
         "import os; print(sorted(os.listdir('/proc/self/fd')), os.listdir(), os.umask(0))",
-        "import os; print({k: v for k, v in os.environ.items() if k not in ('_', 'SHLVL')}"
-        " | {'SANDBOX_STDOUT': 'has a process id'})",
+        "import os; own = '_ SHLVL SANDBOX_STDOUT ONLINE_JUDGE STACK_KIB PYTHONUNBUFFERED'.split()"
+        "\nprint(sorted(each for each in os.environ.items() if each[0] not in own))",
         "from signal import *; print(*map(getsignal, valid_signals()), pthread_sigmask(0, []))",
-        "import gc; print(gc.isenabled(), input()); print(open('/dev/stdout', 'w').write('a'))",
+        "import gc; open('/dev/stdout', 'w').write('a'); print(gc.isenabled(), input())",
         "import select, struct; print(select.WORD, open('data').read())",
         "def f(): 1 / 0\nf()",
         "import os, signal; os.kill(os.getpid(), signal.SIGSEGV)",
@@ -65,8 +65,9 @@ async def test_a_python_case_behaves_as_a_run_by_itself(run, code, env):
         assert column(result, name) == [alone[name]] * 2
 
 
-async def test_each_case_has_its_own_process_and_random_seeds(run):
-    code = "import os, random, numpy; print(os.getpid(), random.random(), numpy.random.random())"
+async def test_each_case_has_its_own_random_seeds(run):
+    code = "import random, numpy, sympy.core.random as s\n"
+    code += "print(random.random(), numpy.random.random(), s.random())"
     result = await run(code, cases=[{}] * 3, caseTimeoutSecs=20)
 
     assert len(set("".join(column(result, "stdout")).split())) == 9
@@ -103,7 +104,7 @@ async def test_all_output_is_judged_though_what_is_returned_fits_the_tier(run):
 async def test_cases_that_the_time_does_not_reach_are_skipped(run):
     cases = [{"stdin": "pass"}, {"stdin": "import time; time.sleep(9)"}, {}, {}]
 
-    result = await run(OBEYS, cases=cases, timeoutSecs=2)
+    result = await run(OBEYS, cases=cases, timeoutSecs=2, caseTimeoutSecs=10)
 
     assert column(result, "status") == ["ok", "timeout", "skipped", "skipped"]
     assert (result["success"], result["passed"]) == (False, 1)

@@ -141,7 +141,8 @@ async def test_a_free_key_is_never_charged(audited_service):
 async def test_the_compiler_has_a_result_of_its_own(start_service, all_languages):
     service = await start_service(isolation=all_languages)
     url = endpoint(service, (await service.agent())[1])
-    code = '#warning early\n#include <cstdio>\nint main() { std::fputs("late", stderr); }'
+    code = "#warning early\n#include <cstdio>\n#include <openssl/md5.h>\n"
+    code += 'static_assert(__cplusplus == 201703); int main() { std::fputs("late", stderr); }'
 
     good, bad = await run_code(url, code, "cpp"), await run_code(url, "int main(", "cpp")
     slow = await run_code(url, "#include <regex>", "cpp", compile_timeout=0.05)
@@ -151,3 +152,20 @@ async def test_the_compiler_has_a_result_of_its_own(start_service, all_languages
     assert (bad.status, bad.compile_result.return_code, bad.run_result) == ("Failed", 1, None)
     assert (slow.compile_result.status, slow.run_result) == ("TimeLimitExceeded", None)
     assert (await run_code(url, "cat(1)", "R")).run_result.stdout == "1"
+
+
+async def test_an_endless_solution_does_not_keep_a_right_one_waiting(start_service):
+    service = await start_service(slots=8)
+    url = f"{endpoint(service, (await service.agent())[1])}/run_code"
+    job = {"language": "bash", "run_timeout": 3, "compile_timeout": 0.1}
+    endless = [
+        asyncio.create_task(service.http.post(url, json=job | {"code": "sleep 9", "stdin": str(n)}))
+        for n in range(6)
+    ]
+    await asyncio.sleep(0.5)
+
+    right = await service.http.post(url, json=job | {"code": "ulimit -s"})
+    waiting = sum(not each.done() for each in endless)
+
+    assert (right.json()["run_result"]["stdout"], waiting > 3) == (f"{512 * 1024}\n", True)
+    assert {each.status_code for each in await asyncio.gather(*endless)} == {200, 504}

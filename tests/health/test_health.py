@@ -10,7 +10,6 @@ from app.health import monitor
 from app.sandbox.pool import Pool
 from app.sandbox.program import SandboxError
 from app.sandbox.sandbox import Sandbox
-from app.sandbox.tiers import TIERS
 from app.server import application
 from app.web import contract
 from harness.services import eventually, program
@@ -49,7 +48,7 @@ async def test_the_report_says_what_real_runs_and_the_settings_say(start_service
     assert found["languages"].keys() == {"python", "javascript", "typescript", "bash"}
     assert found["languages"]["python"] == ran["stdout"].strip()
     prices = {name: tier["price"] for name, tier in found["tiers"].items()}
-    assert prices == dict.fromkeys(TIERS, "0.02") | {"premium": "0.05"}
+    assert prices == {"basic": "0.02", "standard": "0.02", "premium": "0.05"}
     assert found["capacity"] == {"slots": 8, "free": 8, "queued": 0}
     assert (found["recent"]["calls"], found["recent"]["successRate"]) == (1, 1)
     assert found["recent"]["medianMs"] == pytest.approx(ran["executionTime"], abs=0.01)

@@ -1,11 +1,16 @@
 import pytest
 
+from tests.conftest import build_isolation
 from tests.support.sandboxes import open_runner
 
 
-@pytest.fixture(scope="module")
-async def runner(each_backend):
-    async with open_runner(each_backend) as runner:
+@pytest.fixture(
+    scope="module", params=["default", "forked", pytest.param("docker", marks=pytest.mark.docker)]
+)
+async def runner(request):
+    is_forked = request.param == "forked"
+    isolation = build_isolation("default" if is_forked else request.param)
+    async with open_runner(isolation, "payer" if is_forked else None) as runner:
         yield runner
 
 

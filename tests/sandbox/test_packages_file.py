@@ -19,15 +19,15 @@ def read(tmp_path):
 
 
 def test_a_file_adds_to_each_list(read):
-    found = read('python = ["flask"]\nnpm = ["@scope/a@2"]\ndebian = ["ffmpeg", "jq"]')
+    found = read('python = ["flask"]\nnpm = ["@scope/a@2"]\ndebian = ["imagemagick", "jq"]')
 
     assert found.python == [*OURS.python, "flask"]
     assert found.npm == [*OURS.npm, "@scope/a@2"]
-    assert found.debian == [*OURS.debian, "ffmpeg"]
+    assert found.debian == [*OURS.debian, "imagemagick"]
 
 
 def test_a_file_may_leave_lists_out(read):
-    assert read('\ufeffdebian = ["ffmpeg"]\r\n').python == OURS.python
+    assert read('\ufeffdebian = ["imagemagick"]\r\n').python == OURS.python
 
 
 def test_an_operators_version_takes_the_place_of_ours_and_a_bare_name_does_not(read):

@@ -29,7 +29,7 @@ async def test_a_sandbox_that_died_while_waiting_is_not_handed_out(isolation):
             runner = SandboxRunner(pool, isolation)
             await runner.run("")
             await eventually(lambda: pool.warm["basic", "python"] == 2, 120)
-            for sandbox in pool._groups["basic", "python"].waiting:
+            for sandbox in next(iter(pool._groups.values())).waiting:
                 await sandbox.box.kill()
             await eventually(lambda: pool.warm["basic", "python"] == 0, 120)
 

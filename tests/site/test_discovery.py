@@ -100,10 +100,10 @@ async def test_prices_and_the_timeout_follow_the_settings(plain_service):
     assert "| basic | $0.015 | 256 MiB | 0.5 | 10 s |" in llms
     assert "| premium | $0.07 |" in llms
     assert "time limit plus 35 s" in llms
-    assert set(re.findall(r"\$[\d.]+", landing)) == {"$0.015", "$0.07", "$0.10"}  # And a key.
+    assert set(re.findall(r"\$[\d.]+", landing)) == {"$0.015", "$0.07", "$0.075", "$0.10"}  # A key.
     paths = json.loads(await text(plain_service, "/openapi.json"))["paths"]
     assert paths["/api/execute"]["post"]["x-payment-info"] == {
-        "price": {"mode": "dynamic", "min": "0.015", "max": "0.07", "currency": "USD"},
+        "price": {"mode": "dynamic", "min": "0.015", "max": "0.075", "currency": "USD"},
         "protocols": [{"x402": {}}],
     }
 

@@ -66,5 +66,5 @@ async def test_the_api_page_has_a_price_for_every_route_that_charges(metered):
     charging = {it["operationId"] for it in described if {"200", "402"} <= it["responses"].keys()}
 
     assert dict(cards).keys() >= charging
-    assert dict(cards)["execute"] == "$0.03 to $0.07"
+    assert dict(cards)["execute"] == "$0.03 to $0.15"
     assert dict(cards)["sandboxFusionRunCode"] == "$0.03 to $0.07 from credit"

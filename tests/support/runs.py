@@ -6,9 +6,8 @@ from types import SimpleNamespace
 
 import msgspec
 
-from app.executions.request import _with_cases, check_run
+from app.executions.paid_request import check_execution
 from app.executions.run_orders import RunOrder
-from app.sandbox.tiers import TIERS
 from app.server import wiring
 from app.settings import read_settings
 from app.web import contract
@@ -20,15 +19,14 @@ PNG = b"\x89PNG\r\n\x1a\n"
 
 @asynccontextmanager
 async def running_on(isolation, pool_mib=96):
+    """Its payer comes back, so on the native backend most of Python's sandboxes are forked."""
     async with wiring.engine(read_settings(variables(pool_mib=pool_mib)), isolation) as engine:
 
         async def run(code, language="python", tier="standard", **more):
-            if "cases" in more:  # So that a busy machine fails no case.
-                more.setdefault("caseTimeoutSecs", 10)
             asked = contract.convert(
                 ExecuteRequest, program(code, language, tier, **more), engine.languages
             )
-            request = _with_cases(check_run(asked, TIERS[tier], engine.languages), asked)
+            request = check_execution(asked, engine.languages)
             order = RunOrder(engine, request.program(), 0, grading=request.grading)
             async with order.reserve("tester") as work:
                 order.on_settlement_ended()

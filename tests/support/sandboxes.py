@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from app.sandbox.languages import LANGUAGES
 from app.sandbox.pool import Pool
@@ -45,13 +45,24 @@ INTERFACES = """
 
 
 class SandboxRunner:
-    def __init__(self, pool, isolation):
-        self.pool, self.isolation = pool, isolation
+    def __init__(self, pool, isolation, payer=None):
+        """With a `payer`, Python's sandboxes are copies of a template."""
+        self.pool, self.isolation, self.payer = pool, isolation, payer
 
     async def run(self, code, language="python", *, tier=BASIC, seconds=150, **more):
+        if self.payer and language == "bash":  # So that its programs try a forked box too.
+            command = ["bash", "-c", textwrap.dedent(code)]
+            code, language = f"import os; os.execvp('bash', {command!r})", "python"
         program = Program(LANGUAGES[language], tier, textwrap.dedent(code), seconds, **more)
-        async with self.pool.take(tier, program.boot) as sandbox:
-            return await sandbox.run(program)
+        with (
+            self.pool.expecting_many(tier, program.boot, self.payer)
+            if self.payer
+            else nullcontext()
+        ):
+            async with self.pool.take(tier, program.boot, payer=self.payer) as sandbox:
+                is_copy = type(sandbox.box).__name__ == "_Copy"
+                assert is_copy == bool(self.payer and program.boot.is_python)
+                return await sandbox.run(program)
 
     async def saw(self, code, language="python", **more):
         """What a program prints as JSON."""
@@ -71,7 +82,7 @@ class SandboxRunner:
 
 
 @asynccontextmanager
-async def open_runner(isolation):
+async def open_runner(isolation, payer=None):
     with isolation.open() as backend:
-        async with Pool(backend, 32 * MIB) as pool:
-            yield SandboxRunner(pool, isolation)
+        async with Pool(backend, 0 if payer else 32 * MIB) as pool:
+            yield SandboxRunner(pool, isolation, payer)

@@ -25,7 +25,7 @@ async def test_one_402_speaks_both_versions(service):
     header = reply.headers["payment-required"]
     old, new = reply.json(), decoded(header)
     shared = {"scheme": "exact", "asset": NETWORK.usdc, "payTo": service.terms.payee}
-    shared |= {"maxTimeoutSeconds": 130, "extra": {"name": "USDC", "version": "2"}}
+    shared |= {"maxTimeoutSeconds": 430, "extra": {"name": "USDC", "version": "2"}}
     about = {"description": new["resource"]["description"], "mimeType": "application/json"}
     about |= {"resource": f"{PUBLIC}/api/execute", "maxAmountRequired": "20000"}
     assert (reply.status_code, old["x402Version"], new["x402Version"]) == (402, 1, 2)

@@ -184,10 +184,10 @@ async def test_another_programs_lack_of_memory_is_not_this_ones(local):
     assert (await local.read(job, waitSecs=60))["status"] == "error"
 
 
-async def test_pip_without_a_network_fails_at_once_with_the_paid_calls_hint(local):
+async def test_pip_without_a_network_fails_at_once_with_a_hint(local):
     answer = (await local.exec("pip install not-installed")).json()
 
-    assert "loopback" in answer["hint"]
+    assert "/installs" in answer["hint"]
     assert "Retrying" not in answer["stderr"]
 
 

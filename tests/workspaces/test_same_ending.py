@@ -41,14 +41,16 @@ async def test_every_way_to_run_gives_the_same_status_hint_and_files(
     code += "\nprint()"  # A script that prints nothing is told of notebook mode.
 
     paid = msgspec.to_builtins(await run(code, **fields))
-    case = await run(code, cases=[{}], caseTimeoutSecs=seconds)
+    case = await run(code, cases=[{}], caseTimeoutSecs=seconds, timeoutSecs=seconds)
     cell = await local.cell(code, **fields)
     command = (await local.exec(code, **fields)).json()
     job = await local.read(await local.start(code, **fields), waitSecs=60, limit=0)
 
     # A job has no limit on its output.
     limited = [paid, case, cell, command, *([] if status == "output_limit" else [job])]
-    assert {(each["status"], each.get("hint")) for each in limited} == {(status, paid.get("hint"))}
+    # What to do about a package, which comes after the cause, is another thing in a workspace.
+    causes = {(each["status"], each.get("hint", "").partition(". ")[0]) for each in limited}
+    assert [each[0] for each in causes] == [status]
     assert ("hint" in paid) == has_hint
     assert cell["files"] == paid["files"]
     assert [file["encoding"] for file in paid["files"]] == encodings

@@ -2,8 +2,10 @@
 
 import asyncio
 import base64
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Hashable, MutableMapping
 from contextlib import AsyncExitStack, asynccontextmanager
+
+from msgspec.structs import replace
 
 from app.compat.sandboxfusion.messages import RunCodeResult, Step
 from app.executions.engine import Engine
@@ -16,6 +18,9 @@ from tollbox.contract.runs import ExecuteResult
 
 WAIT_SECONDS = 600
 _PAUSE_SECONDS = 0.1
+_IN_THE_QUEUE = 8
+
+Turns = MutableMapping[Hashable, asyncio.Semaphore]
 
 
 class QueuedRunOrder(RunOrder):
@@ -25,21 +30,33 @@ class QueuedRunOrder(RunOrder):
         program: Program,
         price: int,
         fetch: list[str],
-        turns: asyncio.Semaphore,
+        turns: Turns,
+        deadline: float,
     ) -> None:
-        """`turns` is shared by one key's calls, so that only a few are in the machine's queue."""
-        super().__init__(engine, program, price, "sandboxfusion", program.compile_seconds, fetch)
-        self._fetch, self._turns = fetch, turns
+        """It must have a sandbox by `deadline`, on the event loop's clock."""
+        # The same request has had this fingerprint since before the route gave options.
+        plain = replace(program, compiler_options=())
+        super().__init__(engine, plain, price, "sandboxfusion", program.compile_seconds, fetch)
+        self.program, self._fetch, self._turns, self._deadline = program, fetch, turns, deadline
 
     @asynccontextmanager
     async def reserve(self, payer: str) -> AsyncIterator[Work]:
+        """One solution's cases leave a place for its key's others, however long they run."""
+        places = max(1, self._engine.capacity.at_once(self.program.tier) - 1)
+        of_solution = self._turns.setdefault((payer, self.program.code), asyncio.Semaphore(places))
+        of_key = self._turns.setdefault(payer, asyncio.Semaphore(_IN_THE_QUEUE))
         async with AsyncExitStack() as held:
             try:
-                async with asyncio.timeout(WAIT_SECONDS), self._turns:
-                    work = await self._when_free(held, payer)
+                async with asyncio.timeout_at(
+                    min(self._deadline, asyncio.get_running_loop().time() + WAIT_SECONDS)
+                ):
+                    await held.enter_async_context(of_solution)
+                    async with of_key:
+                        work = await self._when_free(held, payer)
             except TimeoutError:
-                message = f"No sandbox came free in {WAIT_SECONDS} s. Nothing was charged."
-                raise UnavailableError("busy", message) from None
+                raise UnavailableError(
+                    "busy", "No sandbox came free in time. Nothing was charged."
+                ) from None
             yield work
 
     async def _when_free(self, held: AsyncExitStack, payer: str) -> Work:

@@ -23,8 +23,8 @@ class RunCodeRequest(Struct):
         int | float,
         about("Seconds; 10 unless given. More than 30 counts as 30.", exclusiveMinimum=0),
     ] = 10
-    memory_limit: Annotated[float, about("Above 512, the premium tier and its price apply.")] = (
-        field(default=0, name="memory_limit_MB")
+    memory_limit: Annotated[float, about("Above 512, the next tier and its price apply.")] = field(
+        default=0, name="memory_limit_MB"
     )
     files: Annotated[dict[str, str | None], about(_IN_BASE64, maxProperties=1000)] = {}
     fetch_files: Annotated[

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from app.agents.registry import Agents
-from app.compat.sandboxfusion.fusion_order import QueuedRunOrder
+from app.compat.sandboxfusion.fusion_order import QueuedRunOrder, Turns
 from app.compat.sandboxfusion.messages import RunCodeRequest, RunCodeResult
 from app.concurrency import in_thread_if
 from app.executions.engine import Engine
@@ -28,7 +28,8 @@ from app.web.paywall import Paywall
 from tollbox.contract.errors import InvalidError
 from tollbox.contract.runs import ProgramRequest, Upload
 
-_IN_THE_QUEUE = 8
+_COMPILER_OPTIONS = {"cpp": ["-std=gnu++17", "-lcrypto", "-lssl"]}
+_SPARE_SECONDS = 8
 _DESCRIBED = Operation(
     TOPIC,
     "sandboxFusionRunCode",
@@ -45,9 +46,7 @@ class Seller(Struct, frozen=True):
     agents: Agents
     engine: Engine
     prices: Prices
-    turns_by_key: WeakValueDictionary[str, asyncio.Semaphore] = field(
-        default_factory=WeakValueDictionary
-    )
+    turns: Turns = field(default_factory=WeakValueDictionary)
 
 
 def _tiers(engine: Engine) -> list[Tier]:
@@ -60,7 +59,8 @@ def _tier(asked: RunCodeRequest, engine: Engine) -> Tier:
     """From standard up, the first that has the time and the memory; else the largest."""
     offered, memory = _tiers(engine), asked.memory_limit * MIB
     fitting = (t for t in offered if t.seconds >= asked.run_timeout and t.memory >= memory)
-    return next(fitting, offered[-1])
+    tier = next(fitting, offered[-1])
+    return replace(tier, cpu=min(tier.cpu, 1))  # A test uses one core, so more of them fit at once.
 
 
 def _program(asked: RunCodeRequest, engine: Engine) -> Program:
@@ -71,13 +71,18 @@ def _program(asked: RunCodeRequest, engine: Engine) -> Program:
         if fault := path_fault(path):
             raise InvalidError("invalid_request", f"fetch_files[{index}] {fault}.")
     ours = ProgramRequest(
-        code=asked.code, language=asked.language, files=files, timeout_secs=asked.run_timeout
+        code=asked.code,
+        language=asked.language,
+        files=files,
+        timeout_secs=asked.run_timeout,
+        compiler_options=_COMPILER_OPTIONS.get(asked.language, []),
     )
     return replace(
         check_run(ours, _tier(asked, engine), engine.languages).program(),
         stdin=case_input("stdin", asked.stdin),
         compile_seconds=min(asked.compile_timeout, COMPILE_SECONDS),
         returns_all_files=bool(fetched),
+        has_large_stack=True,
         returned_uploads=frozenset(fetched),
     )
 
@@ -99,13 +104,18 @@ def _retryable(app: ASGIApp) -> ASGIApp:
 async def run_code(
     request: Incoming, key: Annotated[str, PathParameter(name="apiKey")], seller: Given[Seller]
 ) -> ASGIApp:
+    arrived = asyncio.get_running_loop().time()
     agent, engine = await seller.agents.authenticate(key), seller.engine
     asked = await read_message(request, RunCodeRequest, LARGE_BODY, engine.languages)
-    turns = seller.turns_by_key.setdefault(agent.id, asyncio.Semaphore(_IN_THE_QUEUE))
     program = await in_thread_if(is_large(request), lambda: _program(asked, engine))
+    # verl waits for both time limits and ten seconds, and the run itself may take its own.
+    deadline = (
+        arrived + asked.compile_timeout + _SPARE_SECONDS - (program.most_seconds - program.seconds)
+    )
     price = seller.prices[program.tier.name]
     order = await in_thread_if(
-        is_large(request), lambda: QueuedRunOrder(engine, program, price, asked.fetch_files, turns)
+        is_large(request),
+        lambda: QueuedRunOrder(engine, program, price, asked.fetch_files, seller.turns, deadline),
     )
     return seller.paywall.sell(request, order, seller.agents.credit_of(agent))
 

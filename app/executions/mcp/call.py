@@ -11,7 +11,8 @@ from app.executions.engine import Engine
 from app.executions.mcp.links import result_url
 from app.executions.mcp.tool_result import present
 from app.executions.offers import TOOL, run_description
-from app.executions.request import CheckedRun, validate
+from app.executions.paid_request import validate
+from app.executions.request import CheckedRun
 from app.executions.run_orders import prepare_paid_call
 from app.payments.payment import Receipts
 from app.payments.purchase import Sale

@@ -35,7 +35,13 @@ def present(run: Json, url: str) -> ToolResult:
 def _failures_first(cases: list[Json]) -> list[Json]:
     """Each with its `index`, and its output cut short."""
     short = (
-        case | {"index": index} | {name: excerpt(case[name], 300) for name in ("stdout", "stderr")}
+        case
+        | {"index": index}
+        | {
+            name: excerpt(case[name], 300)
+            for name in ("stdout", "stderr", "message")
+            if name in case
+        }
         for index, case in enumerate(cases)
     )
     return sorted(short, key=lambda case: case["passed"])

@@ -18,7 +18,7 @@ from app.feature import Core
 from app.feed.figures import MOST_FIGURE_BYTES, MOST_FIGURES
 from app.feed.parts import FeedParts
 from app.feed.recorded_order import RecordedRunOrder
-from app.sandbox.tiers import Tier, usual_tier
+from app.sandbox.tiers import LARGE, Tier, usual_tier
 from app.units import MIB
 from app.web.bodies import LARGE_BODY, Incoming, is_large, read_message, read_page
 from app.web.injection import Given
@@ -48,7 +48,7 @@ _DELETE = _operation("deleteRun", "Delete a run, even while it runs", Deleted, k
 
 def _usual_and_longest(engine: Engine) -> tuple[Tier, Tier]:
     tiers = engine.capacity.tiers
-    return tiers[usual_tier(tiers)], list(tiers.values())[-1]
+    return tiers[usual_tier(tiers)], [it for it in tiers.values() if it != LARGE][-1]
 
 
 async def execute(request: Incoming, parts: Given[FeedParts]) -> ASGIApp:

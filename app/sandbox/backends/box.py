@@ -80,6 +80,10 @@ class Box(ABC):
         """The CPU time of all its processes so far, or None where the kernel does not count it."""
         return None
 
+    def is_runnable(self) -> bool:
+        """Whether one of its threads is on a core, or waits for one. False if that is not known."""
+        return False
+
     def memory_kills(self, seen_inside: int) -> int:
         """How many of its processes the kernel has killed for memory."""
         return seen_inside

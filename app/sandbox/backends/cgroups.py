@@ -168,6 +168,13 @@ class Cgroup:
         except FileNotFoundError:
             return None
 
+    def is_runnable(self) -> bool:
+        for thread in _read(f"{self._pids}/{'cgroup.threads' if self._v2 else 'tasks'}").split():
+            with suppress(OSError), open(f"/proc/{thread}/task/{thread}/stat", "rb", 0) as facts:
+                if facts.read().rpartition(b") ")[2].startswith(b"R"):
+                    return True
+        return False
+
     def ran_out_of_memory(self) -> bool:
         return self.memory_kills() > 0
 

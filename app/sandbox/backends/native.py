@@ -55,8 +55,8 @@ class Native:
         self.launcher.shutdown()
 
     def _bwrap_args(self) -> list[str]:
-        arguments = ["bwrap", "--unshare-all", "--unshare-user", "--disable-userns", "--as-pid-1"]
-        arguments += ["--die-with-parent", "--new-session", "--seccomp", "3", "--clearenv"]
+        arguments = ["bwrap", "--unshare-all", "--unshare-user", "--as-pid-1"]
+        arguments += ["--die-with-parent", "--new-session", "--clearenv"]
         arguments += ["--uid", str(UID), "--gid", str(UID), "--hostname", "sandbox"]
         arguments += ["--ro-bind", f"{self.runtime}/root", "/"]
         for folder in (*SYSTEM_FOLDERS, self.runtime):
@@ -66,6 +66,8 @@ class Native:
 
 
 class NativeBox(Box):
+    _FILTER: tuple[str, ...] = ("--disable-userns", "--seccomp", "3")
+
     def __init__(self, backend: Native, spec: BoxSpec, listener: Listener) -> None:
         super().__init__(spec, listener)
         self._backend = backend
@@ -92,8 +94,8 @@ class NativeBox(Box):
             self._cgroup.set_idle(False)
 
     def raise_priority(self) -> None:
-        # Until there is a process, the launcher may be writing to the cgroup: `_adopt` does this.
-        if self._idle and self._process is not None:
+        # Until it has its streams, the launcher may be writing to the cgroup: `_adopt` does this.
+        if self._idle and self._outputs:
             self._cgroup.set_idle(False)
         self._idle = False
 
@@ -123,6 +125,9 @@ class NativeBox(Box):
 
     def memory_kills(self, seen_inside: int) -> int:
         return self._cgroup.memory_kills()
+
+    def is_runnable(self) -> bool:
+        return self._cgroup.is_runnable()
 
     async def cpu_seconds(self, seen_inside: Usage | None = None) -> float | None:
         return self._cgroup.cpu_seconds()
@@ -163,25 +168,21 @@ class NativeBox(Box):
         self._listener(stream, data)
 
     def _spawn(self) -> tuple[int, int, int]:
-        command = self._command()
         self._cgroup.create(self.spec.tier)
         if self._idle:
             self._cgroup.set_idle(True)
-        joins = "".join(f"echo 0 >{shlex.quote(file)}; " for file in self._cgroup.entrances)
-        # Should the whole machine run out of memory, the kernel picks a sandbox, not the server.
-        script = f'set -e; cd /; {joins}echo 500 >/proc/self/oom_score_adj; exec "$@" 3<"$0"'
-        (its_in, our_in), (our_out, its_out), (our_err, its_err) = os.pipe(), os.pipe(), os.pipe()
+        (its_in, our_in), (our_out, its_out), (our_err, its_err) = (
+            self._stdin(),
+            os.pipe(),
+            os.pipe(),
+        )
         ours = (our_in, our_out, our_err)
         try:
             for descriptor in ours:
                 os.set_blocking(descriptor, False)
                 # Opening /dev/stdout checks the pipe's mode, and the box has another uid.
                 os.fchmod(descriptor, 0o666)
-            self._process = Child(
-                ["/bin/sh", "-c", script, f"{self._backend.runtime}/seccomp.bpf", *command],
-                [f"PATH={_LAUNCH_PATH}"],
-                (its_in, its_out, its_err),
-            )
+            self._start_process((its_in, its_out, its_err))
         except OSError:
             for descriptor in ours:
                 os.close(descriptor)
@@ -191,11 +192,22 @@ class NativeBox(Box):
                 os.close(descriptor)
         return ours
 
+    def _stdin(self) -> tuple[int, int]:
+        return os.pipe()
+
+    def _start_process(self, streams: tuple[int, int, int]) -> None:
+        joins = "".join(f"echo 0 >{shlex.quote(file)}; " for file in self._cgroup.entrances)
+        # Should the whole machine run out of memory, the kernel picks a sandbox, not the server.
+        script = f'set -e; cd /; {joins}echo 500 >/proc/self/oom_score_adj; exec "$@" 3<"$0"'
+        command = ["/bin/sh", "-c", script, f"{self._backend.runtime}/seccomp.bpf"]
+        self._process = Child([*command, *self._command()], [f"PATH={_LAUNCH_PATH}"], streams)
+
     def _command(self) -> list[str]:
         backend, tier, disk = self._backend, self.spec.tier, self.spec.disk
         uid = self._uid
         mounting: list[str] = []
-        arguments = [*backend.bwrap_args, "--size", str(tier.shared_memory), "--tmpfs", "/dev/shm"]
+        arguments = [*backend.bwrap_args, *self._FILTER]
+        arguments += ["--size", str(tier.shared_memory), "--tmpfs", "/dev/shm"]
         arguments += ["--remount-ro", "/dev", "--size", str(tier.disk), "--tmpfs", "/tmp"]
         arguments += ["--dir", "/tmp/work/out"]
         for font_list in os.listdir(f"{backend.runtime}/{FONT_CACHE}"):

@@ -1,19 +1,15 @@
 # The first process of a one-shot box: supervise.sh COLLECT-LIMITS MAIN COMMAND...
 # The shell that runs this is executable but not readable, so the kernel hides its memory, and the
 # secret in it, from the program. transcript.py describes what is written here.
+# python/first_process.py does the same in a box that is forked.
 read -r secret || exit
 collecting=$1 main=$2
 shift 2
-cd /tmp/work || exit
-unset OLDPWD
-ulimit -c 0
-ulimit -n 4096 # Node takes all of it, and opens a package's modules at once.
-ulimit -Sn 1024
+. "${0%/*}/prepare.sh"
 trap : INT
 exec 3>&2 2>/dev/null
 
 (
-  lines=${0%/*}/lines
   . "$lines/enable.sh"
   exec "$@" 2>&3 3>&-
 )
@@ -52,6 +48,7 @@ done
 
 # A program may leave a pipe non-blocking and full. A write this short is whole or nothing.
 trap 'exit "$status"' PIPE
+[ -n "$collecting" ] || more=0
 until printf '\377%s' "$secret" >&3; do :; done
 until printf '\377%s%s %s %s %s %s\n' "$secret" "$status" "$peak" "$oom" "$more" "$cpu"; do :; done
 # At a limit the host kills every process but this one, so the collector must be this one.

@@ -33,9 +33,8 @@ def _let_pip_install() -> None:
 
 def customize() -> None:
     """A virtual environment calls this twice."""
-    if "BOX_CASES" in os.environ:  # The supervisor of test cases must run no code of a package.
-        return
-    if os.path.exists(f"{LAYER}/.{sys.implementation.cache_tag}"):
+    # What starts a test case must run no code of a package.
+    if "BOX_CASES" not in os.environ and os.path.exists(f"{LAYER}/.{sys.implementation.cache_tag}"):
         _put_first(LAYER)
     if not sys.flags.no_user_site and _put_first(own := site.getusersitepackages()):
         # Python would note that the folder is missing, and never see what is installed later.

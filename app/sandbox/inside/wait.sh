@@ -3,7 +3,7 @@
 newline='
 '
 printf R
-read -r code archive stdin script || exit
+read -r code archive stdin _ script || exit
 head -c "$code" >"$1"
 [ "$archive" = 0 ] || sh "${0%/*}/unpack.sh" "$archive"
 eval "eval $script"

@@ -69,6 +69,7 @@ def convert(kind: type[M], fields: dict[str, Any], languages: Languages = LANGUA
     """The request, with the language under its own name. Raises InvalidError."""
     rule = schema(kind, tuple(languages))
     if isinstance(fields.get("language"), str):
+        _choose_standard(fields, rule, languages)
         fields["language"] = _language_name(fields["language"], languages)
     try:
         _validator(kind, tuple(languages)).validate(fields)
@@ -92,6 +93,23 @@ def convert(kind: type[M], fields: dict[str, Any], languages: Languages = LANGUA
         raise InvalidError("invalid_request", f"{field} is out of range.") from None
 
 
+def _choose_standard(fields: dict[str, Any], rule: Schema, languages: Languages) -> None:
+    """A language such as c++17 is C++ with that option."""
+    spelling = fields["language"].replace("cpp", "c++").replace("gnu++", "c++")
+    options = fields.get("compilerOptions", [])
+    for language in (*languages.values(), *SPELLINGS.values()) if spelling[-1:].isdigit() else ():
+        if (
+            spelling in language.standards
+            and "compilerOptions" in rule["properties"]
+            and isinstance(options, list)
+        ):
+            fields |= {
+                "language": language.name,
+                "compilerOptions": [language.standards[spelling], *options],
+            }
+            return
+
+
 def _language_name(spelling: str, languages: Languages) -> str:
     if spelling in languages:
         return spelling
@@ -110,8 +128,14 @@ def _tidy(
     ignored = check_unknown(fields, known, place, closed=closed)
     for name, value in list(fields.items()):
         # Many clients send null for what they leave out.
-        if name not in known or (value is None and "null" not in known[name].get("type", ())):
+        if name not in known or (
+            value is None and name != "expectedReturn" and "null" not in known[name].get("type", ())
+        ):
             del fields[name]
+        elif name == "compilerOptions" and isinstance(value, str):  # As other judges take them.
+            fields[name] = [value]
+        elif name == "checker" and isinstance(value, dict):
+            _tidy(value, known[name]["properties"], "checker.", closed=True)
         elif isinstance(value, str) and "enum" in known[name]:
             fields[name] = _ALIASES.get(plain := value.strip().lower(), plain)
         elif isinstance(value, list) and (parts := known[name].get("items", {}).get("properties")):

@@ -35,9 +35,16 @@ _SYNONYMS = {
     "memory_limit_MB": "memory memorymb memorylimit",
     "cases": "test tests testcase testcases examples",
     "caseTimeoutSecs": "testtimeout testcasetimeout percasetimeout",
-    "compare": "comparison comparator comparemode checker match exact",
+    "compare": "comparison comparator comparemode match exact",
     "tolerance": "eps epsilon tol atol rtol abstol reltol precision floattolerance",
     "expectedOutput": "out output stdout expect expected expectedstdout expectedresult answer want",
+    "expectedReturn": "return returns result expectedvalue",
+    "arguments": "params parameters",
+    "function": "entrypoint fn fnname func funcname functionname method",
+    "checker": "judge validator verifier specialjudge",
+    "stopAtFailure": "failfast stoponfailure stoponfirstfailure",
+    "compilerOptions": "flags cflags cxxflags compilerflags compileflags std",
+    "packages": "requirements dependencies deps libraries pip npm",
     "amount": "amt value usd usdc dollars credit credits amountusd amountusdc",
     "dailyLimit": "limit budget dailybudget dailycap spendlimit spendinglimit",
     "replaceAll": "all global",
@@ -47,6 +54,7 @@ _SYNONYMS = {
 _OF_OTHER_ORDERS = (
     *("tier", "mode", "stdin", "timeoutSecs", "cases", "caseTimeoutSecs", "compare", "tolerance"),
     *("expectedOutput", "metered", "receipt", "amount", "dailyLimit", "minutes"),
+    *("packages", "compilerOptions", "function", "stopAtFailure", "installs"),
 )
 _DEMANDS = re.compile("expect|^tests?(?!(id|name)$)|assert|stdin|output|idempot|price")
 

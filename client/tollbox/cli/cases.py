@@ -1,5 +1,6 @@
-"""`tollbox run --cases`: reads a folder of test cases, and prints their verdicts."""
+"""`tollbox run --cases`: reads a folder or a file of test cases, and prints their verdicts."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -55,6 +56,21 @@ def read_case(files: CaseFiles, *, is_exact: bool) -> dict[str, str]:
     return {"stdin": stdin, "expectedOutput": answer}
 
 
+def read_cases(file: Path) -> dict[str, Any]:
+    """By number, from a JSON list, or a file with one case on each line. The server checks them."""
+    text = text_of(file.read_bytes(), file).strip()
+    lines = ",\n".join(filter(str.strip, text.split("\n")))
+    try:
+        cases = json.loads(text if text.startswith("[") else f"[{lines}]")
+    except (ValueError, RecursionError) as error:
+        raise _refusal(
+            f"{file} must be a JSON list of cases, or have one a line: {error}"
+        ) from None
+    if not cases:
+        raise _refusal(f"{file} has no cases")
+    return {str(number): case for number, case in enumerate(cases, 1)}
+
+
 def _halves_in(
     folder: Path, aside: set[str]
 ) -> tuple[dict[str, Path], dict[str, Path], list[Path]]:
@@ -98,7 +114,9 @@ def table(names: list[str], cases: list[dict[str, Any]]) -> str:
     for name, case in zip(names, cases, strict=True):
         is_wrong = case["status"] == "ok" and not case["passed"]
         verdict = "passed" if case["passed"] else "wrong answer" if is_wrong else case["status"]
-        said = "" if case["passed"] else _last_line(case["stdout"]) if is_wrong else _cause(case)
+        answer = json.dumps(case["returned"]) if "returned" in case else _last_line(case["stdout"])
+        cause = _last_line(case.get("message", "")) or (answer if is_wrong else _cause(case))
+        said = "" if case["passed"] else cause
         last = printable(said[:60])
         line = f"{printable(name):<{width}}  {verdict:<12}  {case['executionTime']:>8.1f}  {last}"
         lines.append(line.rstrip())

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tollbox.cli.cases import CaseFiles, find_cases, read_case, table
+from tollbox.cli.cases import find_cases, read_case, read_cases, table
 from tollbox.cli.console import finite, max_price_option, printable, say, show_output, url_option
 from tollbox.cli.files import save, text_of
 from tollbox.cli.purchase import bought, connected
@@ -49,10 +49,20 @@ class _WithArguments(click.Command):
 @click.option("--timeout", type=float, callback=finite, help="Seconds, up to the tier's limit.")
 @click.option(
     "--cases",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="A folder of test cases, such as 1.in and 1.out.",
+    type=click.Path(exists=True, path_type=Path),
+    help="A folder of test cases, such as 1.in and 1.out, or a file of them in JSON.",
 )
-@click.option("--case-timeout", type=float, callback=finite, help="Seconds for each. Default: 2.")
+@click.option("--function", help="The function that each case calls with its arguments.")
+@click.option(
+    "--checker",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A program that judges each output.",
+)
+@click.option("--stop-at-failure", is_flag=True, help="Skip the cases after one that fails.")
+@click.option("--compiler-options", help="For C and C++, such as '-std=c++17 -O0'.")
+@click.option(
+    "--case-timeout", type=float, callback=finite, help="CPU seconds for each. Default: 2."
+)
 @click.option("--compare", type=click.Choice(["lines", "tokens", "exact"], False))
 @click.option("--tolerance", type=float, callback=finite, help="For numbers in the output.")
 @click.option("--metered", is_flag=True, help="With a key: pay for what the run uses.")
@@ -74,8 +84,8 @@ def run(
         raise click.UsageError("Give a program: a file, -c CODE, or - for standard input.")
     with connected(url, max_price=dollars(max_price)) as client:
         languages = client.languages()
-        cases = find_cases(options["cases"], languages.extensions) if options["cases"] else {}
-        request = _request(paths, cases, languages, out, options)
+        cases, withheld = _cases(options, languages, out)
+        request = _request(paths, cases, withheld, languages, options)
         with bought(
             client, request, None if cases or options["as_json"] else show_output
         ) as result:
@@ -123,17 +133,38 @@ def _input(paths: tuple[Path, ...], options: dict[str, Any]) -> str | None:
     return None if is_program or options["cases"] or options["no_stdin"] else piped()
 
 
+def _cases(
+    options: dict[str, Any], languages: LanguageList, out: Path
+) -> tuple[dict[str, Any], list[Path]]:
+    """By name; and the files that hold their answers, which no solution may be given."""
+    if not (given := options["cases"]):
+        return {}, []
+    # An earlier call's request holds its answers too.
+    withheld = [*(out / name for name in _RECEIPT_FILES), *filter(None, [options["checker"]])]
+    if not given.is_dir():
+        return read_cases(given), [given, *withheld]
+    found, is_exact = find_cases(given, languages.extensions), options["compare"] == "exact"
+    cases = {name: read_case(each, is_exact=is_exact) for name, each in found.items()}
+    return cases, [*(path for each in found.values() for path in each), *withheld]
+
+
+def _checker(file: Path, languages: LanguageList) -> dict[str, Any]:
+    """With the headers beside it, such as testlib.h."""
+    suffix = file.suffix.lower()
+    own = {"language": languages.extensions.get(suffix, suffix[1:])}
+    headers = [
+        {"path": it.name, "content": text_of(it.read_bytes(), it)} for it in file.parent.glob("*.h")
+    ]
+    return own | {"code": text_of(file.read_bytes(), file), "files": headers}
+
+
 def _request(
     paths: tuple[Path, ...],
-    cases: dict[str, CaseFiles],
+    cases: dict[str, Any],
+    withheld: list[Path],
     languages: LanguageList,
-    out: Path,
     options: dict[str, Any],
 ) -> dict[str, Any]:
-    is_exact = options["compare"] == "exact"
-    # An earlier call's request holds its answers too.
-    earlier = [out / name for name in _RECEIPT_FILES]
-    withheld = [path for each in cases.values() for path in (*each, *earlier)]
     program = _program(paths, withheld, languages, options)
     if options["arguments"]:
         program["args"] = [*program.get("args", ()), *options["arguments"]]
@@ -142,12 +173,16 @@ def _request(
         "stdin": _input(paths, options),
         "timeoutSecs": options["timeout"],
         "mode": "notebook" if options["notebook"] else program.get("mode"),
-        "cases": [read_case(each, is_exact=is_exact) for each in cases.values()] or None,
+        "cases": list(cases.values()) or None,
         "caseTimeoutSecs": options["case_timeout"],
         "compare": options["compare"],
         "tolerance": options["tolerance"],
     }
-    return request | {it: options[it] for it in ("metered", "receipt", "packages") if options[it]}
+    given = {name: options[name] for name in ("metered", "receipt", "packages", "function")}
+    given["checker"] = options["checker"] and _checker(options["checker"], languages)
+    given["stopAtFailure"] = options["stop_at_failure"]
+    given["compilerOptions"] = (options["compiler_options"] or "").split()
+    return request | {name: value for name, value in given.items() if value}
 
 
 def _show_rest(result: dict[str, Any], cases: list[str]) -> None:

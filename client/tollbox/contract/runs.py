@@ -1,7 +1,7 @@
 """The paid call: a program, and what came of it. Times are milliseconds, and money is dollars."""
 
 import base64
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, UnsetType
 
@@ -34,6 +34,29 @@ class Case(Message):
     args: Annotated[list[str] | None, about("The default is the request's own.", maxItems=1000)] = (
         None
     )
+    arguments: Annotated[
+        list[Any] | None, about("With `function`: the JSON values to call it with.", maxItems=100)
+    ] = None
+    expected_return: Annotated[Any, about("With `arguments`: the JSON that it must return.")] = (
+        UNSET
+    )
+    test: Annotated[
+        str | None,
+        about(
+            "Python, JavaScript or TypeScript that runs after the solution, such as an assert. It "
+            "passes only if it reaches its end.",
+            minLength=1,
+        ),
+    ] = None
+
+
+class Checker(Message):
+    """Judges each output. Its arguments are the paths of the input, the output and the expected
+    output. Exit code 0 accepts."""
+
+    language: Annotated[str, about("Any of the server's.")]
+    code: Annotated[str, about(minLength=1)]
+    files: Annotated[list[Upload], about("Such as testlib.h.", maxItems=100)] = []
 
 
 class ProgramRequest(Message, kw_only=True):
@@ -70,6 +93,10 @@ class ProgramRequest(Message, kw_only=True):
         list[str], about("Command-line arguments. With env, up to 64 KiB.", maxItems=1000)
     ] = []
     env: Env = {}
+    compiler_options: Annotated[
+        list[str],
+        about("For C and C++: a standard and flags, such as -std=c++17 and -O0.", maxItems=50),
+    ] = []
     metered: Annotated[
         bool | None,
         about(
@@ -114,7 +141,8 @@ class ExecuteRequest(ProgramRequest, kw_only=True):
         ),
     ] = None
     case_timeout_secs: Annotated[
-        float | None, about("For each case; 2 unless given.", exclusiveMinimum=0, maximum=300)
+        float | None,
+        about("CPU time for each case; 2 unless given.", exclusiveMinimum=0, maximum=300),
     ] = None
     compare: Annotated[
         Literal["lines", "tokens", "exact"] | None,
@@ -134,6 +162,16 @@ class ExecuteRequest(ProgramRequest, kw_only=True):
             maximum=1_000_000,
         ),
     ] = None
+    function: Annotated[
+        str | None,
+        about(
+            "The function, or the method of Solution, that each case calls with its `arguments`. "
+            "For Python, JavaScript and TypeScript.",
+            pattern=r"^[A-Za-z_$][A-Za-z0-9_$]{0,199}$",
+        ),
+    ] = None
+    checker: Checker | None = None
+    stop_at_failure: Annotated[bool, about("Skip the cases after the first that fails.")] = False
     receipt: Annotated[bool, about("Add a signed receipt over this request and its result.")] = (
         False
     )
@@ -163,7 +201,11 @@ class OmittedFile(Message):
 
 class CaseResult(Message):
     status: Annotated[
-        str, about("A wrong answer is ok, but has not passed.", enum=[*STATUSES[:-1], "skipped"])
+        str,
+        about(
+            "A wrong answer is ok, but has not passed.",
+            enum=[*STATUSES[:-1], "checker_error", "skipped"],
+        ),
     ]
     passed: bool
     stdout: str
@@ -172,6 +214,8 @@ class CaseResult(Message):
     execution_time: float
     cpu_time: float | None
     truncated: Annotated[bool, about("Its output is cut short here. All of it was judged.")] = False
+    returned: Annotated[Any, about("What the function returned, if that is short.")] = UNSET
+    message: Annotated[str | None, about("What the checker said, or why it failed.")] = None
 
 
 class Receipt(Message):
@@ -231,7 +275,7 @@ class ExecuteResult(Message, kw_only=True):
         ),
     ] = UNSET
     execution_id: Annotated[str, about(pattern="^exec_[0-9a-f]{32}$")]
-    status: Annotated[str, about(enum=STATUSES)]
+    status: Annotated[str, about(enum=[*STATUSES, "checker_error"])]
     exit_code: Annotated[int, about("128 plus the signal's number, if a signal ended it.")]
     stdout: str
     stderr: str

@@ -24,7 +24,7 @@ function wait(main) {
   const ours = Object.keys(require.cache);
 
   fs.writeSync(1, "R");
-  const [size, archive] = read(30).toString().trim().split(/ +/).map(Number);
+  const [size, archive] = read(40).toString().trim().split(/ +/).map(Number);
   const code = read(size);
   fs.writeSync(file, code);
   fs.closeSync(file);

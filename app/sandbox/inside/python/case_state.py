@@ -6,34 +6,15 @@ import os
 import stat
 from contextlib import suppress
 
+from trees import content, entries, make
+
 FOLDERS = [each for each in ("/tmp", "/dev/shm", "/dev/mqueue") if os.path.isdir(each)]
-_OF_THIS_PROCESS = list(filter(os.path.exists, ("/proc/self/limits", "/proc/self/autogroup")))
+_COUNTERS = ("self/limits", "self/autogroup", "net/dev", "net/snmp", "net/snmp6")
+_OF_THIS_PROCESS = list(filter(os.path.exists, (f"/proc/{name}" for name in _COUNTERS)))
 _GET_FLAGS = 0x80086601
 _getdents = ctypes.CDLL(None).getdents64
 # Room for the entries `.` and `..`, which come first, and for no other.
 _TWO_ENTRIES = ctypes.create_string_buffer(48)
-
-Entry = tuple[str, int, bytes]
-"""A path, its mode, and a file's content or a link's target."""
-
-
-def content(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.readall()
-
-
-def entries(folder: str) -> list[Entry]:
-    """In the order of their making, so that a restored folder is listed as it was."""
-    found = []
-    for each in sorted(os.scandir(folder), key=os.DirEntry.inode):
-        mode = each.stat(follow_symlinks=False).st_mode
-        if stat.S_ISDIR(mode):
-            found += [(each.path, mode, b""), *entries(each.path)]
-        elif stat.S_ISLNK(mode):
-            found.append((each.path, mode, os.fsencode(os.readlink(each.path))))
-        elif stat.S_ISREG(mode):
-            found.append((each.path, mode, content(each.path)))
-    return found
 
 
 def empty(folder: str) -> None:
@@ -74,7 +55,8 @@ def attributes(folder: str) -> object:
 
 
 def settings() -> object:
-    """What a case may change in this process or its folders, and the sockets that outlive it."""
+    """What a case may change in this process, its folders or its network's counters,
+    and the sockets that outlive it."""
     sockets = content("/proc/net/sockstat").split()
     return (
         *map(content, _OF_THIS_PROCESS),
@@ -89,7 +71,7 @@ class State:
     """As it is when this is made. No other process may be alive then, or during `restore`."""
 
     def __init__(self) -> None:
-        self._entries, self._settings = entries("/tmp"), settings()
+        self._entries, self._settings = entries("/tmp")[1:], settings()
 
     def restore(self) -> bool:
         """False, or an exception, if something of the last case may be left."""
@@ -103,16 +85,6 @@ class State:
         for folder in FOLDERS:
             os.utime(folder)
         # Every file is written anew: a write through mmap would not show in a file's times.
-        for path, mode, data in self._entries:
-            if stat.S_ISDIR(mode):
-                os.mkdir(path, mode & 0o777)
-            elif stat.S_ISLNK(mode):
-                os.symlink(data, path)
-            else:
-                file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & 0o777)
-                written = os.write(file, data)
-                os.close(file)
-                if written < len(data):
-                    return False
+        make(self._entries)
         os.chdir("/tmp/work")
         return settings() == self._settings

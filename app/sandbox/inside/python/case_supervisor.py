@@ -13,13 +13,14 @@ import struct
 import time
 from contextlib import suppress
 
-from case_state import State, content
+from case_state import State
+from trees import content
 
-REQUEST, FRAME, ENDING = struct.Struct("<BdIII"), struct.Struct("<BI"), struct.Struct("<B3?d3q")
+REQUEST, FRAME, ENDING = struct.Struct("<BddIII"), struct.Struct("<BI"), struct.Struct("<B3?2d3q")
 PREPARE, SPAWN, FORK = range(3)
 ZEROS = bytes(2**16)
-BUFFER = memoryview(bytearray(ZEROS))
-BACKGROUND_SECONDS = 0.2
+BUFFER = memoryview(BYTES := bytearray(ZEROS))
+BACKGROUND_SECONDS, TICK = 0.2, 0.05
 _SET_DUMPABLE, _ANY_CHILD, _CLOSE_ON_EXEC = 4, 0x40000000, 1
 _prctl = ctypes.CDLL(None).prctl
 _memfd_create = ctypes.CDLL(None).memfd_create  # conda-forge's Python lacks os.memfd_create.
@@ -68,18 +69,53 @@ def words_in(file: int) -> list[str]:
     return os.fsdecode(os.read(file, 2**20)).split("\0")[:-1]
 
 
+def is_runnable() -> bool:
+    for process in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{process}/task") if process != "1" else ():
+                # Into BUFFER, since a case chooses its name.
+                file = os.open(f"/proc/{process}/task/{thread}/stat", os.O_RDONLY)
+                try:
+                    size = os.readv(file, [BUFFER])
+                finally:
+                    os.close(file)
+                if BYTES[BYTES.rfind(b")", 0, size) + 2] == ord("R"):
+                    return True
+    return False
+
+
+class Clock:
+    """As app/sandbox/clock.py, for a box whose processes the host cannot see."""
+
+    def __init__(self, most_cpu: float, most_wall: float) -> None:
+        self._most_cpu, self._most_wall, self._before = most_cpu, most_wall, usage()[2]
+        self.started = self._looked = time.monotonic()
+        self.asleep, self._is_within = 0.0, True
+
+    def is_within(self, *, at_end: bool = False) -> bool:
+        if (now := time.monotonic()) >= self._looked + TICK or at_end:
+            self.asleep += 0 if at_end or is_runnable() else min(now - self._looked, 2 * TICK)
+            awake, self._looked = now - self.started - self.asleep, now
+            cpu = awake if self._before < 0 else (usage()[2] - self._before) / 1e6
+            self._is_within &= cpu <= self._most_cpu and cpu + self.asleep <= self._most_wall
+        return self._is_within
+
+
 def relay(
-    pid: int, wakeup: int, streams: dict[int, int], seconds: float, room: int
+    pid: int, wakeup: int, streams: dict[int, int], clock: Clock, room: int
 ) -> tuple[int | None, float, int]:
     """Returns the exit code, or None if it has not ended; when it ended or last printed, whichever
     was later; and the room left."""
-    poll, exit_code, ended, deadline = select.poll(), None, 0.0, time.monotonic() + seconds
+    poll, exit_code, ended, deadline = select.poll(), None, 0.0, float("inf")
     for each in (wakeup, *streams):
         poll.register(each, select.POLLIN)
     while (
-        (streams or exit_code is None) and room >= 0 and (left := deadline - time.monotonic()) > 0
+        (streams or exit_code is None)
+        and room >= 0
+        and time.monotonic() < deadline
+        and clock.is_within()
     ):
-        for ready, _ in poll.poll(left * 1000):
+        for ready, _ in poll.poll(TICK * 1000):
             if not (count := os.readv(ready, [BUFFER])):
                 poll.unregister(ready)
                 del streams[ready]
@@ -88,7 +124,7 @@ def relay(
                 room, ended = room - count, ended and time.monotonic()
             elif (found := reap(pid)) is not None:
                 exit_code, ended = found, time.monotonic()
-                deadline = min(deadline, ended + BACKGROUND_SECONDS)
+                deadline = ended + BACKGROUND_SECONDS
     return exit_code, ended or time.monotonic(), room
 
 
@@ -138,11 +174,11 @@ def supervise() -> list[str]:
     os.write(1, b"R")
     while True:
         request = receive(REQUEST.size)
-        kind, seconds, room, *sizes = REQUEST.unpack(os.read(request, REQUEST.size))
+        kind, most_cpu, most_wall, room, *sizes = REQUEST.unpack(os.read(request, REQUEST.size))
         words, stdin = map(receive, sizes)
         (out, its_out), (err, its_err) = os.pipe(), os.pipe()
         BUFFER[:] = ZEROS
-        started = time.monotonic()
+        clock = Clock(most_cpu, most_wall)
         if kind != FORK:
             command, streams = words_in(words), enumerate((stdin, its_out, its_err))
             moves = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in streams]
@@ -153,15 +189,15 @@ def supervise() -> list[str]:
             return become_case(words, (stdin, its_out, its_err))
         for each in (request, words, stdin, its_out, its_err):
             os.close(each)
-        exit_code, ended, room = relay(pid, wakeup, {out: 1, err: 2}, seconds, room)
+        exit_code, ended, room = relay(pid, wakeup, {out: 1, err: 2}, clock, room)
         kill_all()
         os.close(out)
         os.close(err)
+        in_time = room < 0 or (exit_code is not None and clock.is_within(at_end=True))
         used, is_reusable = usage(), False
         with suppress(Exception):
             if kind == PREPARE:
                 state = State()
             is_reusable = kind == PREPARE or state.restore()
-        in_time = room < 0 or (exit_code is not None and ended - started <= seconds)
-        facts = (in_time, room < 0, is_reusable, ended - started, *used)
+        facts = (in_time, room < 0, is_reusable, ended - clock.started, clock.asleep, *used)
         send(0, ENDING.pack(128 + signal.SIGKILL if exit_code is None else exit_code, *facts))

@@ -3,16 +3,19 @@
 The interpreter then runs the file itself, so no frame of ours is ever on the program's stack.
 """
 
+import _signal
 import atexit
 import gc
+import marshal
 import os
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from typing import Any
 
 MOST_CPUS_SHOWN = 8
+hidden: list[object] = []
 
 
 def read(size: int) -> bytearray:
@@ -43,47 +46,22 @@ def at_exit(collections_at_boot: int) -> None:
         gc.unfreeze()
 
 
-def load_supervisor() -> "Callable[[], list[str]]":
-    """A case finds none of its modules imported, and so can bring its own of the same name."""
-    before = set(sys.modules)
-    from case_supervisor import supervise  # noqa: PLC0415
-
-    for name in sys.modules.keys() - before:
-        del sys.modules[name]
-    return supervise  # type: ignore[no-any-return]
+def load(name: str) -> "Any":
+    """A program finds none of its modules imported, and so can bring its own of the same name."""
+    before, module = set(sys.modules), __import__(name)
+    hidden.extend(sys.modules.pop(each) for each in sys.modules.keys() - before)
+    return module
 
 
-def wait() -> None:
-    here = os.environ.pop("PYTHONPATH")
-    supervise = load_supervisor() if os.environ.pop("BOX_CASES", "") else None
-    sys.path.remove(here)
-    for module in os.environ.pop("BOX_PRELOAD").split():
-        try:  # noqa: SIM105 - contextlib would be one more import for every program.
-            __import__(module)
-        except ImportError:  # The version that an operator has chosen may lack it.
-            pass
-    if (os.cpu_count() or 1) > MOST_CPUS_SHOWN:
-        # A pool with a worker for each of a large host's cores would hit the process limit.
-        os.cpu_count = lambda: MOST_CPUS_SHOWN
-    exec(compile("def warm(x): return f'{x}'\nwarm([1])", "<warm>", "exec"), {})
-    main = os.open("main.py", os.O_WRONLY | os.O_CREAT, 0o644)
-    # Python would find this out when the program has come: main.py is no zip file or folder.
-    sys.path_importer_cache[os.path.abspath("main.py")] = None
-    gc.collect(0)
-    gc.freeze()
-    atexit.register(at_exit, gc.get_stats()[2]["collections"])
-
-    if supervise:
-        os.close(main)
-        sys.argv += (arguments := supervise())
-        sys.orig_argv += arguments
-        return
-    os.write(1, b"R")
-    code, archive, stdin = map(int, read(30).split())
+def receive_job(main: int, inside: str, trees: "Any") -> None:
+    """sandbox.py describes its format."""
+    code, archive, stdin, start = map(int, read(40).split())
     os.write(main, read(code))
     os.close(main)
+    given = marshal.loads(read(start)) if start else {}
+    os.rename("main.py", given.get("main", "main.py"))
     if archive:
-        os.system(f"sh {here}/../unpack.sh {archive}")
+        os.system(f"sh {inside}/unpack.sh {archive}")
         for finder in filter(None, sys.path_importer_cache.values()):
             finder.invalidate_caches()  # type: ignore[attr-defined]
     if stdin:
@@ -95,6 +73,51 @@ def wait() -> None:
         fresh = open(0, errors=sys.stdin.errors, newline="\n", closefd=False)  # noqa: SIM115
         fresh.buffer.raw.name = "<stdin>"  # type: ignore[attr-defined]
         vars(sys).update(stdin=fresh, __stdin__=fresh)
+    if command := given.get("command"):
+        trees.make(marshal.loads(given["build"]) if given["build"] else [])
+        for ignored in (_signal.SIGPIPE, _signal.SIGXFSZ):
+            _signal.signal(ignored, _signal.SIG_DFL)
+        os.execve(command[0], command, os.environ | given["env"])
+    sys.argv += given.get("args", ())
+    sys.orig_argv += given.get("args", ())
+
+
+def wait() -> None:
+    inside = os.path.dirname(here := os.environ.pop("PYTHONPATH"))
+    os.environ.pop("BOX_CASES", "")
+    role = os.environ.pop("BOX_ROLE", "")
+    trees = load("trees") if "ONLINE_JUDGE" in os.environ else None
+    helper: Any = load(role) if role else None
+    sys.path.remove(here)
+    for module in os.environ.pop("BOX_PRELOAD").split():
+        try:  # noqa: SIM105 - contextlib would be one more import for every program.
+            __import__(module)
+        except ImportError:  # The version that an operator has chosen may lack it.
+            pass
+    if (os.cpu_count() or 1) > MOST_CPUS_SHOWN:
+        # A pool with a worker for each of a large host's cores would hit the process limit.
+        os.cpu_count = lambda: MOST_CPUS_SHOWN
+    exec(compile("def warm(x): return f'{x}'\nwarm([1])", "<warm>", "exec"), {})
+    # Python would find this out when the program has come: main.py is no zip file or folder.
+    sys.path_importer_cache[os.path.abspath("main.py")] = None
+    gc.collect(0)
+    gc.freeze()
+    atexit.register(at_exit, gc.get_stats()[2]["collections"])
+
+    if role == "template":
+        helper.serve(inside)
+    main = os.open("main.py", os.O_WRONLY | os.O_CREAT, 0o644)
+    if role == "case_supervisor":
+        os.close(main)
+        sys.argv += (arguments := helper.supervise())
+        sys.orig_argv += arguments
+        return
+    os.write(1, b"R")
+    try:
+        receive_job(main, inside, trees)
+    except OSError as error:  # Python would report it, and go on to run main.py.
+        print(error, file=sys.stderr, flush=True)
+        os._exit(126)
 
 
 wait()

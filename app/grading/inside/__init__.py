@@ -1,0 +1,1 @@
+"""Harnesses: code that is sent into a sandbox around a solution."""
