@@ -32,7 +32,7 @@ _MAX_CONTAINERS_PER_GROUP = 8
 _QUIET_SECONDS, _BUSY_SECONDS = 60, 10
 # A short call is answered before its replacement starts to boot.
 _REFILL_DELAY = 0.05
-_TEMPLATE_MEMORY, _COPY_MEMORY = 4 * MIB, 3 * MIB
+_TEMPLATE_MEMORY, _COPY_MEMORY = 4 * MIB, 6 * MIB
 _TEMPLATES_SHARE = 0.75
 
 

@@ -48,6 +48,13 @@ async def idle_pool(environment):
     idle, budget = processes.descendants_mib(server.pid), server.service.settings.pool_mib
     measure = "Idle pool after a burst in each language and with each library"
     yield Row(measure, "MiB", idle, "budget", budget, 1)
+    payers = environment.size(100, 2)
+    for _, key in [await server.service.agent(f"payer{n}") for n in range(payers)]:
+        for job in (programs.python, programs.python, programs.python):
+            await server.client.caller(job, [key.copy])()
+    await asyncio.sleep(environment.size(5, 1))
+    idle = processes.descendants_mib(server.pid)
+    yield Row(f"Idle pool after calls from {payers} payers", "MiB", idle, "budget", budget, 1)
 
 
 async def scaling(environment):

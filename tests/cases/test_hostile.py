@@ -138,7 +138,8 @@ exit(3)
 
 
 async def test_a_child_that_answers_after_its_parent_has_ended_is_still_timed(run):
-    code = "import os, time\nif os.fork(): os._exit(0)\nwhile time.process_time() < 0.1: pass\nprint(1)"
+    code = "import os, time\nif os.fork(): os._exit(0)\n"
+    code += "while time.process_time() < 0.1: pass\nprint(1)"
     cases = [{"expectedOutput": "1"}]
 
     in_time, late = [await run(code, cases=cases, caseTimeoutSecs=each) for each in (9, 0.02)]

@@ -10,7 +10,8 @@ RIGHT = {
     "deep": (
         "cpp",
         ALL
-        + "int f(int n) { volatile int a[20] = {n}; return n ? f(n - 1) + !a[1] : 0; }\nint main() { assert(f(300000)); cout << 7; }",
+        + "int f(int n) { volatile int a[20] = {n}; return n ? f(n - 1) + !a[1] : 0; }\n"
+        + "int main() { assert(f(300000)); cout << 7; }",
     ),
     "freopen": (
         "c",
@@ -21,7 +22,8 @@ RIGHT = {
         "cpp",
         '#pragma GCC optimize("O3")\n#pragma GCC target("avx2")\n'
         + ALL
-        + "int ranges; char s[9]; int main() { cin >> (s + 1); vector<int> v{7}; cout << v[ranges]; }",
+        + "int ranges; char s[9]; int main() { cin >> (s + 1); "
+        + "vector<int> v{7}; cout << v[ranges]; }",
     ),
     "java": (
         "java",

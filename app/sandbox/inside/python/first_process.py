@@ -43,6 +43,7 @@ def _report(stream: int, data: bytes) -> None:
 def supervise(program: int, secret: bytearray, collector: str, collecting: str, main: str) -> None:
     """Never returns."""
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # Process 1 gets only signals that it handles.
+    _has_written(main)  # The first time is the slowest, and now nobody waits for it.
     while (ended := os.wait())[0] != program:
         pass
     status = code if (code := os.waitstatus_to_exitcode(ended[1])) >= 0 else 128 - code

@@ -113,6 +113,8 @@ def wait() -> None:
         sys.orig_argv += arguments
         return
     os.write(1, b"R")
+    if role == "template":
+        helper.copy_pages_if_idle()
     try:
         receive_job(main, inside, trees)
     except OSError as error:  # Python would report it, and go on to run main.py.

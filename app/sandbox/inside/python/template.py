@@ -11,6 +11,7 @@ import fcntl
 import gc
 import marshal
 import os
+import select
 import struct
 import sys
 
@@ -24,9 +25,12 @@ _SET_DUMPABLE, _SET_NAME, _SET_SECCOMP, _DROP_BOUND, _NO_NEW_PRIVILEGES = 4, 15,
 _INIT = ctypes.create_string_buffer(b"init")
 _SET_INTERFACE, _LOOPBACK_UP = 0x8914, struct.pack("16sH22x", b"lo", 1)
 _CAPABILITIES_V3 = struct.pack("Ii", 0x20080522, 0)
+_POPULATE_READ, _POPULATE_WRITE, _MOST_COPIED, _IDLE_SECONDS = 22, 23, 24 * 2**20, 0.02
 _libc = ctypes.PyDLL(None, use_errno=True)
 _syscall, _mount, _prctl = _libc.syscall, _libc.mount, _libc.prctl
-_unshare, _capset = _libc.unshare, _libc.capset
+_unshare, _capset, _madvise = _libc.unshare, _libc.capset, _libc.madvise
+_madvise.argtypes = [ctypes.c_long] * 3
+_ready_ahead: list[tuple[int, int, int]] = []
 _syscall.argtypes, _prctl.argtypes = [ctypes.c_long] * 6, [ctypes.c_long] * 5
 
 
@@ -91,6 +95,27 @@ class _Template:
             numpy.seed()
 
 
+def _mappings() -> list[tuple[int, int, int]]:
+    """Each one's start and size, and how to make it ready. None if there is much to copy."""
+    found = []
+    for line in trees.content("/proc/self/maps").splitlines():
+        place, rights = line.split()[:2]
+        start, end = (int(each, 16) for each in place.split(b"-"))
+        if rights == b"rw-p" or (rights == b"r-xp" and b"/" in line):
+            found.append(
+                (start, end - start, _POPULATE_WRITE if b"w" in rights else _POPULATE_READ)
+            )
+    return found if sum(size for _, size, _ in found) < _MOST_COPIED else []
+
+
+def copy_pages_if_idle() -> None:
+    """A program would otherwise wait for each page that it first touches. Before Linux 5.14, it
+    does."""
+    if _ready_ahead and not select.select([0], [], [], _IDLE_SECONDS)[0]:
+        for each in _ready_ahead:
+            _madvise(*each)
+
+
 def _leave_threads_behind() -> None:
     """In an ordinary fork, each library puts its threads in order. A clone would not tell them."""
     if os.fork():
@@ -123,6 +148,7 @@ def serve(inside: str) -> None:
     try:
         _leave_threads_behind()
         template = _Template(os.path.dirname(inside))
+        _ready_ahead.extend(_mappings())
         request, descriptors = _next_copy()
         disk, shared_memory, collecting, main = marshal.loads(request)
         template.confine(descriptors, disk, shared_memory)
