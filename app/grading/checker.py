@@ -13,7 +13,7 @@ CHECKER_SECONDS = 10
 _FILES = ("input.txt", "output.txt", "expected.txt")
 _WRITE_FILES = 'read -r a b; head -c "$a" >{}; head -c "$b" >{}; cat >{}; exec "$@" </dev/null'
 # testlib's `_fail`, a panic in Rust, a command that did not start, and a signal.
-_CRASH_CODES = {3, 101, *range(126, 256)}
+_CRASH_CODES = {3, 101, *range(126, 255)}
 # Many languages exit with 1 or 2 when they crash, as a checker does when it rejects.
 _CRASH_REPORT = re.compile(
     rb"^(Traceback \(most recent|(Syntax|Indentation|Tab)Error|Node\.js v\d|Exception in thread"
@@ -35,9 +35,14 @@ def case_for(given: bytes, printed: bytes, expected: bytes) -> Case:
     return Case(b"%d %d\n%b%b%b" % (len(given), len(printed), given, printed, expected), _FILES)
 
 
-def accepts(checker: Program, step: Step) -> bool | None:
-    """None if it crashed, or met a limit."""
+def accepts(checker: Program, step: Step, printed: bytes) -> bool | None:
+    """None if it crashed, or met a limit. It may repeat what the solution `printed`."""
     if (status := status_of(checker, step.ending)) != "error":
         return status == "ok" or None
-    has_crashed = step.ending.exit_code in _CRASH_CODES or _CRASH_REPORT.search(step.stderr[-8000:])
+    said = (
+        step.stderr.replace(printed.strip(), b"", 1)
+        if _CRASH_REPORT.search(printed)
+        else step.stderr
+    )
+    has_crashed = step.ending.exit_code in _CRASH_CODES or _CRASH_REPORT.search(said[-8000:])
     return None if has_crashed else False

@@ -134,7 +134,9 @@ class Grader:
             given, answer, matches = bytes(call.arguments), returned, comparison.returns
             verdict = replace(verdict, returned=returned)
         if self._checker:
-            return await self._check(verdict, checker.case_for(given, answer, expected or b""))
+            return await self._check(
+                verdict, checker.case_for(given, answer, expected or b""), answer
+            )
         if expected is None:
             return replace(verdict, passed=True)
         is_large = len(answer) + len(expected) > _LARGE
@@ -142,13 +144,13 @@ class Grader:
             verdict, passed=await in_thread_if(is_large, lambda: matches(answer, expected))
         )
 
-    async def _check(self, verdict: Verdict, case: Case) -> Verdict:
+    async def _check(self, verdict: Verdict, case: Case, answer: bytes) -> Verdict:
         assert self._checker is not None
         if self._broken_checker:
             return replace(verdict, status="checker_error", message=self._broken_checker)
         step = await self._run(self._checker, case, checker.CHECKER_SECONDS)
         said = (step.stdout + step.stderr)[-_LARGE:].decode(errors="replace").strip()
-        if (accepted := checker.accepts(self._checker.program, step)) is None:
+        if (accepted := checker.accepts(self._checker.program, step, answer)) is None:
             status = status_of(self._checker.program, step.ending)
             ended = f"{status}, with exit code {step.ending.exit_code}"
             return replace(verdict, status="checker_error", message=said or ended)

@@ -33,7 +33,7 @@ def _source(name: str) -> str:
 def around(program: Program, function: str) -> Program:
     solution = without_fence(program.code)
     if program.language.is_node:
-        call = f"((code) => eval(code), {json.dumps(function)})"
+        call = f"((__source) => eval(__source), {json.dumps(function)})"
         return replace(program, code=f"{solution}\n;{_source('javascript.js')}{call};\n")
     # So that the sandbox imports them ahead, as it would for the solution alone.
     ahead = sorted(imported(solution) & {each.package for each in LANGUAGES["python"].preloads})

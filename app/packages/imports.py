@@ -23,6 +23,14 @@ _IMPORT = re.compile(
 _REQUIRE = re.compile(rf"""\b(?:require\(|import\(|import|from) *+["'`]({NPM_NAME})[/"'`]""")
 # An unclosed one runs to the end, so that no text is searched twice.
 _LONG_STRING = re.compile(r"""(?s)(\"\"\"|''').*?(?:\1|\Z)""")
+_SHORT_TEXT = re.compile(
+    r"""((?:exec|import_module|__import__)\(|["']-c["'], ?)?(?:"[^"\n]*+"?|'[^'\n]*+'?|#.*)"""
+)
+
+
+def without_short_texts(code: str) -> str:
+    """Python, without its comments, and the strings on one line that it does not run."""
+    return _SHORT_TEXT.sub(lambda found: found[0] if found[1] else '""', code)
 
 
 def without_long_strings(code: str) -> str:

@@ -1,6 +1,7 @@
 """Gives a program the layers that it needs: from the cache, or else by a fetch."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
@@ -30,7 +31,7 @@ MOST_SECONDS = FETCH_SECONDS + 30
 """For all of a call's packages, with the wait for its turn."""
 FETCHES_IN_A_ROW, SECONDS_PER_FETCH = 60, 30
 _FETCH_MEMORY = 2048 * MIB
-_TRIM_SECONDS = 60
+_TRIM_SECONDS, _FAILED_SECONDS = 60, 300
 _LARGE_CODE = 2**14
 
 
@@ -95,7 +96,7 @@ class Installer:
             required = {each.registry: each for each in self._sets(program, needs.required)}
             for wanted in self._sets(program, needs.required | needs.optional):
                 least = required.get(wanted.registry)
-                if found := await self._best(wanted, least, payer, deadline):
+                if found := await self._best(wanted, least, payer, deadline, needs.has_try):
                     layers.append(Layer(wanted.layer, held.enter_context(self._cache.using(found))))
                     versions += found.versions
             yield self._with_layers(program, tuple(layers)), versions
@@ -123,28 +124,42 @@ class Installer:
             yield PackageSet(registry, tuple(kept), python if registry == "pypi" else "")
 
     async def _best(
-        self, wanted: PackageSet, least: PackageSet | None, payer: str, deadline: float
+        self,
+        wanted: PackageSet,
+        least: PackageSet | None,
+        payer: str,
+        deadline: float,
+        has_try: bool,
     ) -> Cached | None:
-        """`wanted`, or if that fails `least`, which lacks the optional imports."""
+        """`wanted`, or as much as can be had of what it has beyond `least`."""
+        optional = set(wanted.requirements) - set(least.requirements if least else ())
         try:
             async with asyncio.timeout_at(deadline):
-                return await self._layer(wanted, payer)
+                return await self._layer(wanted, payer, is_optional=bool(optional))
         except TimeoutError:
             message = f"{wanted.names} could not be fetched in time. Nothing was charged."
             raise UnavailableError("busy", message) from None
-        except InvalidError:
-            if least == wanted:
+        except ApiError as error:
+            if not (optional and (has_try or error.status == 400)):
                 raise
-        return await self._best(least, least, payer, deadline) if least else None
+            said = set(re.findall(r"[\w@/-]+", error.message.replace(wanted.names, "", 1).lower()))
+        blamed = {each for each in optional if each.name in said}
+        if blamed and blamed != optional:
+            rest = tuple(each for each in wanted.requirements if each not in blamed)
+            fewer: PackageSet | None = replace(wanted, requirements=rest)
+        else:
+            fewer = least
+        return await self._best(fewer, least, payer, deadline, has_try) if fewer else None
 
-    async def _layer(self, wanted: PackageSet, payer: str) -> Cached:
+    async def _layer(self, wanted: PackageSet, payer: str, *, is_optional: bool) -> Cached:
         shared, asked_at = hashed(repr((self._origin, wanted))), time.monotonic()
         keys = shared, hashed(shared + payer)
         if found := self._cache.find(*keys):
             return found
         async with self._turns[payer], self._turns[shared]:
             for at, error in filter(None, map(self._failures.get, keys)):
-                if at > asked_at:  # It failed while this call waited for it.
+                # It failed while this call waited for it, or is not worth another try yet.
+                if at > asked_at - _FAILED_SECONDS * (is_optional and error.status == 400):
                     raise type(error)(error.code, error.message)
             return self._cache.find(*keys) or await self._fetch(wanted, payer, keys)
 
@@ -166,7 +181,7 @@ class Installer:
                 versions, size = await fetch.into(folder, self._tier, self.most_bytes)
             except (InvalidError, UnavailableError) as error:
                 self._failures = {
-                    k: v for k, v in self._failures.items() if v[0] > started - MOST_SECONDS
+                    k: v for k, v in self._failures.items() if v[0] > started - _FAILED_SECONDS
                 }
                 self._failures[keys[fetch.is_private]] = time.monotonic(), error
                 raise
@@ -188,6 +203,7 @@ class Installer:
         ):
             # So that an install into a new virtual environment succeeds too.
             libraries = f"{runtime}/python/lib/python3.11/site-packages"
+            variables["UV_PYTHON"] = f"{runtime}/python/bin/python"
             variables["PYTHONPATH"] = f"/packages/{PYTHON_LAYER}:{libraries}"
         return (
             replace(program, layers=layers, env=variables | program.env) if variables else program

@@ -5,6 +5,7 @@ import posixpath
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 import msgspec
 from msgspec import Struct
@@ -24,7 +25,8 @@ INDEX_OPTIONS = (
     "--registry",
 )
 _OWN_INDEX = re.compile(r"https://(pypi\.org/simple|registry\.npmjs\.org)/?")
-_LARGEST, _MOST_FILES, _LONGEST_HEADER = MIB, 20, 1000
+_LARGEST, _MOST_FILES, _MOST_LINES, _LONGEST_HEADER = MIB, 20, 2000, 1000
+_LINE = re.compile(r"^[ \t]*+([^#\s].*)", re.MULTILINE)
 _HEADER = re.compile(r"^# /// script[ \t]*\n((?:#.*\n)*+)", re.MULTILINE)
 
 Files = Mapping[str, bytes]
@@ -65,6 +67,12 @@ def topmost(files: Files, name: str) -> str | None:
     return min(own, key=lambda path: (path.count("/"), path), default=None)
 
 
+def is_at_root(files: Files, path: str) -> bool:
+    """Also if all the files are in one folder, and it is there."""
+    folder = posixpath.dirname(path)
+    return not folder or all(each.startswith(f"{folder}/") for each in files)
+
+
 def _text(files: Files, path: str) -> str:
     if len(content := files[path]) > _LARGEST:
         raise InvalidError("invalid_package", f"{path} may be at most {_LARGEST // MIB} MiB.")
@@ -78,36 +86,59 @@ def _is_uploaded(files: Files, beside: str, target: str) -> bool:
     return path == "." or any(f"{each}/".startswith(f"{path}/") for each in files)
 
 
-def in_requirements(files: Files, first: str) -> Iterator[Requirement]:
-    """It follows `-r`. What names an uploaded file is left to the program."""
+def _is_new(path: str, read: set[str]) -> bool:
+    if path in read:
+        return False
+    if len(read) == _MOST_FILES:
+        raise InvalidError(
+            "invalid_package", f"A program may have {_MOST_FILES} lists of packages."
+        )
+    read.add(path)
+    return True
+
+
+def in_requirements(files: Files, first: str, read: set[str]) -> Iterator[Requirement]:
+    """It follows `-r`, but not to the paths that were `read` before. What names an uploaded file
+    is left to the program."""
     paths = [first]
-    for path in paths:
-        for whole in _text(files, path).replace("\\\n", " ").split("\n"):
+    for path in (each for each in paths if _is_new(each, read)):
+        if len(lines := _LINE.findall(_text(files, path).replace("\\\n", " "))) > _MOST_LINES:
+            raise InvalidError("invalid_package", f"{path} may have at most {_MOST_LINES} lines.")
+        for whole in lines:
             line = re.split(r"(?:^|\s)(?:#|--hash)", whole, maxsplit=1)[0].strip()
+            line = re.sub(r"^-r(?=[\w./])", "-r ", line)
             option, value = (
                 re.split(r"[\s=]+|$", line, maxsplit=1) if line[:1] == "-" else ("", line)
             )
             if option in ("-r", "--requirement"):
                 named = posixpath.normpath(posixpath.join(posixpath.dirname(path), value))
-                if named not in files or len(paths) == _MOST_FILES:
-                    raise refusal(path, line, f"but that is not among {_MOST_FILES} uploaded lists")
-                paths += [] if named in paths else [named]
+                if named not in files:
+                    raise refusal(path, line, "but that was not uploaded")
+                paths.append(named)
             elif option in INDEX_OPTIONS:
                 check_index(value, path)
-            elif value and option in ("", "-e", "--editable", "-f", "--find-links"):
+            elif (
+                value
+                and "$" not in value
+                and option in ("", "-e", "--editable", "-f", "--find-links")
+            ):
                 is_own = is_path(value) and _is_uploaded(files, path, value)
                 yield from () if is_own else [parse(line, "pypi", path)]
 
 
-def in_package(files: Files, path: str) -> Iterator[Requirement]:
+def in_package(files: Files, path: str, read: set[str]) -> Iterator[Requirement]:
+    if not _is_new(path, read):
+        return
     try:
         package = msgspec.json.decode(_text(files, path), type=_Package)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InvalidError("invalid_package", f"{path} cannot be read: {error}.") from None
-    for name, versions in (package.dev_dependencies | package.dependencies).items():
+    for name, versions in islice(
+        (package.dev_dependencies | package.dependencies).items(), _MOST_LINES
+    ):
         vendored = posixpath.join(posixpath.dirname(path), "node_modules", name, PACKAGE)
         is_own = versions.startswith(("file:", ".")) and _is_uploaded(
             files, path, versions.removeprefix("file:")
         )
-        if not (is_own or vendored in files):
+        if not (is_own or versions.startswith("workspace:") or vendored in files):
             yield parse(f"npm:{name}@{versions}", "npm", path)

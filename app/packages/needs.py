@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -16,7 +17,7 @@ _SEARCHED = 2**16
 """Of each uploaded file."""
 _MAY_NEED = re.compile(r"import|require|pip|npm|uv |# ///")
 _COMMENT_LINE = re.compile(r"^[ \t]*+(?:#|//|/?\*).*", re.MULTILINE)
-_CONDITIONAL_LINE = re.compile(r"^(?:[ \t]|try\b|if\b).*", re.MULTILINE)
+_CONDITIONAL_LINE = re.compile(r"^(?:[ \t]|(?:try|if|grep|rg|sed)\b).*", re.MULTILINE)
 _SCRIPTS = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx")
 
 
@@ -24,6 +25,8 @@ class Needs(Struct, frozen=True):
     required: frozenset[Requirement] = frozenset()
     optional: frozenset[Requirement] = frozenset()
     """Imports that may never be reached. The program runs even if they cannot be had."""
+    has_try: bool = False
+    """Whether it may do without those, so that an outage is no reason to refuse it."""
 
 
 def needs_of(program: Program) -> Needs:
@@ -54,9 +57,14 @@ def needs_of(program: Program) -> Needs:
 
     code = _COMMENT_LINE.sub("", code)
     is_python = program.language.boot.is_python
-    certain = _CONDITIONAL_LINE.sub("", imports.without_long_strings(code) if is_python else code)
+    certain = imports.without_short_texts(imports.without_long_strings(code)) if is_python else code
+    certain = _CONDITIONAL_LINE.sub("", certain)
+    code = imports.without_short_texts(code) if is_python else code
     required = declared | implied(_imported(program, certain))
-    return Needs(required, implied(_imported_anywhere(program, code)) - required)
+    optional = implied(_imported_anywhere(program, code))
+    with suppress(InvalidError):  # A list that lies deeper may be mere data.
+        optional |= set(itertools.islice(_listed(program, set(), at_root=False), MOST))
+    return Needs(required, optional - required, "try" in code)
 
 
 def _provides(declared: Requirement, module: str, usual: Requirement) -> bool:
@@ -82,16 +90,29 @@ def _imported_anywhere(program: Program, code: str) -> Iterator[tuple[str, Requi
             yield from _imported(program, content[:_SEARCHED].decode(errors="replace"))
 
 
+def _listed(program: Program, read: set[str], *, at_root: bool) -> Iterator[Requirement]:
+    files, usual = program.files, own_registry(program.language)
+    for name, reader, applies in (
+        (manifests.REQUIREMENTS, manifests.in_requirements, usual == "pypi"),
+        (
+            manifests.PACKAGE,
+            manifests.in_package,
+            usual == "npm" or program.language.name == "bash",
+        ),
+    ):
+        path = manifests.topmost(files, name)
+        if applies and path and manifests.is_at_root(files, path) == at_root:
+            yield from reader(files, path, read)
+
+
 def _declared(program: Program, code: str) -> Iterator[Requirement]:
     language, files, usual = program.language, program.files, own_registry(program.language)
     yield from (parse(each, usual, "packages") for each in program.packages)
     is_shell = language.name == "bash"
     if usual == "pypi":
         yield from manifests.in_header(code)
-        if path := manifests.topmost(files, manifests.REQUIREMENTS):
-            yield from manifests.in_requirements(files, path)
-    if (usual == "npm" or is_shell) and (path := manifests.topmost(files, manifests.PACKAGE)):
-        yield from manifests.in_package(files, path)
+    read: set[str] = set()
+    yield from _listed(program, read, at_root=True)
     code = code.replace("\\\n", " ")
     if is_shell:
         script, written = install_lines.split_here_documents(code)
@@ -101,7 +122,10 @@ def _declared(program: Program, code: str) -> Iterator[Requirement]:
         code = _COMMENT_LINE.sub("", code)
         lines = [*install_lines.MAGIC.findall(code), *install_lines.in_calls(code)]
     for words in install_lines.commands(lines if usual else ()):
-        yield from install_lines.required_by(words, files)
+        yield from install_lines.required_by(words, files, read)
+        for path in set(words) & set(files) - read if words[:2] == ["uv", "run"] else ():
+            read.add(path)
+            yield from manifests.in_header(files[path][:_SEARCHED].decode(errors="replace"))
 
 
 def as_script(code: str) -> str:
@@ -109,7 +133,13 @@ def as_script(code: str) -> str:
     if "!" not in code and "%" not in code:
         return code
     plain, lines = imports.without_long_strings(code).split("\n"), code.split("\n")
+    goes_on = False
     for number, line in enumerate(plain):
-        if re.match(r"[ \t]*+[!%]\s?(?:\S+ -m )?(?:pip[\d.]*|uv|npm) ", line):
+        if goes_on:
+            lines[number] = f"# {lines[number]}"
+        elif re.match(r"[ \t]*+[!%]\s?(?:\S+ -m )?(?:pip[\d.]*|uv|npm) ", line):
             lines[number] = re.sub("[!%]", "pass  # ", lines[number], count=1)
+        else:
+            continue
+        goes_on = line.rstrip("\r").endswith("\\")
     return "\n".join(lines)

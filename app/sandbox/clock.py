@@ -12,7 +12,7 @@ from msgspec import Struct
 from app.sandbox.backends.box import Box
 from app.sandbox.ending import Ending
 
-TICK = 0.05
+_FIRST_TICK, _TICK = 0.01, 0.05
 
 
 class Allowed(Struct, frozen=True):
@@ -56,10 +56,15 @@ class Clock:
     async def started(cls, box: Box) -> Self:
         return cls(box, await box.cpu_seconds())
 
+    @property
+    def tick(self) -> float:
+        """Until the next reading. The first come soon, so that short sleeps count too."""
+        return min(_TICK, max(_FIRST_TICK, self.wall / 2))
+
     async def read(self, *, is_running: bool) -> None:
         before, self.wall = self.wall, time.perf_counter() - self._started
         if is_running and not self._box.is_runnable():
-            self.asleep += min(self.wall - before, 2 * TICK)  # Any more is our own delay.
+            self.asleep += min(self.wall - before, 2 * _TICK)  # Any more is our own delay.
         if self._cpu_before is not None:
             self.cpu = (await self._box.cpu_seconds() or 0) - self._cpu_before
 

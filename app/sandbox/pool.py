@@ -5,6 +5,7 @@ whose sandboxes are copies of a template, while the budget has room for it.
 """
 
 import asyncio
+import math
 import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -29,7 +30,7 @@ log = structlog.get_logger()
 _MAX_PER_GROUP, _MAX_COPIES = 32, 4
 # An idle container costs its engine far more than the budget counts.
 _MAX_CONTAINERS_PER_GROUP = 8
-_QUIET_SECONDS, _BUSY_SECONDS = 60, 10
+_QUIET_SECONDS, _BUSY_SECONDS, _RETRY_SECONDS = 60, 10, 30
 # A short call is answered before its replacement starts to boot.
 _REFILL_DELAY = 0.05
 _TEMPLATE_MEMORY, _COPY_MEMORY = 4 * MIB, 6 * MIB
@@ -52,13 +53,17 @@ class _Group:
         self.template: Template | None = None
         self.holders = 0
         """The calls that keep its template, whatever the budget."""
-        self.has_failed = False
+        self.failed_at = -math.inf
 
     def memory(self, count: int) -> int:
         own = self.kind.boot.idle_memory
         if self.kind.payer and count:
             return own + _TEMPLATE_MEMORY + count * (_COPY_MEMORY + own // 10)
         return count * own
+
+    @property
+    def has_failed(self) -> bool:
+        return time.monotonic() - self.failed_at < _RETRY_SECONDS
 
     @property
     def is_busy_template(self) -> bool:
@@ -110,7 +115,8 @@ class Pool:
             yield
         finally:
             group.holders -= 1
-            self._resize(group, group.wanted)
+            may_stay = group.holders or self._has_room_for(group)
+            self._resize(group, group.wanted if may_stay else 0)
 
     @asynccontextmanager
     async def take(
@@ -176,12 +182,12 @@ class Pool:
 
     def _has_room_for(self, group: _Group) -> bool:
         """Busy templates do not take turns, since each would be gone before its next call."""
-        busy = [group, *(each for each in self._filled if each.is_busy_template)]
+        busy = {group, *(each for each in self._filled if each.is_busy_template)}
         return sum(each.memory(_MAX_COPIES) for each in busy) <= self._budget * _TEMPLATES_SHARE
 
     def _give_up_template(self, group: _Group, reason: str) -> None:
         log.warning("template_failed", reason=reason)
-        group.has_failed = True
+        group.failed_at = time.monotonic()
         self._resize(group, 0)
 
     def _group(self, kind: _Kind) -> _Group:

@@ -14,7 +14,7 @@ from app.concurrency import in_thread_if
 from app.sandbox import launch
 from app.sandbox.backends.box import Backend, BoxSpec, Listener, environment
 from app.sandbox.backends.templates import Template
-from app.sandbox.clock import TICK, Allowed, Clock, Step
+from app.sandbox.clock import Allowed, Clock, Step
 from app.sandbox.ending import KILLED, Ending, outcome_of
 from app.sandbox.languages import Boot, node_heap_mib
 from app.sandbox.output import STREAMS, Output, RawOutput, Watcher
@@ -191,13 +191,14 @@ class Sandbox:
 
     async def step(self, job: bytes, allowed: Allowed, room: int) -> Step:
         """Runs a test case or its compiler, from a `pack`ed job with its input. No files return."""
+        await self.ready()
         output = RawOutput(room)
         transcript = Transcript(b"\xff" + self._secret, output)
         self.read_with(transcript.feed)
         self.box.apply_cpu_limit()
         clock = await Clock.started(self.box)
         self.box.send(job, last=True)
-        while not await self.until(lambda: transcript.ended or output.overflowed, TICK):
+        while not await self.until(lambda: transcript.ended or output.overflowed, clock.tick):
             await clock.read(is_running=True)
             if not clock.is_within(allowed):
                 break

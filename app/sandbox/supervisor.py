@@ -63,6 +63,7 @@ class Supervisor:
         self._seen_inside: Usage | None = None
         self.is_reusable = True
         """Whether it can run another command, with nothing left of the last case."""
+        self._box.raise_priority()
         self._box.apply_cpu_limit()
 
     async def run(

@@ -100,6 +100,22 @@ async def test_a_solution_that_leaves_early_does_not_pass(run, language, code):
             "import unittest\nclass T(unittest.TestCase):\n def test(s): s.assertEqual(f(1), N)\n"
             "unittest.main()",
         ),
+        ("python", "def test():\n    assert f(1) == N, 'test failed'"),
+        ("python", "def check(candidate):\n    # check it\n    assert candidate(1) == N"),
+        ("python", "class TestF:\n    def test_a(self): assert f(1) == N"),
+        ("python", "async def test_a(): assert f(1) == N"),
+        (
+            "python",
+            "from unittest import *\nclass T(TestCase):\n def test(s): s.assertEqual(f(1), N)\n"
+            "main()",
+        ),
+        (
+            "python",
+            "import pytest\n@pytest.mark.parametrize('a, b', [(0, 1), (1, N)])\n"
+            "def test_a(a, b): assert f(a) == b",
+        ),
+        ("javascript", "function check(candidate) { assert.equal(candidate(1), N) } // check"),
+        ("javascript", "const test = () => { for (_ of [1]) assert.equal(f(_), N) }"),
         ("javascript", "console.assert(f(1) === N)"),
         ("javascript", "import { equal } from 'node:assert'; equal(f(1), N)"),
         ("typescript", "const n: number = N; assert.equal(await f(1), n)"),
@@ -112,6 +128,21 @@ async def test_a_test_passes_only_if_it_reaches_its_end(run, language, test):
     result = await run(code, language, function="f", cases=cases)
 
     assert column(result, "passed") == [True, False], result
+
+
+@pytest.mark.parametrize("call", ["bisect.bisect(copy.deepcopy(a), 1)", "bisect(copy(a), 1)"])
+async def test_a_module_and_its_function_of_that_name_are_both_there(run, call):
+    cases = [{"arguments": [[1, 2]], "expectedReturn": 1}]
+
+    assert (await run(f"def f(a): return {call}", function="f", cases=cases))["passed"] == 1
+
+
+async def test_a_solution_cannot_make_its_checker_seem_broken(run):
+    checker = {"language": "bash", "code": 'cat "$2" >&2; exit 1'}
+
+    result = await run("print('\\nTraceback (most recent call')", cases=[{}], checker=checker)
+
+    assert (column(result, "status"), result["passed"]) == (["ok"], 0)
 
 
 async def test_a_traceback_has_the_solutions_own_lines(run):

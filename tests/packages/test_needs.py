@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.packages import imports
+from app.packages import imports, manifests
 from app.packages.needs import as_script, needs_of
 from app.packages.requirements import parse
 from app.sandbox.languages import BUILT_IN
@@ -70,6 +70,12 @@ def needs(code="", language="python", files=None, packages=()):
             "execSync('npm install a@1'); spawnSync('npm', ['i', 'b'])",
             "npm:a@1 npm:b",
         ),
+        ("python", "print('Step 1: import torch')\nx = 1  # later: import flask", ""),
+        ("python", "run(['pip', 'install', join(d, 'mine'), '--target', d, 'a', 'b==' + v])", "a"),
+        ("python", "os.system('pip install a b==' + version)", "a"),
+        ("bash", "grep -c 'import z3' a.py", "z3-solver?"),
+        ("bash", "echo $((1<<n))\ntimeout 60 pip install a; uv run --with=b x.py", "a b"),
+        ("bash", "echo a >r.txt\necho 'b==1' >> r.txt\npip install -qr r.txt", "a b==1"),
         ("go", 'import "flask"\n// pip install a', ""),
     ],
 )
@@ -89,6 +95,19 @@ def test_a_list_is_read_as_users_save_it(folder, name, encoding):
     saved = LISTED.replace("\n", "\r\n").encode(encoding)
 
     assert needs(files={folder + name: saved, f"{folder}more.txt": f"c\n-r {name}"}) == "a==1 b c"
+
+
+def test_a_list_that_lies_deeper_never_refuses_a_program():
+    assert needs(files={"a.py": "", "docs/requirements.txt": "It must be quick."}) == ""
+    assert needs(files={"a.py": "", "app/requirements.txt": "b"}) == "b?"
+
+
+def test_a_list_is_read_once(monkeypatch):
+    read = []
+    monkeypatch.setattr(manifests, "_text", lambda _, path: read.append(path) or "a")
+
+    assert needs("pip install -r x -r x\npip install -r x", "bash", {"x": "a"}) == "a"
+    assert read == ["x"]
 
 
 def test_what_is_uploaded_is_not_fetched():

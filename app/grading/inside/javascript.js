@@ -10,14 +10,18 @@
   fs.readSync(0, Buffer.alloc(end));
   const defined = (word) => evaluate(`typeof ${word} === "undefined" ? undefined : ${word}`);
   globalThis.assert ??= assert;
-  if (!("_" in globalThis)) Object.defineProperty(globalThis, "_", { get: () => needs("lodash") });
+  const set = (value) => Object.defineProperty(globalThis, "_", { value, writable: true });
+  if (!("_" in globalThis))
+    Object.defineProperty(globalThis, "_", { get: () => needs("lodash"), set, configurable: true });
   process.exitCode = 1; // If a promise never settles.
 
   let returned;
   if (given.test === undefined) {
     const Solution = defined("Solution");
     const owners = [Solution && new Solution(), Solution, { [name]: defined(name) }];
-    const owner = [...owners, defined("module")?.exports].find((it) => typeof it?.[name] === "function");
+    const owner = [...owners, defined("module")?.exports].find(
+      (it) => typeof it?.[name] === "function" && it[name] !== ({})[name],
+    );
     if (!owner) throw new Error(`The solution has no function ${name}, and no Solution with that method.`);
     returned = await owner[name](...given.arguments);
   } else {
@@ -26,6 +30,12 @@
     const imports = /^\s*import\b(?!\()/m.test(test);
     if (imports || process.argv[1].endsWith(".ts"))
       test = needs("esbuild").transformSync(test, { loader: "ts", format: imports ? "cjs" : undefined }).code;
+    // A test that only defines its checks would pass any solution.
+    const bare = test.replace(/(["'])(?:\\.|(?!\1).)*\1|\/\/.*|\/\*[^]*?\*\//g, "");
+    const checks = /^(?:(?:async )?function\s+|(?:const|let|var) (?=\w+ = (?:async )?(?:\(.*=>|\w+ =>|function)))(check|test\w*)\b/gm;
+    for (const [, check] of bare.matchAll(checks))
+      if (bare.split(new RegExp(`(?<!\\.)\\b${check}\\b`)).length === 2)
+        test += `\n;await ${check}(${check === "check" ? name : ""});`;
     await evaluate(`(async () => {${test}\n})()`);
   }
 

@@ -30,21 +30,53 @@ def find(function: str, names: "dict[str, Any]", assumed: "dict[str, Any]") -> "
     return names[function]
 
 
+def call(check: "Any", candidate: "Any" = None) -> None:
+    """Once for each set of arguments that pytest's `parametrize` gives it."""
+    import inspect
+
+    calls: list[dict[str, Any]] = [{}]
+    for mark in getattr(check, "pytestmark", ()):
+        if mark.name == "parametrize":
+            keys, rows = mark.args[:2]
+            keys = keys.replace(",", " ").split() if isinstance(keys, str) else keys
+            rows = [it.values if hasattr(it, "marks") else it if keys[1:] else [it] for it in rows]
+            calls = [each | dict(zip(keys, row, strict=True)) for each in calls for row in rows]
+    for given in calls:
+        parameters = inspect.signature(check).parameters.values()
+        lacking = [it for it in parameters if it.default is it.empty and it.name not in given]
+        if len(lacking) > bool(candidate):
+            advice = "call it, or name the solution's `function`"
+            sys.exit(f"The test never calls {check.__name__}: {advice}.")
+        if inspect.iscoroutine(result := check(*[candidate][: len(lacking)], **given)):
+            __import__("asyncio").run(result)
+
+
 def run_uncalled(test: str, names: "dict[str, Any]", candidate: "Any") -> None:
     """A test that only defines its checks would pass any solution."""
-    import re
+    if "def " not in test:
+        return
+    import ast
 
-    for name in re.findall(r"^def (check|test\w*)\(", test, re.MULTILINE):
-        if len(re.findall(rf"\b{name}\b", test)) == 1:
-            if names[name].__code__.co_argcount and not (name == "check" and candidate):
-                sys.exit(
-                    f"The test never calls {name}: call it, or name the solution's `function`."
-                )
-            names[name](*[candidate][: names[name].__code__.co_argcount])
-    if "TestCase" in test:
+    tree, suites = ast.parse(test), []
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    for node in tree.body:
+        name = getattr(node, "name", "")
+        if isinstance(node, ast.ClassDef) and hasattr(names.get(name), "assertEqual"):
+            suites.append(names[name])
+        elif name in used or name not in names:
+            continue
+        elif isinstance(node, ast.ClassDef) and name.startswith("Test"):
+            for method in [each for each in dir(names[name]) if each.startswith("test")]:
+                checks = names[name]()
+                if hasattr(checks, "setup_method"):
+                    call(checks.setup_method, method)
+                call(getattr(checks, method))
+        elif name == "check" or name.startswith("test"):
+            call(names[name], candidate if name == "check" else None)
+    if suites:
         import unittest
 
-        suite = unittest.defaultTestLoader.loadTestsFromModule(sys.modules["__main__"])
+        suite = unittest.TestSuite(map(unittest.defaultTestLoader.loadTestsFromTestCase, suites))
         if not unittest.TextTestRunner().run(suite).wasSuccessful():
             sys.exit(1)
 
@@ -66,7 +98,11 @@ def judge(solution: str, function: str) -> None:
     module = sys.modules["solution"] = type(sys)("solution")
     names = vars(module)
     for name in ASSUMED.split() if function else ():
-        exec(f"import {name}; from {name} import *", names)
+        exec(f"from {name} import *", names)
+    for name in ASSUMED.split() if function else ():
+        # In place of a function of that name, unless the solution calls it, as in `bisect(a, 1)`.
+        if name not in names or f"{name}." in solution:
+            exec(f"import {name}", names)
     if function:
         exec("import json, random, sys; sys.setrecursionlimit(10**6)", names)
     if function and "Sorted" in solution:
@@ -76,8 +112,9 @@ def judge(solution: str, function: str) -> None:
     if "test" in case:
         names["__name__"], sys.modules["__main__"] = "__main__", module
         candidate = find(function, names, assumed) if function else None
-        # Its exit would come before the test's end. The test's classes are run afterwards.
-        run(case["test"].replace("unittest.main(", "(lambda *_, **__: 0)("), "test.py", names)
+        if "unittest" in case["test"]:  # Its exit would come before the test's end.
+            exec("import unittest; unittest.main = lambda *_, **__: None", {})
+        run(case["test"], "test.py", names)
         run_uncalled(case["test"], names, candidate)
     else:
         returned = find(function, names, assumed)(*case["arguments"])

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import groupby
 
 WORK = "/tmp/work"
-CACHES = {"__pycache__", ".pytest_cache", ".git", "node_modules"}
+CACHES = {"__pycache__", ".pytest_cache", ".git", "node_modules", "node-compile-cache"}
 MAX_DEPTH = 30
 MAX_PATH_BYTES = 1024
 OUTSIDE = "written outside out/"

@@ -26,7 +26,12 @@ def has_npm_package(requirement: str) -> bool:
 
 def npm(*arguments: str) -> None:
     """Exits with 1 if the real npm must run."""
-    command, *wanted = [word for word in arguments if not word.startswith("-")] or [""]
+    words = list(arguments)
+    if "--prefix" in words[:-1]:
+        _, folder = words.pop(at := words.index("--prefix")), words.pop(at)
+        os.makedirs(folder, exist_ok=True)
+        os.chdir(folder)
+    command, *wanted = [word for word in words if not word.startswith("-")] or [""]
     if command not in ("install", "i", "add", "ci"):
         sys.exit(1)
     if not wanted and os.path.isfile("package.json"):
@@ -36,7 +41,10 @@ def npm(*arguments: str) -> None:
     if not all(map(has_npm_package, wanted)):
         sys.exit(1)
     if not os.path.lexists("node_modules") and os.access(".", os.W_OK):
-        os.symlink(next(filter(os.path.isdir, NODE_MODULES[1:])), "node_modules")
+        os.mkdir("node_modules")  # Not one link, since tools keep their caches in it.
+        source = next(filter(os.path.isdir, NODE_MODULES[1:]))
+        for name in os.listdir(source):
+            os.symlink(f"{source}/{name}", f"node_modules/{name}")
     print("up to date")
 
 

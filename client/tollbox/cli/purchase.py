@@ -74,7 +74,8 @@ def explained() -> Iterator[None]:
     except TollboxError as error:
         again = isinstance(error, UnfinishedError)
         advice = "\nRepeat the command: it will not pay twice." if again else ""
-        raise click.ClickException(printable(str(error)) + advice) from None
+        said = "\n".join(map(printable, str(error).split("\n")))
+        raise click.ClickException(said + advice) from None
 
 
 @contextmanager

@@ -43,5 +43,6 @@ __attribute__((constructor)) static void buffer_by_line(void) {
         setvbuf(stdout, NULL, _IOLBF, 0);
 }
 
-// Without this, AddressSanitizer refuses to start behind a preloaded library.
-const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
+// Without this, AddressSanitizer refuses to start behind a preloaded library. Its search
+// for leaks needs ptrace, which is filtered.
+const char *__asan_default_options(void) { return "verify_asan_link_order=0:detect_leaks=0"; }

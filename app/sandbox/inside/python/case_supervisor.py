@@ -14,6 +14,7 @@ import time
 from contextlib import suppress
 
 from case_state import State
+from seeds import Seeds
 from trees import content
 
 REQUEST, FRAME, ENDING = struct.Struct("<BddIII"), struct.Struct("<BI"), struct.Struct("<B3?2d3q")
@@ -166,6 +167,7 @@ def supervise() -> list[str]:
     if os.getpid() != 1 or _prctl(_SET_DUMPABLE, 0, 0, 0, 0):
         os._exit(1)
     gc.disable()
+    seeds = Seeds()
     wakeup, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -186,6 +188,7 @@ def supervise() -> list[str]:
                 command[0], command, environment, file_actions=moves, setsigdef=ignored
             )
         elif not (pid := os.fork()):
+            seeds.renew()
             return become_case(words, (stdin, its_out, its_err))
         for each in (request, words, stdin, its_out, its_err):
             os.close(each)

@@ -106,12 +106,11 @@ def wait() -> None:
 
     if role == "template":
         helper.serve(inside)
-    main = os.open("main.py", os.O_WRONLY | os.O_CREAT, 0o644)
     if role == "case_supervisor":
-        os.close(main)
         sys.argv += (arguments := helper.supervise())
         sys.orig_argv += arguments
         return
+    main = os.open("main.py", os.O_WRONLY | os.O_CREAT, 0o644)
     os.write(1, b"R")
     if role == "template":
         helper.copy_pages_if_idle()

@@ -8,15 +8,14 @@ import _signal
 import _socket
 import ctypes
 import fcntl
-import gc
 import marshal
 import os
 import select
 import struct
-import sys
 
 import first_process
 import trees
+from seeds import Seeds
 
 _CLONE = {"x86_64": 56, "aarch64": 220}[os.uname().machine]
 _NEW_MOUNT_IPC_USER_PID_NET, _NEW_CGROUP, _NEW_HOST_NAME = 0x78020000, 0x02000000, 0x04000000
@@ -52,10 +51,7 @@ class _Template:
         described = struct.pack("HP", len(rules) // 8, ctypes.addressof(self._rules))
         self._filter = ctypes.create_string_buffer(described)
         self._capabilities = range(int(trees.content("/proc/sys/kernel/cap_last_cap")) + 1)
-        gc.unfreeze()
-        kind = getattr(sys.modules.get("random"), "Random", ())
-        self._generators = [each for each in gc.get_objects() if type(each) is kind]
-        gc.freeze()
+        self.seeds = Seeds()
 
     def confine(self, descriptors: tuple[int, ...], disk: int, shared_memory: int) -> None:
         """Makes this new process a box, as bubblewrap does for backends/native.py."""
@@ -86,13 +82,6 @@ class _Template:
         _check(_capset(_CAPABILITIES_V3, bytes(24)))
         _check(_prctl(_NO_NEW_PRIVILEGES, 1, 0, 0, 0))
         _check(_prctl(_SET_SECCOMP, 2, ctypes.addressof(self._filter), 0, 0))
-
-    def seed_anew(self) -> None:
-        """OpenSSL sees to that itself, since the process's id has changed."""
-        for generator in self._generators:
-            generator.seed()
-        if numpy := sys.modules.get("numpy.random"):
-            numpy.seed()
 
 
 def _mappings() -> list[tuple[int, int, int]]:
@@ -162,7 +151,7 @@ def serve(inside: str) -> None:
             first_process.supervise(pid, secret[:-1], f"{inside}/collect.py", collecting, main)
         secret[:] = bytes(len(secret))
         _check(_prctl(_SET_DUMPABLE, 1, 0, 0, 0))
-        template.seed_anew()
+        template.seeds.renew()
     except BaseException as error:  # Python would report it, and go on to run main.py.
         os.write(2, f"{error!r}\n".encode())
         os._exit(1)
