@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from app.sandbox import toolchain
-from app.sandbox.backends.box import UID
+from app.sandbox.backends.box import DISK_FOLDERS, UID
 from app.sandbox.program import LAYERS
 
 # Not all of /usr: /usr/local and /usr/src are where a server and its data tend to be put.
@@ -77,7 +77,7 @@ def lay_out(home: Path, packages: Sequence[str]) -> None:
         "/proc",
         "/dev",
         "/tmp",
-        "/sandbox",
+        *DISK_FOLDERS,
         "/mnt",
         "/etc",
         *(f"/packages/{it}" for it in LAYERS),

@@ -15,15 +15,23 @@ class Tier(Struct, frozen=True):
     processes: int
     disk: int
     output: int
+    bought_disk: int | None = None
+    """A workspace's disk, if it is larger than `disk`."""
 
     @property
     def shared_memory(self) -> int:
         return self.disk // 4
 
     @property
+    def lasting_disk(self) -> int:
+        return self.bought_disk or self.disk
+
+    @property
     def disk_image(self) -> int:
-        """The size of a workspace's new image, of which a quarter goes to inodes."""
-        return self.disk * 4 // 3 // MIB * MIB
+        """A workspace's new image holds its disk, and what inside/make-disk.sh puts beside it."""
+        size = self.lasting_disk
+        inodes, bitmaps, journal_and_reserve = min(size * 9 // 32, 128 * MIB), size // 200, 8 * MIB
+        return (size + inodes + bitmaps + journal_and_reserve) // MIB * MIB
 
     @property
     def threads(self) -> int:

@@ -52,10 +52,8 @@ async def checked_workspace(buy):
     forks = await workspace.run(f"if True:{sandboxes.A_FEW_TOO_MANY_PROCESSES}", "py")
     assert int(forks["stdout"]) < BASIC.processes
     await workspace.http.post(f"{workspace.url}/restart")
-    assert (
-        int((await workspace.run(f"if True:{sandboxes.A_LITTLE_TOO_MUCH_DISK}", "py"))["stdout"])
-        <= BASIC.disk
-    )
+    written = await workspace.run(f"if True:{sandboxes.A_LITTLE_TOO_MUCH_DISK}", "py")
+    assert BASIC.disk <= int(written["stdout"]) <= BASIC.disk * 1.1
     await workspace.http.put(f"{workspace.url}/fs/kept", content="whole")
     return workspace
 
@@ -140,7 +138,7 @@ time.sleep(3)
 async def test_a_full_disk_refuses_a_write_and_can_be_cleared(workspace):
     assert (await workspace.run("cat /dev/zero >fill"))["exitCode"] != 0
     size = int((await workspace.http.head(f"{workspace.url}/fs/fill")).headers["content-length"])
-    assert size <= BASIC.disk
+    assert size <= BASIC.disk * 1.1
     refused = await workspace.http.post(
         f"{workspace.url}/fs/fill?append=1", content=bytes(4 * 2**20)
     )

@@ -14,6 +14,8 @@ from app.sandbox.program import Layer, Stream
 from app.sandbox.tiers import Tier
 
 UID = 1000
+DISK_FOLDERS = ("/sandbox", "/home/user", "/workspace")
+"""A disk is at each of these, since programs that were written for other services expect them."""
 
 # Gets each chunk of a stream, and then b"" when the stream ends.
 Listener = Callable[[Stream, bytes], None]

@@ -15,7 +15,7 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.models.containers import Container
 from docker.types import LogConfig, Mount, Ulimit
 
-from app.sandbox.backends.box import UID, Box, BoxSpec, Listener, Usage
+from app.sandbox.backends.box import DISK_FOLDERS, UID, Box, BoxSpec, Listener, Usage
 from app.sandbox.backends.owner import OWNER, is_gone
 from app.sandbox.languages import Languages
 from app.sandbox.program import SandboxError
@@ -251,7 +251,7 @@ class DockerBox(Box):
             extra_hosts={"sandbox": "127.0.0.1"},
             read_only=True,
             tmpfs={"/tmp": f"{writable},size={tier.disk}"},
-            volumes=[f"{self._volume}:/sandbox:nocopy"] if self._volume else [],
+            volumes=[f"{self._volume}:{it}:nocopy" for it in DISK_FOLDERS if self._volume],
             mounts=[
                 Mount(f"/packages/{it.name}", str(it.folder), "bind", read_only=not it.is_writable)
                 for it in self.spec.layers

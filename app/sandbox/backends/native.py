@@ -13,7 +13,7 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from app.sandbox.backends.box import UID, Box, BoxSpec, Listener, Usage
+from app.sandbox.backends.box import DISK_FOLDERS, UID, Box, BoxSpec, Listener, Usage
 from app.sandbox.backends.cgroups import Cgroup, Cgroups
 from app.sandbox.backends.spawn import Child
 from app.sandbox.languages import LANGUAGES, Languages
@@ -219,12 +219,12 @@ class NativeBox(Box):
             # A mount namespace of its own takes the mount and its loop device down with it.
             mounting = ["unshare", "--mount", "sh", f"{backend.runtime}/inside/mount-disk.sh"]
             mounting += [str(disk), str(tier.disk_image), str(uid), scratch]
-            arguments += ["--bind", scratch, "/sandbox"]
+            arguments += [word for it in DISK_FOLDERS for word in ("--bind", scratch, it)]
         elif disk is not None:
             disk.mkdir(exist_ok=True)
             disk.with_suffix(".new").unlink(missing_ok=True)  # A folder cannot use an image.
-            mounting = ["prlimit", f"--fsize={tier.disk}"]
-            arguments += ["--bind", str(disk), "/sandbox"]
+            mounting = ["prlimit", f"--fsize={tier.lasting_disk}"]
+            arguments += [word for it in DISK_FOLDERS for word in ("--bind", str(disk), it)]
         for layer in self.spec.layers:
             source, inside = str(layer.folder), f"/packages/{layer.name}"
             if backend.is_root:  # The box's user cannot see into the data folder.

@@ -12,8 +12,9 @@ if [ ! -e "$1" ]; then
   truncate -s "$2" "$1.new"
   allocate "$1.new"
   # Discarding and zeroing both punch holes, so mkfs writes its zeros, and leaves the kernel none.
-  # With an inode for each block, small files fit as far as their bytes do. A quarter goes to that.
-  UNIX_IO_NOZEROOUT=1 mkfs.ext4 -q -F -m 0 -b 1024 -i 1024 -I 256 -J size=4 \
+  # With an inode for each block, small files fit as far as their bytes do, up to half a million.
+  inodes=$(($2 / 1320 < 524288 ? $2 / 1320 : 524288))
+  UNIX_IO_NOZEROOUT=1 mkfs.ext4 -q -F -m 0 -b 1024 -N $inodes -I 256 -J size=4 -O ^resize_inode \
     -E "root_owner=$3:$3,nodiscard,lazy_itable_init=0" "$1.new"
   debugfs -w -R 'rmdir lost+found' "$1.new" >/dev/null 2>&1
   mv "$1.new" "$1"
