@@ -18,7 +18,9 @@ ARG LANGUAGES=all
 COPY app/concurrency.py app/units.py /tmp/source/app/
 COPY app/sandbox /tmp/source/app/sandbox
 COPY client/tollbox/contract /tmp/source/tollbox/contract
+COPY scripts/trim_image.sh /tmp/
 RUN cd /tmp/source && UV_NO_CACHE=1 python -um app.sandbox /opt/tollbox "$LANGUAGES" \
+ && sh /tmp/trim_image.sh /opt/tollbox \
  && rm -rf /tmp/* /root/.npm /root/.cache /var/lib/apt/lists/* /var/cache/apt/*
 
 COPY pyproject.toml README.md /tmp/source/

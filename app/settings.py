@@ -130,6 +130,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     workspace_prices: Prices = field(
         default_factory=lambda: Prices("", _DEFAULT_PRICES["workspace_prices"])
     )
+    workspace_gib_price: Rate = 0.01
     workspace_minutes: Positive = 30
     workspace_idle_minutes: Positive = 15
     workspace_days: Positive = 7

@@ -14,8 +14,8 @@ from app.payments.credit.withdrawals import withdraw_all
 from app.store.db import Database
 from app.store.marks import write_mark
 from app.store.prepared import Prepared
-from app.store.tables import accounts, agents, claims, grants, marks, workspaces
-from app.store.workspace_urls import take_back
+from app.store.tables import accounts, agents, claims, grants, marks, snapshots, workspaces
+from app.store.workspace_urls import renew_snapshot_ids, take_back
 from tollbox.contract.errors import MissingError, UnauthorizedError
 from tollbox.contract.keys import Key
 from tollbox.contract.money import UNITS_PER_DOLLAR
@@ -86,6 +86,7 @@ def _end_key(
 ) -> bool:
     """False if it is revoked. Whoever had the key could get its workspaces' URLs, so those end."""
     take_back(connection, workspaces.c.owner == agent_id, None)
+    renew_snapshot_ids(connection, snapshots.c.owner == agent_id)
     active = update(agents).where(_a.id == agent_id, _a.revoked_at.is_(None))
     is_ended = bool(connection.execute(active.values(values)).rowcount)
     write_mark(connection, _ROTATION + agent_id, rotation)

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, select
 from app.backup import disks, sqlite
 from app.backup.progress import Progress
 from app.devnet.anvil import url_if_running
-from app.store.folder import DISKS_FOLDER, NODE_FILE, SQLITE_FILE, disks_in
+from app.store.folder import DISKS_FOLDER, NODE_FILE, SQLITE_FILE, disks_in, snapshots_in
 from app.store.locks import StoreError
 from app.store.tables import workspaces
 
@@ -49,6 +49,9 @@ def files(
         except FileNotFoundError:
             if disk.exists():
                 raise
+    for snapshot in snapshots_in(data_dir):
+        with suppress(FileNotFoundError), snapshot.open("rb") as content:
+            yield f"{DISKS_FOLDER}/{snapshot.name}", content
     if (local := data_dir / LOCAL_FOLDER / SQLITE_FILE).exists():
         sqlite.snapshot(local, copy := scratch / "local.db", progress)
         with copy.open("rb") as content:

@@ -13,7 +13,14 @@ from app import VERSION
 from app.backup import archive, contents, disks, postgres, sqlite
 from app.backup.progress import Progress
 from app.store.db import schema_version
-from app.store.folder import DISKS_FOLDER, NODE_FILE, SQLITE_FILE, check_folder, disks_in
+from app.store.folder import (
+    DISKS_FOLDER,
+    NODE_FILE,
+    SQLITE_FILE,
+    check_folder,
+    disks_in,
+    snapshots_in,
+)
 from app.store.locks import StoreError
 
 
@@ -80,6 +87,9 @@ def copy_disks(data_dir: Path, target: Path, progress: Progress) -> int:
         progress(f"Copying {disk.name}", 0, 0)
         with suppress(FileNotFoundError):  # Its owner has removed it meanwhile.
             disks.copy_to(disk, copies)
+    for snapshot in snapshots_in(data_dir):
+        with suppress(FileNotFoundError):
+            shutil.copy(snapshot, copies)
     os.sync()
     return len(disks_in(target))
 

@@ -27,6 +27,10 @@ class Tier(Struct, frozen=True):
         return self.bought_disk or self.disk
 
     @property
+    def bought_mib(self) -> int | None:
+        return self.bought_disk and self.bought_disk // MIB
+
+    @property
     def disk_image(self) -> int:
         """A workspace's new image holds its disk, and what inside/make-disk.sh puts beside it."""
         size = self.lasting_disk

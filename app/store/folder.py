@@ -13,6 +13,8 @@ SQLITE_FILE = "tollbox.db"
 NODE_FILE = "node"
 """Written by the first server that opens the ledger with this folder."""
 DISKS_FOLDER = "workspaces"
+SNAPSHOT = ".snapshot"
+"""Ends the name of a snapshot's file, which lies beside the disks and never changes."""
 RESTORE_FOLDER = "restore.partial"
 """There from the start of a restore to its end."""
 BUYERS_TABLES = ("claims", "accounts", "agents", "channels", "workspaces")
@@ -28,6 +30,10 @@ def disks_in(data_dir: Path) -> list[Path]:
     # A name with a suffix is room for a disk that has never been used.
     found = sorted(data_dir.glob(f"{DISKS_FOLDER}/*"))
     return [disk for disk in found if not disk.suffix and disk.name != "lost+found"]
+
+
+def snapshots_in(data_dir: Path) -> list[Path]:
+    return sorted(data_dir.glob(f"{DISKS_FOLDER}/*{SNAPSHOT}"))
 
 
 def has_rows(connection: Connection, tables: Iterable[str]) -> bool:

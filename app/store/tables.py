@@ -304,6 +304,42 @@ workspaces = Table(
     # The claim that bought it, until a URL is known to have reached its buyer.
     Column("undelivered_claim", Text),
     _flag("installs"),
+    # Null for the tier's own size.
+    Column("disk_mib", Integer),
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    # The name of its file.
+    _id(),
+    # Its snapshotId.
+    Column("secret", Text, nullable=False, unique=True),
+    Column("workspace", Text, nullable=False, index=True),
+    _required("node"),
+    Column("owner", Text, index=True),
+    _required("tier"),
+    Column("disk_mib", Integer),
+    _required("name"),
+    # The bytes of its file, and those that its files took on the disk.
+    _required("size", BigInteger),
+    _required("used", BigInteger),
+    _required("created_at", Double),
+    # Set if it has outlived its workspace.
+    Column("kept_until", Double),
+)
+
+e2b_sandboxes = Table(
+    "e2b_sandboxes",
+    metadata,
+    Column("workspace", Text, primary_key=True),
+    _required("secret"),
+    Column("idempotency", Text),
+    # JSON: what it was created with.
+    _required("options"),
+    _required("started_at", Double),
+    _required("ends_at", Double),
+    _flag("is_paused"),
 )
 
 bridges = Table(

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast
 
@@ -143,6 +144,16 @@ class Paywall:
             raise UnpaidError("unsupported_scheme", "The scheme must be exact.")
         payment.identifier = wire.read_identifier(message)
         return payment
+
+    @property
+    def is_open(self) -> bool:
+        return self._purchases.is_open
+
+    async def buy(self, order: Order, payment: Payment) -> None:
+        """A purchase that no request waits for. Raises ApiError."""
+        attempt = self._purchases.attempt(payment.payer, secrets.token_hex(16))
+        await asyncio.shield(self._purchases.start(order, payment, attempt))
+        self._purchases.end(attempt, delivered=True)
 
     async def stored_result(self, claim_id: str) -> bytes | None:
         return await self._purchases.stored_result(claim_id)

@@ -23,7 +23,7 @@ from tollbox.contract.workspaces import MAX_BRIDGES, WantedBridge
 
 OWN_ROUTES = frozenset(
     {"", "exec", "fs", "browse", "shell", "mcp", "bridges", "previews", "status", "restart"}
-    | {"installs", "health", "llms.txt", "static", "favicon.ico"}
+    | {"installs", "snapshots", "health", "llms.txt", "static", "favicon.ico"}
 )
 _SEGMENTS = r"(?:/(?!\.\.?(?:/|$))[\w.~@-]+)"
 _TARGET = rf"(?:(?:http|ws)://)?(?:127\.0\.0\.1|localhost|0\.0\.0\.0|\[::1\])(?::(\d{{1,5}}))?({_SEGMENTS}*/?)"

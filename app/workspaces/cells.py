@@ -2,9 +2,12 @@
 
 import functools
 import posixpath
+import re
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from app.sandbox.ending import Ending
@@ -27,8 +30,35 @@ _ENV = {"javascript": {"NODE_OPTIONS": "--no-force-async-hooks-checks"}}
 MORE_OMITTED = OmittedFile("...", "more files were left out than are listed")
 
 
-def _has_sessions(language: Language) -> bool:
-    return language.name == "javascript" or (bool(language.notebook) and language.boot.is_python)
+class Display(Struct, frozen=True):
+    """For a caller that takes what a cell shows as data, and not as text and files. The cell's
+    `env` then holds for that cell only."""
+
+    on_shown: Callable[[Report], object]
+    folder: str
+    env: dict[str, str]
+    """With `folder`, what a new interpreter starts with."""
+
+
+def has_sessions(language: Language) -> bool:
+    is_python = bool(language.notebook) and language.boot.is_python
+    return is_python or language.is_node or language.name == "bash"
+
+
+def _quoted(text: str) -> str:
+    """For Bash, on one line."""
+    return "$'{}'".format(re.sub(r"[\\'\n]", lambda it: f"\\x{ord(it[0]):02x}", text))
+
+
+def _encoded(program: Program, cwd: str | None, most_shown: int) -> bytes:
+    """A line for the interpreter. With `most_shown`, it reports what the cell shows."""
+    if program.language.name != "bash":
+        cell = {"code": program.code, "cwd": cwd, "env": program.env, "most_shown": most_shown}
+        return msgspec.json.encode(cell | {"is_typed": program.language.name == "typescript"})
+    variables = " ".join(f"{name}={_quoted(value)}" for name, value in program.env.items())
+    setting = f"export {variables};" if variables and not most_shown else variables
+    going = f"cd {_quoted(cwd)};" if cwd else ""
+    return f"{going} {setting} . <(printf %s {_quoted(program.code)})".encode()
 
 
 @functools.cache
@@ -44,8 +74,8 @@ async def _session(
     known = (await workspace.interpreters.all()).get(name)
     usual = known.language if known and known.language in languages else "python"
     program = command_runs.read(workspace, asked, usual)
-    if not _has_sessions(program.language):
-        having = ", ".join(key for key, each in languages.items() if _has_sessions(each))
+    if not has_sessions(program.language):
+        having = ", ".join(key for key, each in languages.items() if has_sessions(each))
         raise InvalidError("invalid_request", f"A session's language must be one of {having}.")
     if program.stdin:
         raise InvalidError("invalid_request", "stdin cannot go with a session.")
@@ -64,7 +94,20 @@ async def _session(
     return interpreter, program
 
 
-async def run(workspace: Workspace, asked: CommandRequest, controls: Controls) -> CellResult:
+async def _start(
+    workspace: Workspace, interpreter: Interpreter, program: Program, env: dict[str, str]
+) -> Ending | None:
+    language = workspace.languages["javascript"] if program.language.is_node else program.language
+    code, env = _source(language.suffixes[0]), env | _ENV.get(language.name, {})
+    its_own = replace(program, language=language, code=code, seconds=0, env=env)
+    return await interpreter.start(
+        its_own, command_runs.started(workspace, its_own, "", None, "cells")
+    )
+
+
+async def run(
+    workspace: Workspace, asked: CommandRequest, controls: Controls, display: Display | None = None
+) -> CellResult:
     """Runs a cell to its end."""
     assert asked.session is not None
     interpreter, program = await _session(workspace, asked.session, asked)
@@ -75,24 +118,24 @@ async def run(workspace: Workspace, asked: CommandRequest, controls: Controls) -
     async with watching as out, interpreter.turn():
         if (await workspace.interpreters.all()).get(asked.session) is not interpreter:
             raise ConflictError("session_reset", "The session was reset while this cell waited.")
-        await out.send(b"from now")
+        if not display:
+            await out.send(b"from now")
         ended: Report | Ending | None = None
         if not interpreter.is_alive:
-            code = _source(program.language.suffixes[0])
-            its_own = replace(program, code=code, seconds=0, env=_ENV.get(interpreter.language, {}))
-            ended = await interpreter.start(
-                command_runs.started(workspace, its_own, "", None, "cells")
-            )
+            cwd = display.folder if display else cwd
+            env = display.env | {"PWD": display.folder} if display else {}
+            ended = await _start(workspace, interpreter, program, env)
         lost_before, in_time = interpreter.lost, True
         interpreter.attach(controls.output)
+        interpreter.on_shown = display.on_shown if display else None
         controls.send_signal = lambda _: interpreter.interrupt()
         controls.started.set()
         if ended is None:
             interpreter.lost = None
-            cell = msgspec.json.encode({"code": program.code, "cwd": cwd, "env": program.env})
+            cell = _encoded(program, cwd, workspace.tier.output if display else 0)
             ended, in_time = await interpreter.run(cell, program.seconds)
-        lost = interpreter.lost or lost_before
-        returned, omitted = await _written_files(workspace, out)
+        lost, interpreter.on_shown = interpreter.lost or lost_before, None
+        returned, omitted = ([], []) if display else await _written_files(workspace, out)
     ending = ended if isinstance(ended, Ending) else Ending(ended.exit_code)
     answer = command_runs.answer(
         workspace, program, replace(ending, in_time=in_time), controls.output

@@ -127,7 +127,6 @@ async def _opened(
         yield Process(
             channel,
             await guest_replies.head(channel, Start, cwd),
-            program,
             functools.partial(workspace.notify, name=name),
             workspace.memory_kills,
         )

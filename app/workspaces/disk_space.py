@@ -3,6 +3,7 @@
 A disk is bought as an allocated file, ID.new. The first start formats it and renames it to ID.
 """
 
+import ctypes
 import errno
 import os
 import shutil
@@ -17,6 +18,11 @@ KEPT_FREE = 1024 * MIB
 # A disk that is already paid for may take more of that room.
 KEPT_FREE_AT_START = 128 * MIB
 UNFORMATTED = ".new"
+UNSOLD = ".unsold"
+"""An empty file beside a fork's disk, until its sale is known to be in the registry."""
+DRAFTS = "drafts.d"
+"""For what is not whole yet. A disk has its own name there, since its user id is from that."""
+_HERE, _EXCHANGE = -100, 2
 
 
 def unallocated(disk: Path, size: int) -> int:
@@ -56,6 +62,28 @@ def allocate(disk: Path, size: int) -> None:
     with disk.with_suffix(UNFORMATTED).open("xb") as file:
         if sys.platform == "linux":
             os.posix_fallocate(file.fileno(), 0, size)
+
+
+def sync(path: Path, *, whole: bool = False) -> None:
+    """With `whole`, also all that is in a disk that is a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if whole and path.is_dir():
+            ctypes.CDLL(None).syncfs(descriptor)
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def put_in_place(draft: Path, target: Path) -> None:
+    """In one step, and for good. What was there is then gone, or at `draft`. Raises OSError."""
+    if not target.is_dir():
+        draft.replace(target)
+    elif ctypes.CDLL(None, use_errno=True).renameat2(
+        _HERE, bytes(draft), _HERE, bytes(target), _EXCHANGE
+    ):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    sync(target.parent)
 
 
 def erase(disk: Path) -> None:

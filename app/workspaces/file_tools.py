@@ -168,4 +168,11 @@ async def list_files(workspace: Workspace, path: _Path | None = None, offset: _O
     return {"path": path, "files": found} | filesystem.rest_of_listing(facts, offset + len(found))
 
 
-FILE_TOOLS = (write_file, read_file, list_files, edit_file, search_files)
+@tool()
+async def move_file(workspace: Workspace, path: _Path, to: _Path) -> Json:
+    """Moves or renames a file or a folder. A file that is there is replaced."""
+    await filesystem.move(workspace, filesystem.absolute(path), to := filesystem.absolute(to))
+    return {"success": True, "path": to}
+
+
+FILE_TOOLS = (write_file, read_file, list_files, edit_file, search_files, move_file)

@@ -1,10 +1,13 @@
-"""A workspace's files. Every path is opened inside the box, never here."""
+"""A workspace's files. Every path is opened inside the box, never here.
+
+With `anywhere`, a path need not be below /sandbox.
+"""
 
 import hashlib
 import posixpath
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -68,6 +71,7 @@ async def read(
     *,
     in_part: bool = False,
     offset: int = 0,
+    anywhere: bool = False,
 ) -> AsyncIterator[tuple[Facts, Channel]]:
     """The channel carries a file's bytes, or a folder's `entries` or, as a download, its zip.
 
@@ -75,7 +79,7 @@ async def read(
     leaves out the first `offset` entries.
     """
     request = {"path": path, "form": form, "in_part": in_part, "offset": offset}
-    async with workspace.channel("read", lasting=False, **request) as channel:
+    async with workspace.channel("read", lasting=False, anywhere=anywhere, **request) as channel:
         yield await guest_replies.head(channel, Facts, path), channel
 
 
@@ -115,6 +119,7 @@ async def write(
     mode: int | None = None,
     expected: str | None = None,
     in_place_of: bytes | None = None,
+    anywhere: bool = False,
 ) -> int:
     """Returns the file's new size. `expected` is the version that it must have: "" for none.
 
@@ -126,6 +131,7 @@ async def write(
         "append": append,
         "mode": mode,
         "expected": expected,
+        "anywhere": anywhere,
     }
     if in_place_of is not None:
         request["beginning"] = len(in_place_of), hashlib.sha256(in_place_of).hexdigest()
@@ -137,16 +143,30 @@ async def write(
         return (await guest_replies.head(channel, _Written, path)).size
 
 
-async def make_folder(workspace: Workspace, path: str) -> None:
-    async with workspace.channel("make_folder", path=path) as channel:
+async def change(workspace: Workspace, do: str, path: str, **request: Any) -> None:
+    async with workspace.channel(do, path=path, **request) as channel:
         await guest_replies.head(channel, guest_replies.Done, path)
+
+
+async def make_folder(workspace: Workspace, path: str, *, anywhere: bool = False) -> None:
+    await change(workspace, "make_folder", path, anywhere=anywhere)
+
+
+async def move(workspace: Workspace, path: str, target: str, *, anywhere: bool = False) -> None:
+    _check_not_root(path)
+    _check_not_root(target)
+    await change(workspace, "move", path, target=target, anywhere=anywhere)
 
 
 async def remove(
-    workspace: Workspace, path: str, *, recursive: bool, expected: str | None = None
+    workspace: Workspace,
+    path: str,
+    *,
+    recursive: bool,
+    expected: str | None = None,
+    anywhere: bool = False,
 ) -> None:
     _check_not_root(path)
-    async with workspace.channel(
-        "remove", path=path, recursive=recursive, expected=expected
-    ) as channel:
-        await guest_replies.head(channel, guest_replies.Done, path)
+    await change(
+        workspace, "remove", path, recursive=recursive, expected=expected, anywhere=anywhere
+    )

@@ -1,7 +1,9 @@
 """Opens workspaces for sale, and declares them to the service and to `tollbox doctor`."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
+from litestar import Router
 from msgspec.structs import replace
 
 from app.concurrency import every
@@ -12,7 +14,7 @@ from app.settings import Settings
 from app.workspaces.bridges import Bridges
 from app.workspaces.egress import Egress
 from app.workspaces.holders import CHECK_SECONDS
-from app.workspaces.host import open_workspaces
+from app.workspaces.host import Workspaces, open_workspaces
 from app.workspaces.previews import Previews
 from app.workspaces.routes import buying, mcp, owned, routing
 from app.workspaces.routes.context import Hosting
@@ -22,7 +24,11 @@ from tollbox.contract.money import dollars
 _PRUNE_SECONDS = 60
 
 
-async def open_feature(stack: AsyncExitStack, core: Core) -> Feature | None:
+OpenRoutes = Callable[[AsyncExitStack, Core, Workspaces], Awaitable[list[Router]]]
+"""Another protocol in front of the same workspaces."""
+
+
+async def open_feature(stack: AsyncExitStack, core: Core, *more: OpenRoutes) -> Feature | None:
     settings, engine = core.settings, core.engine
     if not settings.workspaces:
         return None
@@ -48,6 +54,8 @@ async def open_feature(stack: AsyncExitStack, core: Core) -> Feature | None:
     )
     if not (tiers := engine.capacity.workspace_tiers):
         return feature
+    for open_routes in more:
+        routes = [*routes, *await open_routes(stack, core, workspaces)]
     prices = {tier: f"${dollars(settings.workspace_prices[tier])}" for tier in tiers}
     minutes = settings.workspace_minutes
     by_tier = {tier: f"{price} for {minutes:g} min" for tier, price in prices.items()}

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Self
 
 import structlog
@@ -20,15 +21,17 @@ from app.sandbox.program import SandboxError
 from app.sandbox.tiers import TIERS, Tier
 from app.settings import Settings
 from app.store.db import Database
-from app.units import MIB
-from app.workspaces import disk_space
+from app.store.folder import SNAPSHOT
+from app.workspaces import disk_space, snapshot_files
+from app.workspaces.disk_budget import DiskBudget, Held, no_disk
 from app.workspaces.egress import Egress
 from app.workspaces.holders import CHECK_SECONDS, Holders
 from app.workspaces.readers import Readers
 from app.workspaces.session import try_out
+from app.workspaces.snapshot_rows import Saved, SnapshotRows
 from app.workspaces.workspace import STOP_MESSAGES, Machine, Workspace
 from app.workspaces.workspace_registry import Record, Registry
-from tollbox.contract.errors import ConflictError, InvalidError, MissingError, UnavailableError
+from tollbox.contract.errors import InvalidError, MissingError, UnavailableError
 from tollbox.contract.workspaces import WorkspaceStatus
 
 log = structlog.get_logger()
@@ -46,24 +49,24 @@ def open_workspaces(
     egress = Egress(settings.allowed_hosts, settings.private_hosts)
     folder = settings.data_dir / "workspaces"
     idle_seconds = settings.workspace_idle_minutes * 60
-    machine = Machine(
-        backend, capacity, Readers(backend), registry, egress, folder, idle_seconds, gateway
-    )
+    snapshots = SnapshotRows(database)
+    shared = (backend, capacity, Readers(backend), registry, egress, folder, idle_seconds, gateway)
+    machine = Machine(*shared, snapshots, DiskBudget(folder, node, registry, snapshots))
     return Workspaces(machine, node)
 
 
 class Workspaces:
     def __init__(self, machine: Machine, node: str) -> None:
-        self.node, self.registry, self._machine = node, machine.registry, machine
+        self.node, self.registry, self.machine = node, machine.registry, machine
         self._workspaces: dict[str, Workspace] = {}
         self.holders = Holders(machine.registry)
-        self._being_sold: dict[str, tuple[str | None, Tier]] = {}
-        """The buyer and the tier of each disk that may not be in the registry yet."""
         self._being_extended: Counter[str] = Counter()
-        self._allocating, self._pruning = asyncio.Lock(), asyncio.Lock()
+        self._pruning = asyncio.Lock()
         self._has_started_one = False
         self._fault: str | None = None
         machine.disks.mkdir(mode=0o700, exist_ok=True)
+        disk_space.erase(machine.disks / disk_space.DRAFTS)
+        (machine.disks / disk_space.DRAFTS).mkdir(0o700)
 
     async def __aenter__(self) -> Self:
         return self
@@ -76,11 +79,11 @@ class Workspaces:
 
     def workspace(self, record: Record) -> Workspace:
         if record.id not in self._workspaces:
-            self._workspaces[record.id] = Workspace(self._machine, record.id, TIERS[record.tier])
+            self._workspaces[record.id] = Workspace(self.machine, record.id, record.size)
         return self._workspaces[record.id]
 
     def check_has_installs(self) -> None:
-        if not self._machine.gateway:
+        if not self.machine.gateway:
             raise InvalidError(
                 "invalid_request", "installs cannot be true: this server fetches no packages."
             )
@@ -104,22 +107,39 @@ class Workspaces:
         return status
 
     @asynccontextmanager
-    async def room_for(self, tier: Tier, workspace_id: str, payer: str) -> AsyncIterator[None]:
+    async def room_for(
+        self, tier: Tier, workspace_id: str, payer: str, *, is_prepaid: bool = True
+    ) -> AsyncIterator[None]:
         """Holds capacity and allocates the disk, before any payment. Raises ApiError.
 
         The disk is kept only if `workspace_id` is in the registry when the context ends.
         """
+        machine, wanted = self.machine, Held(payer, tier.disk_image, is_prepaid)
         try:
-            async with self._machine.capacity.hold(tier, WORKSPACES, wait=False):
-                await self._allocate(workspace_id, tier, payer)
+            async with (
+                machine.capacity.hold(tier, WORKSPACES, wait=False),
+                machine.budget.reserve(workspace_id, wanted),
+            ):
+                try:
+                    await asyncio.to_thread(
+                        disk_space.allocate, machine.disks / workspace_id, tier.disk_image
+                    )
+                except OSError as error:
+                    raise no_disk(error) from None
                 await self._check_can_start()
                 yield
         except BusyError as busy:
             raise busy_error(busy) from None
         finally:
-            self._being_sold.pop(workspace_id, None)
             with suppress(SQLAlchemyError):  # `prune` tries again.
                 await self._erase_unsold()
+
+    async def fill_fork(self, saved: Saved, tier: Tier, workspace_id: str) -> None:
+        """Inside `room_for`. Raises ApiError."""
+        disk = self.machine.disks / workspace_id
+        disk.with_suffix(disk_space.UNSOLD).touch()
+        await snapshot_files.fill(self.machine, saved, tier, disk)
+        await self.machine.snapshots.keep(saved, self.registry.keep_seconds)
 
     @asynccontextmanager
     async def extending(self, workspace_id: str) -> AsyncIterator[None]:
@@ -136,48 +156,35 @@ class Workspaces:
     async def sold_out(self) -> str | None:
         """For health: the tiers for which there is no disk."""
         with suppress(SQLAlchemyError):  # Health has a check of its own for that.
-            held = await self._disks_held()
+            held = await self.machine.budget.held()
             for tier in sorted(TIERS.values(), key=lambda each: each.disk_image):
                 try:
-                    await asyncio.to_thread(self._check_room, tier, held)
+                    await asyncio.to_thread(self.machine.budget.check_room, tier.disk_image, held)
                 except OSError as error:
                     return f"sold out, from the {tier.name} tier up: {error.strerror}"
         return None
 
-    async def _disks_held(self) -> dict[str, tuple[str | None, Tier]]:
-        # Copied before the registry is read, so that a sale which ends meanwhile is in it.
-        being_sold, records = dict(self._being_sold), await self.registry.on_node(self.node)
-        return being_sold | {each.id: (each.owner, TIERS[each.tier]) for each in records}
-
-    def _check_room(self, tier: Tier, held: dict[str, tuple[str | None, Tier]]) -> None:
-        sizes = {name: its_tier.disk_image for name, (_, its_tier) in held.items()}
-        disk_space.check_room_for_new(self._machine.disks, tier.disk_image, sizes)
-
-    async def _allocate(self, workspace_id: str, tier: Tier, payer: str) -> None:
-        folder = self._machine.disks
-        try:
-            async with self._allocating:
-                held, most = await self._disks_held(), disk_space.share(folder) // 2
-                own = sum(each.disk_image for owner, each in held.values() if owner == payer)
-                if own and own + tier.disk_image > most:
-                    message = f"One buyer's disks may take {most // MIB} MiB here: remove one."
-                    raise ConflictError("too_many_workspaces", f"{message} Nothing was charged.")
-                await asyncio.to_thread(self._check_room, tier, held)
-                self._being_sold[workspace_id] = payer, tier
-                await asyncio.to_thread(disk_space.allocate, folder / workspace_id, tier.disk_image)
-        except OSError as error:
-            log.warning("no_disk_for_workspace", reason=error.strerror)
-            message = f"There is no disk for a workspace: {error.strerror}. Nothing was charged."
-            raise UnavailableError("busy", message) from None
+    def _unreserved(self, *suffixes: str) -> list[Path]:
+        """Listed before the database is read, so that a sale which ends meanwhile is in it."""
+        files = (file for each in suffixes for file in self.machine.disks.glob(f"*{each}"))
+        return [
+            it for it in files if self.machine.budget.reserved.keys().isdisjoint((it.name, it.stem))
+        ]
 
     async def _erase_unsold(self) -> None:
-        # Listed before the registry is read, so that a sale which ends meanwhile is in it.
-        files = self._machine.disks.glob(f"*{disk_space.UNFORMATTED}")
-        if settled := [file for file in files if file.stem not in self._being_sold]:
+        if files := self._unreserved(disk_space.UNFORMATTED, disk_space.UNSOLD):
             sold = {record.id for record in await self.registry.on_node(self.node)}
-            for file in settled:
-                if file.stem not in sold:
+            for file in files:
+                if file.suffix == disk_space.UNSOLD and file.stem not in sold:
+                    await asyncio.to_thread(disk_space.erase, file.with_suffix(""))
+                if file.suffix == disk_space.UNSOLD or file.stem not in sold:
                     file.unlink(missing_ok=True)
+
+    async def _erase_snapshots(self) -> None:
+        files, kept = self._unreserved(SNAPSHOT), await self.machine.snapshots.prune()
+        for file in files:
+            if file.stem not in kept:
+                await asyncio.to_thread(file.unlink, missing_ok=True)
 
     async def check(self) -> str | None:
         """Why no workspace can start, if the last purchase found that and it still holds."""
@@ -190,7 +197,7 @@ class Workspaces:
         """Starts a trial workspace the first time, since the machine may lack loop devices."""
         try:
             if not self._has_started_one:
-                await try_out(self._machine.backend, self._machine.disks.parent)
+                await try_out(self.machine.backend, self.machine.disks.parent)
         except SandboxError as error:
             log.error("workspace_failed", reason=str(error))
             self._fault = str(error)
@@ -198,15 +205,19 @@ class Workspaces:
             raise UnavailableError("sandbox_failed", message) from None
         self._has_started_one, self._fault = True, None
 
-    async def remove(self, record: Record, due_by: float = math.inf) -> None:
+    async def remove(
+        self, record: Record, due_by: float = math.inf, *, keeps_snapshots: bool = False
+    ) -> None:
         # The record goes first, so that nothing can wake it again.
-        if await self.registry.remove(record.id, due_by):
+        if await self.registry.remove(record.id, due_by, keeps_snapshots):
             if workspace := self._workspaces.pop(record.id, None):
                 await workspace.stop("removed")
-            await asyncio.to_thread(disk_space.erase, self._machine.disks / record.id)
+            await asyncio.to_thread(disk_space.erase, self.machine.disks / record.id)
+            await self._erase_snapshots()
 
     async def prune(self) -> None:
         await self._erase_unsold()
+        await self._erase_snapshots()
         for record in await self.registry.on_node(self.node):
             if record.removed_at < time.time() and not self.workspace(record).is_running:
                 async with self._pruning:

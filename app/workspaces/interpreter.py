@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ from msgspec import Struct
 from app.sandbox.ending import KILLED, Ending, ExitCode, ran_out_of_memory
 from app.sandbox.mux import ClosedError
 from app.sandbox.output import Output
-from app.sandbox.program import Stream
+from app.sandbox.program import Program, Stream
 from app.units import MIB
 from app.workspaces import guest_replies
 from app.workspaces.process import Process
@@ -32,6 +32,9 @@ _START_SECONDS = 120
 class Report(Struct):
     exit_code: ExitCode = 0
     exception: Raised | None = None
+    shown: dict[str, Any] | None = None
+    """What the cell displays, by media type. With this, it has not ended yet."""
+    is_result: bool = False
 
 
 class Interpreter:
@@ -49,6 +52,7 @@ class Interpreter:
         self._killing: asyncio.TimerHandle | None = None
         self._repeating: asyncio.TimerHandle | None = None
         self._was_reset = False
+        self.on_shown: Callable[[Report], object] | None = None
 
     @property
     def is_alive(self) -> bool:
@@ -71,10 +75,12 @@ class Interpreter:
         finally:
             self._turn.release()
 
-    async def start(self, starting: AbstractAsyncContextManager[Process]) -> Ending | None:
+    async def start(
+        self, program: Program, starting: AbstractAsyncContextManager[Process]
+    ) -> Ending | None:
         """Returns once it is ready, or with how it ended before that."""
         self._output, self._unread, self.cells = Output(None), bytearray(), 0
-        self._life = asyncio.create_task(self._live(starting))
+        self._life = asyncio.create_task(self._live(program, starting))
         ready = await self._next_report(_START_SECONDS)
         return ready if isinstance(ready, Ending) else None
 
@@ -143,7 +149,9 @@ class Interpreter:
             raise ended
         return ended
 
-    async def _live(self, starting: AbstractAsyncContextManager[Process]) -> Ending | ApiError:
+    async def _live(
+        self, program: Program, starting: AbstractAsyncContextManager[Process]
+    ) -> Ending | ApiError:
         ended: Ending | ApiError
         try:
             async with starting as self._process:
@@ -156,7 +164,7 @@ class Interpreter:
                 why = "It was reset."
             elif self._killing and ended.exit_code == KILLED:
                 why = f"Its interpreter was killed: it ignored an interrupt for {GRACE_SECONDS} s."
-            elif ran_out_of_memory(self._process.program, ended):
+            elif ran_out_of_memory(program, ended):
                 why = "Its interpreter ran out of memory."
         self._process = None
         self.lost = why if self.cells else self.lost
@@ -169,14 +177,19 @@ class Interpreter:
 
     def _on_report(self, data: bytes) -> None:
         self._unread += data
-        if len(self._unread) > MIB:
+        lines = []
+        if b"\n" in data:
+            *lines, self._unread = self._unread.split(b"\n")
+        if len(self._unread) > ((self.on_shown and self._output.limit) or 0) + MIB:
             self._unread.clear()
             self._kill()
-        elif self._unread.endswith(b"\n"):
-            line, self._unread = self._unread, bytearray()
+        for line in lines:
             with suppress(ClosedError):  # A cell can write to this pipe too.
-                if self._report and not self._report.done():
-                    self._report.set_result(guest_replies.decode(line, Report))
+                if (report := guest_replies.decode(line, Report)).shown is not None:
+                    if self.on_shown:
+                        self.on_shown(report)
+                elif self._report and not self._report.done():
+                    self._report.set_result(report)
 
 
 class Interpreters:

@@ -1,7 +1,7 @@
 """A program that the guest is running: its input, its output and its end."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from msgspec import Struct
@@ -11,7 +11,7 @@ from app.executions.request import MAX_STDIN_BYTES
 from app.sandbox.ending import Ending
 from app.sandbox.mux import CHUNK, Channel, ClosedError
 from app.sandbox.output import Output
-from app.sandbox.program import Program, Stream
+from app.sandbox.program import Stream
 from app.units import MIB
 from app.workspaces import guest_replies
 from app.workspaces.guest import pipes
@@ -24,6 +24,7 @@ _BYTES_PER_SECOND = 32 * MIB
 
 class Start(Struct):
     memory_kills: int
+    pid: int = 0
 
 
 class Controls:
@@ -50,14 +51,13 @@ class Process:
         self,
         channel: Channel,
         start: Start,
-        program: Program,
         notify: Callable[..., None],
         count_memory_kills: Callable[[int], int],
     ) -> None:
         """`notify` asks the guest for something about this program. `count_memory_kills` takes
         the guest's count, and returns the best that is known."""
         self._channel, self._notify, self._count = channel, notify, count_memory_kills
-        self.program = program
+        self.pid = start.pid
         self._kills_before = count_memory_kills(start.memory_kills)
         self._unsent, self._input_ends = bytearray(), False
         self._has_input = asyncio.Event()
@@ -74,10 +74,17 @@ class Process:
         self._input_ends = is_last
         self._has_input.set()
 
-    def write_stdin(self, data: bytes, is_last: bool) -> None:
-        """The same, for a caller's own bytes. Raises ApiError."""
+    @property
+    def unsent(self) -> int:
+        return len(self._unsent)
+
+    def check_takes_input(self) -> None:
         if self._input_ends:
             raise ConflictError("stdin_closed", "Its standard input is closed.")
+
+    def write_stdin(self, data: bytes, is_last: bool) -> None:
+        """`write`, for a caller's own bytes. Raises ApiError."""
+        self.check_takes_input()
         if len(self._unsent) + len(data) > 2 * MAX_STDIN_BYTES:
             raise TooManyError("busy", "It has not yet read what was written before.")
         self.write(data, is_last)
@@ -86,7 +93,9 @@ class Process:
         self,
         on_output: Callable[[Stream, bytes], object],
         on_report: Callable[[bytes], object] = lambda _: None,
+        has_room: Callable[[], Awaitable[object]] | None = None,
     ) -> Ending:
+        """The program's output waits for `has_room`."""
         sending = asyncio.create_task(self._send())
         try:
             while (message := await self._channel.receive())[:1] in (*_STREAMS, pipes.REPORT):
@@ -94,6 +103,8 @@ class Process:
                     on_output(stream, message[1:])
                 else:
                     on_report(message[1:])
+                if has_room:
+                    await has_room()
                 if len(message) > CHUNK // 2:
                     await asyncio.sleep(len(message) / _BYTES_PER_SECOND)
         finally:

@@ -28,7 +28,7 @@ class Readers:
         self._backend, self._turns, self._waiting = backend, asyncio.Semaphore(AT_ONCE), 0
 
     @asynccontextmanager
-    async def open(self, tier: Tier, disk: Path) -> AsyncIterator[Session]:
+    async def open(self, tier: Tier, disk: Path, cpu: float = _CPU) -> AsyncIterator[Session]:
         """Raises UnavailableError and SandboxError."""
         self._waiting += 1
         try:
@@ -39,7 +39,7 @@ class Readers:
         finally:
             self._waiting -= 1
         try:
-            session = Session(self._backend, replace(tier, cpu=_CPU), disk, Network())
+            session = Session(self._backend, replace(tier, cpu=cpu), disk, Network())
             try:
                 await session.start()
                 yield session

@@ -1,6 +1,7 @@
 """A workspace on this machine: it wakes when it is needed, and stops when it is idle or spent."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -17,6 +18,7 @@ from app.sandbox.mux import MAX_CHANNELS, Channel, ClosedError
 from app.sandbox.program import SandboxError
 from app.sandbox.tiers import Tier
 from app.workspaces import disk_space
+from app.workspaces.disk_budget import DiskBudget
 from app.workspaces.egress import Egress
 from app.workspaces.interpreter import TURN_SECONDS, Interpreters
 from app.workspaces.jobs import Jobs
@@ -24,6 +26,7 @@ from app.workspaces.network import Network
 from app.workspaces.process import Process
 from app.workspaces.readers import Readers
 from app.workspaces.session import Session
+from app.workspaces.snapshot_rows import SnapshotRows
 from app.workspaces.workspace_registry import Record, Registry
 from tollbox.contract.errors import (
     ConflictError,
@@ -51,6 +54,8 @@ STOP_MESSAGES = {
     "crashed": "The workspace ran out of memory, or a program killed it. Its files are kept.",
     "server_stopped": "The workspace stopped because the server did. Its files are kept.",
     "url_replaced": "The workspace stopped because its URL was taken back. Its files are kept.",
+    "restored": "The workspace stopped because a snapshot was restored.",
+    "paused": "The workspace stopped because its sandbox was paused. Its files are kept.",
     "removed": "The workspace was removed, with its files.",
     "disk_missing": "The workspace's disk is missing. The operator may have a backup.",
 }
@@ -67,6 +72,8 @@ class Machine(Struct, frozen=True):
     disks: Path
     idle_seconds: float
     gateway: Gateway | None
+    snapshots: SnapshotRows
+    budget: DiskBudget
 
 
 class InterruptedRequestError(ConflictError):
@@ -78,7 +85,7 @@ class InterruptedRequestError(ConflictError):
 
 class Workspace:
     def __init__(self, machine: Machine, workspace_id: str, tier: Tier) -> None:
-        self.id, self.tier, self._machine = workspace_id, tier, machine
+        self.id, self.tier, self.machine = workspace_id, tier, machine
         self.runtime, self.languages = machine.backend.runtime, machine.backend.languages
         self.network = Network(machine.egress, machine.gateway)
         self._session: Session | None = None
@@ -94,6 +101,9 @@ class Workspace:
         """Its running commands, jobs and interpreters."""
         self.editing = asyncio.Lock()
         """A model sends several edits of one file at once, and each must see the others."""
+        self.copying = asyncio.Lock()
+        """Held while a snapshot is made or restored."""
+        self._is_paid_elsewhere = False
         self.jobs = Jobs()
         self.interpreters = Interpreters(machine.registry, workspace_id)
 
@@ -112,7 +122,7 @@ class Workspace:
         return self._last_session.stop_reason if self._last_session else record.stop_reason
 
     def _lacks_disk(self, record: Record) -> bool:
-        disk = self._machine.disks / self.id
+        disk = self.machine.disks / self.id
         is_new = record.stop_reason is None and disk.with_suffix(disk_space.UNFORMATTED).exists()
         return record.has_run and not (is_new or disk.exists())
 
@@ -174,17 +184,59 @@ class Workspace:
 
     async def allow_installs(self, allowed: bool) -> None:
         async with self._changing:
-            await self._machine.registry.allow_installs(self.id, allowed)
-            owner = (await self._machine.registry.get(self.id)).owner
+            await self.machine.registry.allow_installs(self.id, allowed)
+            owner = (await self.machine.registry.get(self.id)).owner
             self.network.installs = Use(owner or self.id) if allowed else None
+
+    @asynccontextmanager
+    async def paid_elsewhere(self) -> AsyncIterator[None]:
+        """Meanwhile it is never idle, and uses none of its own running time. Then it stops."""
+        self._is_paid_elsewhere = True
+        try:
+            yield
+        finally:
+            try:
+                await self.stop("paused")
+            finally:
+                self._is_paid_elsewhere = False
+
+    @asynccontextmanager
+    async def billed(self) -> AsyncIterator[None]:
+        """For work outside its box, which costs running time whether or not it runs."""
+        self._check_has_time(await self.machine.registry.get(self.id))
+        started, self._requests = time.monotonic(), self._requests + 1
+        try:
+            yield
+        finally:
+            self._requests -= 1
+            if not (self.is_running or self._is_paid_elsewhere):
+                await self.machine.registry.spend(self.id, time.monotonic() - started)
+
+    async def replace_disk(self, draft: Path) -> None:
+        """Raises OSError and ApiError."""
+
+        async def in_turn() -> None:
+            async with self._changing:
+                await self.machine.registry.get(self.id)  # It may have been removed.
+                await self._stop("restored")
+                await self._stop_reader("restored")
+                await asyncio.to_thread(
+                    disk_space.put_in_place, draft, self.machine.disks / self.id
+                )
+
+        replacing = asyncio.ensure_future(in_turn())
+        try:
+            await asyncio.shield(replacing)
+        finally:
+            await asyncio.wait([replacing])  # Whoever is cancelled goes on to erase the draft.
 
     async def check_can_start(self) -> None:
         """Tries its disk, free. Raises ApiError."""
-        if self._machine.capacity.slots(self.tier) > self._machine.capacity.share:
+        if self.machine.capacity.slots(self.tier) > self.machine.capacity.share:
             message = f"This machine is now too small for a {self.tier.name} workspace."
             raise ConflictError("tier_too_large", message)
         async with self._changing:
-            self._check_has_disk(await self._machine.registry.get(self.id))
+            self._check_has_disk(await self.machine.registry.get(self.id))
             if not (self.is_running or self._is_being_read):
                 await self._stop("crashed")
                 await self._start_reader()
@@ -231,16 +283,12 @@ class Workspace:
             return session
 
     async def _start(self) -> None:
-        machine = self._machine
+        machine = self.machine
         record = await machine.registry.get(self.id)
         self._check_has_disk(record)
         self.network.installs = Use(record.owner or self.id) if record.installs else None
-        self._seconds_left = record.seconds_left
-        if self._seconds_left <= 0:
-            raise UnpaidError(
-                "time_spent",
-                f"Its running time is spent. Buy more with POST /api/workspaces/{self.id}/extend.",
-            )
+        self._check_has_time(record)
+        self._seconds_left = math.inf if self._is_paid_elsewhere else record.seconds_left
         async with AsyncExitStack() as held:
             await held.enter_async_context(machine.capacity.hold(self.tier, WORKSPACES, wait=False))
             await self._stop_reader("restarted")
@@ -258,12 +306,12 @@ class Workspace:
     async def _start_reader(self) -> None:
         await self._stop_reader("crashed")
         with self._starting():
-            opening = self._machine.readers.open(self.tier, self._machine.disks / self.id)
+            opening = self.machine.readers.open(self.tier, self.machine.disks / self.id)
             self._reader = await self._held.enter_async_context(opening)
         self._watching = asyncio.create_task(self._watch_reader(self._reader))
 
     async def _watch_reader(self, reader: Session) -> None:
-        await self._machine.readers.until_done(reader)
+        await self.machine.readers.until_done(reader)
         async with self._changing:
             if self._reader is reader:
                 await self._stop_reader("idle")
@@ -273,6 +321,13 @@ class Workspace:
         if reader is not None:
             reader.stop_reason = reason
             await self._held.aclose()
+
+    def _check_has_time(self, record: Record) -> None:
+        if record.seconds_left <= 0 and not self._is_paid_elsewhere:
+            raise UnpaidError(
+                "time_spent",
+                f"Its running time is spent. Buy more with POST /api/workspaces/{self.id}/extend.",
+            )
 
     def _check_has_disk(self, record: Record) -> None:
         if self._lacks_disk(record):
@@ -290,7 +345,7 @@ class Workspace:
 
     def _check_room_for_disk(self) -> None:
         """A start allocates what a sparse disk lacks, since a full volume would lose its writes."""
-        disk = self._machine.disks / self.id
+        disk = self.machine.disks / self.id
         try:
             if not disk.is_dir() and (
                 lacking := disk_space.unallocated(disk, self.tier.disk_image)
@@ -309,12 +364,13 @@ class Workspace:
             await self._held.aclose()
             self.jobs.shorten()
             await self._bill()
-            await self._machine.registry.note_stop(self.id, session.stop_reason)
+            await self.machine.registry.note_stop(self.id, session.stop_reason)
 
     async def _bill(self) -> None:
         now = time.monotonic()
         spent, self._billed_at = now - self._billed_at, now
-        self._seconds_left = await self._machine.registry.spend(self.id, spent)
+        left = await self.machine.registry.spend(self.id, 0 if self._is_paid_elsewhere else spent)
+        self._seconds_left = math.inf if self._is_paid_elsewhere else left
 
     async def _watch(self, session: Session) -> None:
         """Bills running time, and stops the session once it is idle, spent or unresponsive."""
@@ -322,7 +378,7 @@ class Workspace:
         reason = None
         try:
             while not session.is_broken and self._seconds_left > 0 and not self._is_idle():
-                await asyncio.sleep(min(1, self._machine.idle_seconds, self._seconds_left))
+                await asyncio.sleep(min(1, self.machine.idle_seconds, self._seconds_left))
                 unbilled = time.monotonic() - self._billed_at
                 if self._session is session and unbilled >= min(
                     _BILLING_SECONDS, self._seconds_left
@@ -341,6 +397,5 @@ class Workspace:
                 await self._stop(reason or ("idle" if self._seconds_left > 0 else "time_spent"))
 
     def _is_idle(self) -> bool:
-        return (
-            not self._requests and time.monotonic() - self._active_at > self._machine.idle_seconds
-        )
+        is_quiet = time.monotonic() - self._active_at > self.machine.idle_seconds
+        return is_quiet and not (self._requests or self._is_paid_elsewhere)

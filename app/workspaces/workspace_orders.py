@@ -3,6 +3,7 @@
 import functools
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +14,9 @@ from app.payments.order import Fulfilled, Order, Unfulfillable, Work
 from app.sandbox.tiers import Tier
 from app.workspaces import workspace_registry
 from app.workspaces.host import Workspaces
-from tollbox.contract.errors import MissingError
+from app.workspaces.snapshot_files import COPY_SECONDS
+from app.workspaces.snapshot_rows import Saved
+from tollbox.contract.errors import ConflictError, GoneError, MissingError, TooLargeError
 
 _REMOVED = Unfulfillable("The workspace was removed before its time could be added.")
 
@@ -23,11 +26,19 @@ class NewWorkspace(Order):
     secret = True
 
     def __init__(
-        self, workspaces: Workspaces, tier: Tier, price: int, seconds: float, installs: bool = False
+        self,
+        workspaces: Workspaces,
+        tier: Tier,
+        price: int,
+        seconds: float,
+        installs: bool = False,
+        snapshot: Saved | None = None,
     ) -> None:
-        super().__init__(price, tier.name, *(["installs"] if installs else []))
-        self._installs = installs
+        options = (installs and "installs", tier.bought_mib, snapshot and snapshot.id)
+        super().__init__(price, tier.name, *filter(None, options))
+        self._installs, self._snapshot = installs, snapshot
         self._workspaces, self._tier, self._running_time = workspaces, tier, seconds
+        self.seconds = COPY_SECONDS if snapshot else 0
 
     @asynccontextmanager
     async def reserve(self, payer: str) -> AsyncIterator[Work]:
@@ -35,15 +46,19 @@ class NewWorkspace(Order):
         async with self._workspaces.room_for(self._tier, name, payer):
             yield functools.partial(self._work, name)
 
-    async def _work(self, name: str, claim: Claim) -> Fulfilled:
-        node, tier = self._workspaces.node, self._tier.name
-        return Fulfilled(
-            msgspec.json.encode({"workspaceId": name}),
-            claim.amount,
-            lambda db: workspace_registry.add(
-                db, name, node, tier, self._running_time, claim, installs=self._installs
-            ),
-        )
+    async def _work(self, name: str, claim: Claim) -> Fulfilled | Unfulfillable:
+        node, tier, seconds = self._workspaces.node, self._tier, self._running_time
+        try:
+            if self._snapshot:
+                await self._workspaces.fill_fork(self._snapshot, tier, name)
+        except (GoneError, TooLargeError, ConflictError) as error:
+            return Unfulfillable(error.message)
+
+        def add(connection: Connection) -> None:
+            options: Any = {"installs": self._installs, "disk_mib": tier.bought_mib}
+            workspace_registry.add(connection, name, node, tier.name, seconds, claim, **options)
+
+        return Fulfilled(msgspec.json.encode({"workspaceId": name}), claim.amount, add)
 
     async def reveal(self, body: bytes) -> bytes:
         record = await self._workspaces.registry.get(msgspec.json.decode(body)["workspaceId"])

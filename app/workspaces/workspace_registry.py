@@ -13,11 +13,12 @@ from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select, u
 from app.hashing import hashed
 from app.payments.claim import Claim
 from app.payments.ledger.rows import note_delivered
+from app.sandbox.tiers import TIERS, Tier
 from app.settings import Settings
 from app.store.db import Database
-from app.store.tables import bridges, workspaces
+from app.store.tables import bridges, snapshots, workspaces
 from app.store.workspace_urls import take_back
-from app.units import iso
+from app.units import MIB, iso
 from tollbox.contract.errors import MissingError
 from tollbox.contract.workspaces import WorkspaceStatus
 
@@ -42,6 +43,11 @@ class Record(Struct, frozen=True):
     undelivered_claim: str | None
     """Its purchase, until we know that a URL has reached its buyer."""
     installs: bool
+    disk_mib: int | None
+
+    @property
+    def size(self) -> Tier:
+        return sized(self.tier, self.disk_mib)
 
     def describe(self) -> WorkspaceStatus:
         return WorkspaceStatus(
@@ -50,7 +56,14 @@ class Record(Struct, frozen=True):
             seconds_left=round(self.seconds_left, 1),
             removed_at=iso(min(self.removed_at, _LAST_DATE)),
             installs=self.installs,
+            disk_mib=self.size.lasting_disk // MIB,
         )
+
+
+def sized(tier: str, disk_mib: int | None) -> Tier:
+    """A disk is never smaller than the tier's own."""
+    disk = (disk_mib or 0) * MIB
+    return replace(TIERS[tier], bought_disk=disk if disk > TIERS[tier].disk else None)
 
 
 def has_run(row: Row[Any]) -> bool:
@@ -77,6 +90,8 @@ def add(
     bought_by: Claim | None = None,
     *,
     installs: bool = False,
+    disk_mib: int | None = None,
+    owner: str | None = None,
 ) -> None:
     now = time.time()
     row = {
@@ -85,6 +100,8 @@ def add(
         "tier": tier,
         "seconds_left": seconds,
         "installs": installs,
+        "disk_mib": disk_mib,
+        "owner": owner,
     }
     if bought_by:
         row |= {"owner": bought_by.payer, "undelivered_claim": bought_by.id}
@@ -105,8 +122,8 @@ class Registry:
         """A disk is kept free for `workspace_days` from its sale. After that, each such period
         for which it is stopped costs `workspace_minutes` of running time, as rent."""
         self.database, self._url = database, settings.url
-        self._keep_seconds = settings.workspace_days * 86400
-        self._rent = settings.workspace_minutes * 60 / self._keep_seconds
+        self.keep_seconds = settings.workspace_days * 86400
+        self._rent = settings.workspace_minutes * 60 / self.keep_seconds
 
     async def get(self, workspace_id: str) -> Record:
         return await self._one(_w.id == workspace_id)
@@ -171,13 +188,16 @@ class Registry:
         this = update(workspaces).where(_w.id == workspace_id)
         await self.database.change(this, sessions=msgspec.json.encode(languages).decode())
 
-    async def remove(self, workspace_id: str, due_by: float) -> bool:
+    async def remove(self, workspace_id: str, due_by: float, keeps_snapshots: bool) -> bool:
         """False if it is to be kept beyond `due_by`."""
+        until = time.time() + self.keep_seconds if keeps_snapshots else 0
 
         def forget(connection: Connection) -> bool:
             record = self._locked(connection, workspace_id)
             if record and record.removed_at > due_by:
                 return False
+            its_own = snapshots.c.workspace == workspace_id
+            connection.execute(update(snapshots).where(its_own).values(kept_until=until))
             connection.execute(delete(bridges).where(bridges.c.workspace == workspace_id))
             connection.execute(delete(workspaces).where(_w.id == workspace_id))
             return True
@@ -200,10 +220,10 @@ class Registry:
 
     def _record(self, row: Row[Any]) -> Record:
         """As of now, with the rent taken off."""
-        rent_from = max(row.created_at + self._keep_seconds, row.used_at + _STOPPED_AFTER_SECONDS)
+        rent_from = max(row.created_at + self.keep_seconds, row.used_at + _STOPPED_AFTER_SECONDS)
         left = max(0.0, row.seconds_left - max(0, time.time() - rent_from) * self._rent)
         spent_at = rent_from + row.seconds_left / self._rent if row.seconds_left else 0
-        removed_at = max(spent_at, row.used_at + self._keep_seconds)
+        removed_at = max(spent_at, row.used_at + self.keep_seconds)
         known = (row.id, row.node, row.tier, row.owner, row.token_hash)
         return Record(
             *known,
@@ -213,4 +233,5 @@ class Registry:
             has_run(row),
             row.undelivered_claim,
             row.installs,
+            row.disk_mib,
         )

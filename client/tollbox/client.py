@@ -29,12 +29,12 @@ from tollbox.contract.languages import LanguageList
 from tollbox.contract.money import UNITS_PER_DOLLAR, atomic, dollars
 from tollbox.contract.runs import Case, ExecuteRequest, Upload
 from tollbox.contract.wallets import WalletStatus
-from tollbox.contract.workspaces import WorkspaceRequest, WorkspaceStatus
+from tollbox.contract.workspaces import Snapshot, WorkspaceRequest, WorkspaceStatus
 from tollbox.errors import TollboxError
 from tollbox.methods import Credit, Headers, Method, Wallet
 from tollbox.results import Result, given
 from tollbox.streams import Follower, OnOutput
-from tollbox.workspace import Workspace
+from tollbox.workspace import Workspace, id_of
 
 if TYPE_CHECKING:
     from eth_account.signers.local import LocalAccount
@@ -293,13 +293,26 @@ class Client:
         return msgspec.convert(answer, Withdrawal).refunds
 
     def buy_workspace(
-        self, tier: str = "standard", *, installs: bool = False, idempotency_key: str | None = None
+        self,
+        tier: str | None = None,
+        *,
+        installs: bool = False,
+        disk_mib: int | None = None,
+        snapshot: Snapshot | str | None = None,
+        idempotency_key: str | None = None,
     ) -> Workspace:
         """A sandbox that keeps its files. A channel cannot pay for one: the wallet then does.
 
-        With `installs`, pip, uv and npm work in it."""
-        request = WorkspaceRequest(tier, installs)
-        exchange, kind = self._exchange(_WORKSPACES, request), (_WORKSPACES, tier)
+        With `installs`, pip, uv and npm work in it. With a `snapshot` it is a fork, which starts
+        with those files, and has that workspace's size unless another is given."""
+        source = None if snapshot is None else id_of(snapshot)
+        request = WorkspaceRequest(
+            tier or (None if source else "standard"), installs, disk_mib, source
+        )
+        exchange, kind = (
+            self._exchange(_WORKSPACES, request),
+            (_WORKSPACES, request.tier, disk_mib, source),
+        )
         return self.workspace(self.buyer.buy(exchange, self._method, kind, idempotency_key)["url"])
 
     def workspace(self, url: str) -> Workspace:

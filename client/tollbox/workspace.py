@@ -13,7 +13,7 @@ import msgspec
 
 from tollbox import answers, buyer, credentials
 from tollbox.contract.commands import CommandResult, JobState
-from tollbox.contract.workspaces import WorkspaceStatus
+from tollbox.contract.workspaces import Snapshot, WorkspaceStatus
 from tollbox.errors import TollboxError
 from tollbox.results import given
 from tollbox.streams import Follower, OnOutput
@@ -22,7 +22,7 @@ OnProgress = Callable[[int], object]
 """Takes the number of further bytes that have been moved."""
 
 _PIECE = 256 * 1024
-_DEFAULT_SECONDS = 300
+_DEFAULT_SECONDS, _COPY_SECONDS = 300, 600
 _SPARE_SECONDS = 420  # For a wake, a turn and a compiler.
 
 
@@ -130,6 +130,25 @@ class Workspace:
     def make_folder(self, path: str) -> None:
         self.ask("POST", _file_route(path), params={"mkdir": 1})
 
+    def move(self, path: str, to: str) -> None:
+        self.ask("POST", _file_route(path), params={"moveTo": to})
+
+    def snapshot(self, name: str = "") -> Snapshot:
+        """Saves all files as they are now. Its `snapshot_id` is a secret, and can buy a fork."""
+        made = self.ask("POST", "/snapshots", _COPY_SECONDS, json={"name": name})
+        return msgspec.convert(made, Snapshot)
+
+    def snapshots(self) -> list[Snapshot]:
+        """The newest first."""
+        return msgspec.convert(self.ask("GET", "/snapshots")["snapshots"], list[Snapshot])
+
+    def restore(self, snapshot: Snapshot | str) -> None:
+        """Replaces all files with the snapshot's, and ends every process."""
+        self.ask("POST", f"/snapshots/{_quoted(id_of(snapshot))}/restore", _COPY_SECONDS)
+
+    def delete_snapshot(self, snapshot: Snapshot | str) -> None:
+        self.ask("DELETE", f"/snapshots/{_quoted(id_of(snapshot))}")
+
     @contextmanager
     def _opened(self, path: str) -> Iterator[Iterator[bytes]]:
         with answers.opened(self._http, "GET", self.url + _file_route(path)) as reply:
@@ -179,6 +198,10 @@ class Job:
 
     def kill(self) -> JobState:
         return msgspec.convert(self._workspace.ask("DELETE", self._route), JobState)
+
+
+def id_of(snapshot: Snapshot | str) -> str:
+    return snapshot.strip().lower() if isinstance(snapshot, str) else snapshot.snapshot_id
 
 
 def _timeout(seconds: float) -> httpx.Timeout:

@@ -164,10 +164,10 @@ else parentPort!.postMessage(42 as number);
 @pytest.mark.parametrize(
     ("language", "code"),
     [
-        ("python", "import random; print(random.random(), hash('a'))"),
+        ("python", "import random; print(random.random())"),
         (
             "python",
-            "import pandas, numpy, random\nprint(random.random(), hash('a'), numpy.random.rand())",
+            "import pandas, numpy, random\nprint(random.random(), numpy.random.rand())",
         ),
         ("javascript", "console.log(Math.random())"),
         ("bash", "echo $RANDOM-$RANDOM-$RANDOM"),

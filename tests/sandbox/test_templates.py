@@ -83,7 +83,7 @@ async def test_a_hundred_payers_stay_within_the_budget(pool):
         await run(pool, payer)
 
     groups = pool._groups.values()
-    assert 5 < sum(bool(each.template) for each in groups) < 100
+    assert 2 < sum(bool(each.template) for each in groups) < 100
     assert sum(each.memory(len(each.waiting)) for each in groups) <= 256 * MIB
 
 

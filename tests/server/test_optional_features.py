@@ -25,6 +25,8 @@ def copy_without(feature, folder):
             shutil.copy(ROOT / name, folder / name)
     shutil.rmtree(folder / "app" / feature)
     shutil.rmtree(folder / "tests" / feature)
+    if feature == "workspaces":
+        shutil.rmtree(folder / "app/compat/e2b")
     wiring = folder / "app/server/features.py"
     wiring.write_text(re.sub(f".*{feature}.*\n", "", wiring.read_text()))
 

@@ -11,7 +11,18 @@ from typing import Any
 from app.packages.guest import relay
 from app.sandbox.mux import Channel, ClosedError, to_host
 
-from . import commands, environment, files, network, paths, processes, terminal, writes
+from . import (
+    commands,
+    details,
+    environment,
+    files,
+    network,
+    paths,
+    processes,
+    snapshots,
+    terminal,
+    writes,
+)
 
 
 async def ping(channel: Channel) -> None:
@@ -22,6 +33,8 @@ OPERATIONS: dict[str, Callable[..., Awaitable[None]]] = {
     operation.__name__: operation
     for operation in (
         *(commands.execute, commands.send_signal, commands.spare_processes),
+        *(commands.run_program, commands.resize, snapshots.pack, snapshots.unpack),
+        *(files.move, details.describe, details.set_attributes, details.observe),
         *(ping, terminal.shell, network.connect),
         *(files.read, writes.write, files.make_folder, files.remove, files.watch),
     )
@@ -33,6 +46,9 @@ READY = asyncio.Event()
 
 async def serve(channel: Channel, request: dict[str, Any]) -> None:
     await READY.wait()
+    if request["do"] != "ping":
+        await processes.MAY_CHANGE.wait()
+    paths.ANYWHERE.set(request.pop("anywhere", False))
     with channel, suppress(ClosedError):
         try:
             paths.unlock_for_good()

@@ -8,6 +8,7 @@ import secrets
 import shutil
 import signal
 import subprocess
+import termios
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from . import paths, pipes, processes
 
 _groups: dict[str, int] = {}  # By the name that the host gave each running command.
 _spared: dict[str, set[int]] = {}
+_terminals: dict[str, int] = {}
 
 
 def _save(code: bytes, folder: Path | None, suffix: str, stack: ExitStack) -> Path:
@@ -48,6 +50,7 @@ class _Command:
         self._has_started, self.in_time, self.memory_peak = False, True, 0
 
     async def run(self, command: list[str], seconds: float | None, **options: Any) -> int:
+        await processes.MAY_CHANGE.wait()
         kills = processes.memory_kills()
         group, exited = processes.start(command, **options)
         _groups[self._name] = group
@@ -62,7 +65,7 @@ class _Command:
         try:
             if not self._has_started:
                 self._has_started = True
-                await self._channel.tell(memory_kills=kills)
+                await self._channel.tell(memory_kills=kills, pid=group)
             await self._output.forward(exited, closed)
         finally:
             del _groups[self._name]
@@ -74,6 +77,13 @@ class _Command:
                 processes.stop_all(group)
         code, self.memory_peak = await exited
         return code
+
+
+async def _read_json(channel: Channel, size: int) -> Any:
+    sent = bytearray()
+    while len(sent) < size:
+        sent += await channel.receive()
+    return json.loads(sent)
 
 
 async def execute(
@@ -93,10 +103,7 @@ async def execute(
 
     `compiling` is a command to run first, its seconds, and the folder that it builds in.
     """
-    sent = bytearray()
-    while len(sent) < size:
-        sent += await channel.receive()
-    given, folder = json.loads(sent), paths.within(paths.from_text(cwd))
+    given, folder = await _read_json(channel, size), paths.within(paths.from_text(cwd))
     if not folder.is_dir():
         raise OSError(errno.ENOENT, "no such folder")
     with ExitStack() as stack:
@@ -126,6 +133,43 @@ async def execute(
         memory_kills=processes.memory_kills(),
         memory_peak=running.memory_peak,
     )
+
+
+async def run_program(
+    channel: Channel,
+    name: str,
+    size: int,
+    seconds: float,
+    has_stdin: bool,
+    window: list[int] | None,
+) -> None:
+    """Runs the `command` in the first `size` bytes as it is, in any folder. With the rows and
+    columns of a `window`, it runs on a terminal, whose screen comes as stdout."""
+    given = await _read_json(channel, size)
+    if not os.path.isdir(given["cwd"]):
+        raise OSError(errno.ENOTDIR, "no such folder")
+    with ExitStack() as stack:
+        running = _Command(channel, name, output := pipes.Output(channel, None, stack))
+        if window:
+            ends = os.openpty()
+            streams = dict.fromkeys(("stdin", "stdout", "stderr"), output.pipe(pipes.STDOUT, ends))
+            pipes.feed(channel, os.dup(ends[0]), stack)
+            _terminals[name] = ends[0]
+            stack.callback(_terminals.pop, name)
+            termios.tcsetwinsize(ends[0], (window[0], window[1]))
+        else:
+            streams = {"stdout": output.pipe(pipes.STDOUT), "stderr": output.pipe(pipes.STDERR)}
+            streams["stdin"] = pipes.input_from(channel, stack) if has_stdin else subprocess.DEVNULL
+        options = {"cwd": given["cwd"], "on_terminal": bool(window)}
+        options["env"] = {"PWD": given["cwd"]} | given["env"]
+        exit_code = await running.run(given["command"], seconds, **options, **streams)
+    await channel.tell(exit_code=exit_code, in_time=running.in_time)
+
+
+async def resize(channel: Channel, name: str, rows: int, columns: int) -> None:
+    if name in _terminals:
+        termios.tcsetwinsize(_terminals[name], (rows, columns))
+    await channel.tell()
 
 
 async def spare_processes(_: Channel, name: str) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import json
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -80,7 +81,9 @@ async def read(
         return
     with downloads.opened(real) as file:
         await _tell_facts(channel, found := os.fstat(file.fileno()))
-        left = 0 if form == "facts" else found.st_size
+        # A file in /proc has no size.
+        size = found.st_size or (0 if real.is_relative_to(paths.ROOT) else LONGEST_LISTING)
+        left = 0 if form == "facts" else size
         if in_part:
             part = json.loads(await channel.receive())
             left = part["stop"] - file.seek(part["start"])
@@ -93,6 +96,26 @@ async def make_folder(channel: Channel, path: str) -> None:
     with paths.unlocked(paths.from_text(path), paths.WRITE) as real:
         real.mkdir(parents=True, exist_ok=True)
         paths.sync_folders(real)
+    await channel.tell()
+
+
+async def move(channel: Channel, path: str, target: str) -> None:
+    """It replaces a file or an empty folder, and makes the folders above."""
+    old, new = paths.from_text(path), paths.from_text(target)
+    with (
+        paths.unlocked(old.parent, paths.WRITE) as source,
+        paths.unlocked(new.parent, paths.WRITE) as folder,
+    ):
+        os.lstat(source / old.name)
+        folder.mkdir(parents=True, exist_ok=True)
+        if source.stat().st_dev == folder.stat().st_dev:
+            os.rename(source / old.name, folder / new.name)
+        elif (folder / new.name).is_dir():
+            raise OSError(errno.EISDIR, "a folder")
+        else:
+            shutil.move(source / old.name, folder / new.name)
+        paths.sync_folders(source)
+        paths.sync_folders(folder)
     await channel.tell()
 
 

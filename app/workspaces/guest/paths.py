@@ -11,9 +11,13 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 ROOT = Path("/sandbox")
+_ALSO_ROOT = ("/home/user", "/workspace")
+ANYWHERE = ContextVar("anywhere", default=False)
+"""Whether this request may reach the rest of the box too."""
 READ, WRITE = stat.S_IRUSR | stat.S_IXUSR, stat.S_IRWXU
 _FIRST_STAND_IN = 0x10FE00
 _STAND_INS = "\U0010fe80-\U0010feff"
@@ -39,7 +43,9 @@ def from_text(path: str) -> Path:
 
 def within(path: Path) -> Path:
     real = Path(os.path.realpath(path))
-    if not real.is_relative_to(ROOT):
+    if other := next(filter(real.is_relative_to, _ALSO_ROOT), None):
+        real = ROOT / real.relative_to(other)
+    if not (real.is_relative_to(ROOT) or ANYWHERE.get()):
         raise OSError(errno.EXDEV, "outside the workspace")
     return real
 

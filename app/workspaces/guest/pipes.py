@@ -1,12 +1,13 @@
 """Carries a program's input and output between its pipes and a channel."""
 
 import asyncio
+import fcntl
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from app.sandbox.mux import CHUNK, Channel, ClosedError
+from app.sandbox.mux import CHUNK, Channel
 
 STDOUT, STDERR, REPORT = b"1", b"2", b"3"
 """The first byte of a message says which pipe it is from."""
@@ -24,33 +25,49 @@ async def when_ready(
         unwatch(descriptor)
 
 
-def input_from(channel: Channel, stack: ExitStack) -> int:
+def widened(pipe: int) -> int:
+    with suppress(OSError):
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _WHOLE_PIPE)
+    return pipe
+
+
+def input_from(channel: Channel, stack: ExitStack, first: bytes = b"") -> int:
     """A pipe's reading end, which gets the channel's messages until `stack` is closed."""
-    loop, (theirs, ours) = asyncio.get_running_loop(), os.pipe()
-    os.set_blocking(ours, False)
-
-    async def feed() -> None:
-        with suppress(ClosedError, BrokenPipeError):
-            async for message in channel:
-                unwritten = message
-                while unwritten:
-                    try:
-                        unwritten = unwritten[os.write(ours, unwritten) :]
-                    except BlockingIOError:
-                        await when_ready(ours, loop.add_writer, loop.remove_writer)
-
-    feeding = loop.create_task(feed())
-    feeding.add_done_callback(lambda _: os.close(ours))
+    theirs, ours = os.pipe()
     stack.callback(os.close, theirs)
-    stack.callback(feeding.cancel)
+    feed(channel, ours, stack, first)
     return theirs
 
 
+def feed(channel: Channel, ours: int, stack: ExitStack, first: bytes = b"") -> None:
+    """Writes the channel's messages to `ours`, and then closes that."""
+    loop = asyncio.get_running_loop()
+    os.set_blocking(ours, False)
+
+    async def write_all() -> None:
+        unwritten = first
+        with suppress(OSError):  # The channel or the pipe has closed.
+            while unwritten := unwritten or await channel.receive():
+                try:
+                    unwritten = unwritten[os.write(ours, unwritten) :]
+                except BlockingIOError:
+                    await when_ready(ours, loop.add_writer, loop.remove_writer)
+
+    feeding = loop.create_task(write_all())
+    feeding.add_done_callback(lambda _: os.close(ours))
+    stack.callback(feeding.cancel)
+
+
 def _discard(descriptor: int) -> None:
-    with suppress(BlockingIOError):
-        if not os.read(descriptor, _WHOLE_PIPE):
-            asyncio.get_running_loop().remove_reader(descriptor)
-            os.close(descriptor)
+    try:
+        if os.read(descriptor, _WHOLE_PIPE):
+            return
+    except BlockingIOError:
+        return
+    except OSError:  # A terminal's way to end.
+        pass
+    asyncio.get_running_loop().remove_reader(descriptor)
+    os.close(descriptor)
 
 
 class Output:
@@ -61,9 +78,9 @@ class Output:
         self._pipes: dict[bytes, int] = {}
         self.has_overflowed = False
 
-    def pipe(self, kind: bytes) -> int:
-        """Returns the end to write to."""
-        ours, theirs = os.pipe()
+    def pipe(self, kind: bytes, ends: tuple[int, int] | None = None) -> int:
+        """Returns the end to write to. `ends` are a terminal's, in place of a new pipe's."""
+        ours, theirs = ends or os.pipe()
         os.set_blocking(ours, False)
         self._pipes[kind] = ours
         self._stack.callback(os.close, theirs)
@@ -92,10 +109,10 @@ class Output:
                 loop.remove_reader(descriptor)
 
     def _read(self, kind: bytes) -> bytes:
-        try:
-            data = os.read(self._pipes[kind], _WHOLE_PIPE)
-        except BlockingIOError:
-            return b""
+        data = b""
+        with suppress(OSError):  # A terminal gives only a little at a time.
+            while len(data) < _WHOLE_PIPE and (more := os.read(self._pipes[kind], _WHOLE_PIPE)):
+                data += more
         if self._room is not None:
             self.has_overflowed |= len(data) > self._room
             data = data[: self._room]

@@ -1,13 +1,16 @@
 """Starts programs so that they, not the guest, are first to lose the CPU or be killed."""
 
 import asyncio
+import errno
 import fcntl
 import os
 import re
 import signal
 import subprocess
 import termios
-from contextlib import suppress
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 
@@ -18,6 +21,10 @@ class Exit(NamedTuple):
 
 
 _running: dict[subprocess.Popen[bytes], asyncio.Future[Exit]] = {}
+MAY_CHANGE = asyncio.Event()
+"""Clear while all is held still. Whatever starts a program or changes a file waits for it."""
+MAY_CHANGE.set()
+_STOPPING_SECONDS = 10
 
 
 def start(
@@ -89,6 +96,40 @@ def interrupt(leader: int, spared: set[int]) -> None:
                 passed_over.add(process)
             else:
                 os.kill(process, signal.SIGINT)
+
+
+def _is_still(process: int) -> bool:
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{process}/task"):
+            with suppress(OSError), open(f"/proc/{process}/task/{thread}/stat", "rb") as facts:
+                if facts.read().rpartition(b")")[2].split()[0] not in b"TtZX":
+                    return False
+    return True
+
+
+@asynccontextmanager
+async def held_still() -> AsyncIterator[None]:
+    """Stops every program. A parent stops first and goes on last, so no shell sees its job stop."""
+    seen, stopped = {1, os.getpid(), os.getppid()}, []
+    deadline = time.monotonic() + _STOPPING_SECONDS
+    MAY_CHANGE.clear()
+    try:
+        while new := sorted(set(map(int, filter(str.isdigit, os.listdir("/proc")))) - seen):
+            seen.update(new)
+            for process in (each for each in new if not _is_still(each)):
+                stopped.append(process)
+                with suppress(OSError):
+                    os.kill(process, signal.SIGSTOP)
+                while not _is_still(process):
+                    if time.monotonic() > deadline:
+                        raise OSError(errno.EBUSY, "a program does not stop")
+                    await asyncio.sleep(0.001)
+        yield
+    finally:
+        for process in reversed(stopped):
+            with suppress(OSError):
+                os.kill(process, signal.SIGCONT)
+        MAY_CHANGE.set()
 
 
 def memory_kills() -> int:

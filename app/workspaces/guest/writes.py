@@ -21,7 +21,7 @@ from typing import IO
 
 from app.sandbox.mux import CHUNK, Channel
 
-from . import downloads, files, paths
+from . import downloads, files, paths, processes
 
 _SCRATCH = ".tollbox-{}.{}"
 
@@ -173,10 +173,13 @@ def _save(
             can_part = error.errno == errno.ENOSPC and not _is_shared(real)
             if beginning or not (can_part or error.errno == errno.ETXTBSY):
                 raise
+    if not real.is_relative_to(paths.ROOT) and real.exists() and not real.is_file():
+        raise OSError(errno.ENXIO, "not a regular file")
     if mode is not None or real.exists():
         os.fchmod(received.fileno(), real.stat().st_mode if mode is None else mode)
     os.fsync(received.fileno())
-    return os.rename(received.name, real)
+    shutil.move(received.name, real)
+    return None
 
 
 async def write(
@@ -197,6 +200,7 @@ async def write(
         async for chunk in channel:
             received.write(chunk)
         received.flush()
+        await processes.MAY_CHANGE.wait()
         paths.unlock_for_good()
         with paths.unlocked(given, paths.WRITE) as real:
             files.check_version(real, expected)

@@ -198,18 +198,31 @@ function finish(facts) {
   report(facts);
 }
 
+function withoutTypes(input) {
+  const keepImports = '--tsconfig-raw={"compilerOptions":{"verbatimModuleSyntax":true}}';
+  const options = { input, encoding: "utf8", maxBuffer: Infinity };
+  const done = require("child_process").spawnSync("esbuild", ["--loader=ts", keepImports], options);
+  if (done.error || done.status) throw done.error ?? new SyntaxError(done.stderr.trim());
+  return done.stdout;
+}
+
 async function run(cell) {
   running = cell;
+  const before = cell.most_shown ? Object.keys(cell.env).map((it) => [it, process.env[it]]) : [];
   try {
     Object.assign(process.env, cell.env);
     if (cell.cwd) process.chdir(cell.cwd);
     Object.assign(globalThis, importFrom(process.cwd()));
-    const value = await evaluate(cell.code);
+    const value = await evaluate(cell.is_typed ? withoutTypes(cell.code) : cell.code);
     if (running !== cell) return;
-    if (value !== undefined) console.log(util.inspect(value));
+    const text = value === undefined ? "" : util.inspect(value).toWellFormed();
+    if (text && !cell.most_shown) console.log(text);
+    else if (text) report({ shown: { "text/plain": text.slice(0, cell.most_shown / 8) }, is_result: true });
     finish({ exit_code: 0 });
   } catch (thrown) {
     if (running === cell) finish(failure(thrown));
+  } finally {
+    for (const [name, value] of before) value === undefined ? delete process.env[name] : (process.env[name] = value);
   }
 }
 

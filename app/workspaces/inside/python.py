@@ -7,15 +7,18 @@ import sys
 del sys.path[0]  # A user's random.py or code.py must not stand in for a module that IPython needs.
 
 import asyncio
+import base64
 import io
 import json
 import os
 import signal
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager, nullcontext, suppress
+from typing import IO, Any
 
 import tollbox_notebook as notebook  # type: ignore[import-not-found]
+import tollbox_show  # type: ignore[import-not-found]
 from IPython.core.async_helpers import get_asyncio_loop  # type: ignore[import-not-found]
 
 _LONGEST_TEXT = 20_000
@@ -58,6 +61,68 @@ def _flush() -> None:
     for stream in (sys.stdout, sys.stderr, *reversed(_outputs.values())):
         with suppress(Exception):
             stream.flush()
+
+
+class _Display:
+    """Reports what a cell shows, in place of printing it or saving it under out/."""
+
+    def __init__(self, reports: IO[str], most: int) -> None:
+        self._reports, self._most = reports, most
+
+    def show(self, data: dict[str, Any], *_: object, is_result: bool = False, **__: object) -> None:
+        self.show_figures()
+        self._report(data, is_result)
+
+    def show_result(self, data: dict[str, Any], *_: object) -> None:
+        value = notebook.shell.user_ns.get("_")
+        with suppress(Exception):
+            if isinstance(value, dict | list):
+                data["application/json"] = json.loads(json.dumps(value, allow_nan=False))
+            elif type(value).__name__ == "DataFrame":
+                table = json.loads(value.to_json(orient="columns", date_format="iso"))
+                data["columns"] = {name: list(cells.values()) for name, cells in table.items()}
+        self.show(data, is_result=True)
+
+    def show_figures(self) -> None:
+        for name in sorted(os.listdir(tollbox_show.OUT), key=lambda each: (len(each), each)):
+            with open(path := f"{tollbox_show.OUT}/{name}", "rb") as file:
+                content = file.read()
+            os.unlink(path)
+            kind, shown = (
+                ("image/png", content) if name.endswith(".png") else ("text/html", content.decode())
+            )
+            self._report({"text/plain": "<Figure>", kind: shown}, False)
+
+    def _report(self, data: dict[str, Any], is_result: bool) -> None:
+        kept, room = {}, self._most
+        for kind, it in data.items():
+            value = base64.b64encode(it).decode() if isinstance(it, bytes) else it
+            if (size := len(json.dumps(value, default=str))) > room:
+                print(f"A result's {kind} is left out: it is too large.", file=sys.stderr)
+            else:
+                kept[kind], room = value, room - size
+        _flush()
+        text = json.dumps({"shown": kept, "is_result": is_result}, default=str, ensure_ascii=False)
+        self._reports.write(f"{text.encode(errors='replace').decode()}\n")
+
+
+@contextmanager
+def _displaying(display: _Display, env: dict[str, str]) -> Iterator[None]:
+    """It also takes the cell's variables back."""
+    shell, out, before = notebook.shell, tollbox_show.OUT, {it: os.getenv(it) for it in env}
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        tollbox_show.OUT = folder
+        shell.display_pub.publish = display.show
+        shell.displayhook.write_format_data = display.show_result
+        try:
+            yield
+            with suppress(OSError):
+                display.show_figures()
+        finally:
+            del shell.display_pub.publish, shell.displayhook.write_format_data
+            tollbox_show.OUT = out
+            for name, value in before.items():
+                os.environ.pop(name, None) if value is None else os.environ.update({name: value})
 
 
 def _run(cell: dict[str, Any]) -> BaseException | None:
@@ -105,7 +170,10 @@ def main() -> None:
     with open(reading, "rb") as cells, open(writing, "w", buffering=1) as reports:
         print("{}", file=reports)
         for line in filter(bytes.strip, cells):
-            error = _run(json.loads(line))
+            cell = json.loads(line)
+            display = _Display(reports, cell["most_shown"])
+            with _displaying(display, cell["env"]) if cell["most_shown"] else nullcontext():
+                error = _run(cell)
             if isinstance(error, KeyboardInterrupt):
                 error = _cancel_awaiting_cell() or error
             report = _report(error)

@@ -28,7 +28,7 @@ from tollbox.contract.errors import (
 
 _FORWARDED = b"x-tollbox-forwarded"
 _REVOKED = 1008
-_FILE_FLAGS = frozenset({"append", "mkdir", "recursive"})
+_FILE_FLAGS = frozenset({"append", "mkdir", "recursive", "moveTo"})
 
 
 class Found(Struct, frozen=True):
@@ -119,7 +119,12 @@ def with_workspace(hosting: Hosting, find: Find) -> Callable[..., ASGIApp]:
     return wrap
 
 
-async def pass_on(replica: Replica, node: str, scope: Any, receive: Any, send: Any) -> None:
+async def pass_on(
+    replica: Replica, node: str, scope: Any, receive: Any, send: Any, body: bytes | None = None
+) -> None:
+    """`body` stands for the request's own, if that has been read."""
+    if body is not None:
+        receive = _with_body(scope, receive, body)
     scope["path_template"] = "forwarded"
     down = UnavailableError("replica_down", "The machine that keeps this workspace is away.")
     if header(scope, _FORWARDED) or (url := await replica.url_of(node)) is None:
@@ -136,6 +141,17 @@ async def pass_on(replica: Replica, node: str, scope: Any, receive: Any, send: A
     request = ProxyRequest(target, host, headers, _without_ours, tls_name=tls_name)
     with sock:
         await forward(scope, receive, send, sock, request)
+
+
+def _with_body(scope: Any, receive: Any, body: bytes) -> Any:
+    kept = [it for it in scope["headers"] if it[0] not in (b"content-length", b"transfer-encoding")]
+    scope["headers"] = [*kept, (b"content-length", b"%d" % len(body))]
+    unread = [{"type": "http.request", "body": body, "more_body": False}]
+
+    async def receive_it() -> Any:
+        return unread.pop() if unread else await receive()
+
+    return receive_it
 
 
 def _without_ours(headers: Headers) -> Headers:

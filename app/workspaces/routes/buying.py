@@ -3,13 +3,14 @@
 import functools
 import urllib.parse
 
+import msgspec
 from litestar import Router, get, post
 from litestar.params import FromPath
 from litestar.types import ASGIApp
 from msgspec import Struct
 from msgspec.structs import replace
 
-from app.sandbox.tiers import TIERS, usual_tier
+from app.sandbox.tiers import usual_tier
 from app.settings import Settings
 from app.web.bodies import Incoming, parsed, read_no_fields, read_object
 from app.web.contract.bazaar import bazaar
@@ -17,9 +18,12 @@ from app.web.contract.offered_tiers import check_offered, fill_in_tier, narrowed
 from app.web.injection import Given, provide
 from app.web.operations import Operation, quoting
 from app.web.paywall import Paywall, is_unpaid
+from app.workspaces.pricing import price_of
 from app.workspaces.routes.access import pass_on
 from app.workspaces.routes.context import Hosting
+from app.workspaces.snapshots import check_fits
 from app.workspaces.workspace_orders import MoreTime, MoreTimeForRemoved, NewWorkspace
+from app.workspaces.workspace_registry import sized
 from tollbox.contract.errors import MissingError
 from tollbox.contract.workspaces import WorkspaceRequest, WorkspaceStatus
 from tollbox.contract.x402.offer import Offer
@@ -46,8 +50,10 @@ def _operations(settings: Settings, tiers: list[str]) -> tuple[Operation, Operat
         WorkspaceRequest,
         "optional",
         prices,
+        errors=(404,),
         description="Whoever has the answer's `url` controls the workspace. The `llms.txt` "
-        "under that URL describes its commands, files, shell and bridges.",
+        "under that URL describes its commands, files, snapshots, shell and bridges. Each GiB of "
+        f"disk beyond the tier's adds ${settings.workspace_gib_price:g}.",
     )
     extend = Operation(
         TOPIC,
@@ -78,13 +84,23 @@ async def buy(request: Incoming, terms: Given[Terms]) -> ASGIApp:
     fields = await read_object(request)
     if fields is None and is_unpaid(request):
         return terms.paywall.quote(request, terms.listed)
-    fill_in_tier(fields := fields or {}, terms.offers)
+    workspaces, fields = terms.hosting.workspaces, fields or {}
+    has_tier = fields.get("tier") is not None
+    fill_in_tier(fields, terms.offers)
     asked = parsed(request, WorkspaceRequest, fields)
-    tier = TIERS[str(asked.tier)]
+    tier, saved = sized(str(asked.tier), asked.disk_mib), None
+    if asked.snapshot:
+        saved = await workspaces.machine.snapshots.by_secret(asked.snapshot)
+        tier = sized(tier.name if has_tier else saved.tier, asked.disk_mib or saved.disk_mib)
+        check_offered(tier.name, terms.offers)
+        check_fits(saved, tier)
+        if saved.node != workspaces.node and not is_unpaid(request):
+            body = msgspec.json.encode(replace(asked, tier=tier.name))
+            return functools.partial(pass_on, terms.hosting.replica, saved.node, body=body)
     if asked.installs:
-        terms.hosting.workspaces.check_has_installs()
-    offer = terms.offers[tier.name]
-    order = NewWorkspace(terms.hosting.workspaces, tier, offer.price, terms.seconds, asked.installs)
+        workspaces.check_has_installs()
+    offer = replace(terms.offers[tier.name], price=price_of(terms.hosting.settings, tier))
+    order = NewWorkspace(workspaces, tier, offer.price, terms.seconds, asked.installs, saved)
     return await terms.paywall.charge(request, offer, order)
 
 
@@ -102,7 +118,8 @@ async def extend(request: Incoming, workspace_id: FromPath[str], terms: Given[Te
         if record.node != workspaces.node and not is_unpaid(request):
             return functools.partial(pass_on, terms.hosting.replica, record.node)
         check_offered(record.tier, terms.offers)
-        offer, kind = terms.offers[record.tier], MoreTime
+        price = price_of(terms.hosting.settings, record.size)
+        offer, kind = replace(terms.offers[record.tier], price=price), MoreTime
     except MissingError:  # Directories probe with a made-up id, and expect a 402.
         offer, kind = terms.listed, MoreTimeForRemoved
     await read_no_fields(request)

@@ -63,7 +63,7 @@ async def read_result(request: Incoming, name: FromPath[str]) -> ASGIApp:
     return replies.Reply(200, await _KEPT.find(context_of(request).workspace.id, name))
 
 
-async def _use(request: Incoming, tool: Tool, **given: Any) -> dict[str, Any]:
+async def as_tool(request: Incoming, tool: Tool, **given: Any) -> dict[str, Any]:
     """A route does what its MCP tool does, with the query and the body as arguments."""
     arguments = {**request.query_params, **(await read_object(request, LARGE_BODY) or {}), **given}
     return await use_tool(context_of(request).workspace, tool, arguments)
@@ -71,32 +71,32 @@ async def _use(request: Incoming, tool: Tool, **given: Any) -> dict[str, Any]:
 
 @get("/exec/sessions")
 async def list_sessions(request: Incoming) -> dict[str, Any]:
-    return await _use(request, run_tools.list_sessions)
+    return await as_tool(request, run_tools.list_sessions)
 
 
 @delete("/exec/sessions/{name:str}", status_code=200)
 async def reset_session(request: Incoming, name: FromPath[str]) -> dict[str, Any]:
-    return await _use(request, run_tools.reset_session, session=name)
+    return await as_tool(request, run_tools.reset_session, session=name)
 
 
 @get("/exec/jobs")
 async def list_jobs(request: Incoming) -> dict[str, Any]:
-    return await _use(request, run_tools.list_jobs)
+    return await as_tool(request, run_tools.list_jobs)
 
 
 @get("/exec/jobs/{job:str}")
 async def read_job(request: Incoming, job: FromPath[str]) -> dict[str, Any]:
-    return await _use(request, run_tools.read_job, jobId=job)
+    return await as_tool(request, run_tools.read_job, jobId=job)
 
 
 @post("/exec/jobs/{job:str}/stdin", status_code=200)
 async def write_job(request: Incoming, job: FromPath[str]) -> dict[str, Any]:
-    return await _use(request, run_tools.write_job, jobId=job)
+    return await as_tool(request, run_tools.write_job, jobId=job)
 
 
 @delete("/exec/jobs/{job:str}", status_code=200)
 async def kill_job(request: Incoming, job: FromPath[str]) -> dict[str, Any]:
-    return await _use(request, run_tools.kill_job, jobId=job)
+    return await as_tool(request, run_tools.kill_job, jobId=job)
 
 
 ROUTES: list[BaseRouteHandler] = [

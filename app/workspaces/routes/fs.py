@@ -166,7 +166,7 @@ async def _write(request: Incoming, workspace: Workspace, *, append: bool) -> Fi
     if "content-range" in request.headers:  # Else the part would replace the whole.
         message = "A write takes no Content-Range: send the whole file, or use ?append=1."
         raise InvalidError("invalid_request", message, path=path)
-    content = _content(request, path, workspace.tier.disk)
+    content = _content(request, path, workspace.tier.lasting_disk)
     expected = await _expected_version(request, workspace)
     size = await filesystem.write(workspace, path, content, append=append, expected=expected)
     return FileChange(success=True, path=path, size=size)
@@ -181,9 +181,12 @@ async def replace(request: Incoming, workspace: ThisWorkspace) -> FileChange:
 
 @post(_PATHS)
 async def add(request: Incoming, workspace: ThisWorkspace) -> Response[FileChange]:
+    if target := request.query_params.get("moveTo"):
+        await filesystem.move(workspace, path_of(request), target := filesystem.absolute(target))
+        return Response(FileChange(success=True, path=target), status_code=200)
     if _flag(request, "mkdir") == _flag(request, "append"):
         raise InvalidError(
-            "invalid_request", "POST takes one of ?mkdir=1 and ?append=1; PUT writes."
+            "invalid_request", "POST takes one of ?mkdir=1, ?append=1 and ?moveTo=PATH; PUT writes."
         )
     if _flag(request, "append"):
         return Response(await _write(request, workspace, append=True), status_code=200)

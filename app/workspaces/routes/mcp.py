@@ -22,6 +22,7 @@ from app.workspaces.file_tools import FILE_TOOLS, list_files
 from app.workspaces.routes.buying import TOPIC
 from app.workspaces.routes.context import ThisWorkspace
 from app.workspaces.run_tools import RUN_TOOLS
+from app.workspaces.snapshots import SNAPSHOT_TOOLS
 from app.workspaces.tools import Tool, use_tool
 from app.workspaces.workspace import Workspace
 from tollbox.contract.commands import CommandRequest
@@ -34,6 +35,7 @@ _ABOUT_EXECUTE = (
     "as images. With `background`, it starts a job."
 )
 _LIST = Operation(TOPIC, "listWorkspaceTools", "List a workspace's MCP tools", WorkspaceTools)
+_TOOLS = (*FILE_TOOLS, *RUN_TOOLS, *SNAPSHOT_TOOLS)
 _STREAM_BYTES = 12_000
 _IN_A_FILE = "send it to a file, and read parts of that"
 _ADVICE = {"stdout": _IN_A_FILE, "stderr": _IN_A_FILE, "output": "read a part, by offset and limit"}
@@ -41,7 +43,7 @@ _ADVICE = {"stdout": _IN_A_FILE, "stderr": _IN_A_FILE, "output": "read a part, b
 
 @post("/mcp")
 async def mcp(request: Incoming, workspace: ThisWorkspace, endpoint: Given[McpEndpoint]) -> ASGIApp:
-    others = [_offered(workspace, tool) for tool in (*FILE_TOOLS, *RUN_TOOLS)]
+    others = [_offered(workspace, tool) for tool in _TOOLS]
     server = ToolServer("tollbox-workspace", "Tollbox workspace", [_execute(workspace), *others])
     return await endpoint.answer(request, server)
 
@@ -59,7 +61,7 @@ async def list_tools(tools: Given[WorkspaceTools]) -> WorkspaceTools:
 def listing(languages: Languages) -> Router:
     """So that a client can offer the tools before it has bought a workspace."""
     described = [("execute", _ABOUT_EXECUTE, _execute_schema(languages), False)]
-    for tool in (*FILE_TOOLS, *RUN_TOOLS):
+    for tool in _TOOLS:
         described.append((tool.name, tool.description, _input_schema(tool), tool.read_only))
     tools = [
         {"name": name, "description": about, "inputSchema": schema}

@@ -7,7 +7,7 @@ from litestar.types import ASGIApp
 
 from app.web.replies import error_reply
 from app.workspaces.previews import Previews, host_name
-from app.workspaces.routes import bridge_list, fs, lifecycle, mcp, workspace_pages
+from app.workspaces.routes import bridge_list, fs, lifecycle, mcp, snapshot_routes, workspace_pages
 from app.workspaces.routes.access import (
     Find,
     Found,
@@ -35,7 +35,7 @@ _PREVIEW_HOST = "/(preview)"
 def own_routes() -> list[Any]:
     """What every workspace answers by itself. Any other path may be a bridge."""
     ours = [lifecycle.ROUTER, fs.ROUTER, bridge_list.ROUTER, workspace_pages.ROUTER]
-    return [*ours, *EXEC_ROUTES, *mcp.routes()]
+    return [*ours, snapshot_routes.ROUTER, *EXEC_ROUTES, *mcp.routes()]
 
 
 def bought(hosting: Hosting) -> list[Router]:

@@ -5,10 +5,10 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from app.sandbox.tiers import TIERS
 from app.units import MIB
 from app.web.frame.rendering import templates
 from app.workspaces import shells
+from app.workspaces.pricing import price_of
 from app.workspaces.routes.context import WorkspaceContext
 from tollbox.contract.money import dollars
 
@@ -41,17 +41,17 @@ TEMPLATES.filters |= {"size": _size, "visible": _visible, "readable": _readable}
 
 
 def render(context: WorkspaceContext, name: str, /, **facts: Any) -> bytes:
-    settings = context.hosting.settings
+    settings, tier = context.hosting.settings, context.workspace.tier
     known = {
         "context": context,
         "base": context.base,
-        "tier": context.workspace.tier,
+        "tier": tier,
         "launchers": {command: title for command, (title, _) in shells.LAUNCHERS.items()},
         "idle_minutes": f"{settings.workspace_idle_minutes:g}",
         "days": f"{settings.workspace_days:g}",
         "hosts": f"{settings.allowed_hosts},{settings.private_hosts}".replace(",", " ").split(),
         "minutes": f"{settings.workspace_minutes:g}",
-        "prices": {tier: dollars(settings.workspace_prices[tier]) for tier in TIERS},
+        "price": dollars(price_of(settings, tier)),
         "service_url": settings.url,
     }
     return TEMPLATES.get_template(name).render(known | facts).encode()

@@ -74,17 +74,19 @@ def _line(status: WorkspaceStatus) -> str:
 
 
 @workspaces.command()
-@click.option("--tier", default="standard", show_default=True, help="The sandbox's size.")
+@click.option("--tier", help="The sandbox's size. Default: standard, or the snapshot's.")
 @click.option("--installs", is_flag=True, help="Let pip, uv and npm work in it.")
+@click.option("--disk-mib", type=int, help="A larger disk, up to 8192. It costs more.")
+@click.option("--from", "snapshot", metavar="SNAPSHOT", help="Start with that snapshot's files.")
 @max_price_option
 @url_option
-def buy(tier: str, installs: bool, max_price: int, url: str | None) -> None:
+def buy(max_price: int, url: str | None, **wanted: Any) -> None:
     """Buy one, save its secret URL, and print its id."""
     with (
         connected(url, max_price=dollars(max_price)) as client,
-        idempotency_key(client, ("workspace", tier, installs)) as once,
+        idempotency_key(client, ("workspace", *sorted(wanted.items()))) as once,
     ):
-        status = _keep(client, client.buy_workspace(tier, installs=installs, idempotency_key=once))
+        status = _keep(client, client.buy_workspace(idempotency_key=once, **wanted))
     click.echo(printable(status.workspace_id))
     say(f"It may run for {status.seconds_left / 60:g} minutes. Try `tollbox workspaces shell`.")
 
@@ -205,6 +207,46 @@ def remove(name: str, yes: bool, url: str | None) -> None:
             _keep(client, client.renew_url(whole))
         _opened(client, whole).remove()
         file.unlink()
+
+
+@workspaces.command()
+@_named
+@click.option("--name", "label", default="", help="Something to know it by.")
+@url_option
+def snapshot(name: str, label: str, url: str | None) -> None:
+    """Save the files of one as they are now, and print the snapshot's secret id."""
+    with connected(url) as client:
+        click.echo(printable(_opened(client, name).snapshot(label).snapshot_id))
+
+
+@workspaces.command()
+@_named
+@click.option("--delete", "unwanted", metavar="SNAPSHOT", help="Delete that one instead.")
+@url_option
+def snapshots(name: str, unwanted: str | None, url: str | None) -> None:
+    """List the snapshots of one, the newest first."""
+    with connected(url) as client:
+        workspace = _opened(client, name)
+        if unwanted is not None:
+            workspace.delete_snapshot(unwanted)
+            return
+        for it in workspace.snapshots():
+            size = f"{it.size / 2**20:.1f} MiB"
+            click.echo(printable(f"{it.snapshot_id}  {it.created_at}  {size}  {it.name}".rstrip()))
+
+
+@workspaces.command()
+@click.argument("snapshot_id", metavar="SNAPSHOT")
+@click.option("-w", "--workspace", "name", default="", metavar="ID")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@url_option
+def restore(snapshot_id: str, name: str, yes: bool, url: str | None) -> None:
+    """Replace the files of one with a snapshot's. That ends all that runs there."""
+    with connected(url) as client:
+        workspace = _opened(client, name)
+        if not yes:
+            click.confirm("Lose all changes since that snapshot?", abort=True, err=True)
+        workspace.restore(snapshot_id)
 
 
 @workspaces.command("url")

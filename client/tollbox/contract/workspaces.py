@@ -2,16 +2,19 @@
 
 from typing import Annotated, Any, Literal
 
+from msgspec import field
+
 from tollbox.contract.message import (
     Balance,
     IgnoredFields,
     Message,
+    Time,
     about,
     published,
 )
 from tollbox.contract.runs import OptionalTier
 
-MAX_BRIDGES = 32
+MAX_BRIDGES, MAX_DISK_MIB = 32, 8192
 Installs = Annotated[bool, about("Whether pip, uv and npm can download from PyPI and npm in it.")]
 _EXAMPLE = {
     "workspaceId": "ws_0123456789abcdef0123456789abcdef",
@@ -27,6 +30,20 @@ class WorkspaceRequest(Message):
 
     tier: OptionalTier = None
     installs: Installs = False
+    disk_mib: Annotated[
+        int | None,
+        about(
+            "A larger disk than the tier's, priced by its size.", minimum=1, maximum=MAX_DISK_MIB
+        ),
+    ] = field(default=None, name="diskMiB")
+    snapshot: Annotated[
+        str | None,
+        about(
+            "A snapshotId, for a fork: it starts with those files, and with that workspace's tier "
+            "and disk size unless they are given.",
+            pattern="^snap_[0-9a-f]{32}$",
+        ),
+    ] = field(default=None, name="from")
 
 
 @published("installs-request", {"installs": True})
@@ -50,6 +67,7 @@ class WorkspaceStatus(Message, kw_only=True):
         str, about("When its files go, unless it is used or extended.", format="date-time")
     ]
     installs: Installs = False
+    disk_mib: int | None = field(default=None, name="diskMiB")
     state: Annotated[
         str | None, about("Only the workspace's own /status gives it.", enum=["running", "stopped"])
     ] = None
@@ -76,6 +94,15 @@ class WorkspaceTools(Message):
     """What each workspace's /mcp offers, in the form of MCP's tools/list."""
 
     tools: list[dict[str, Any]]
+
+
+class Snapshot(Message):
+    """A workspace's files at one moment."""
+
+    snapshot_id: Annotated[str, about("A secret: whoever has it can buy a fork with those files.")]
+    name: str
+    created_at: Time
+    size: Annotated[int, about("The bytes that it takes, compressed.")]
 
 
 class WorkspaceHealth(Message):
