@@ -42,7 +42,7 @@ class Display(Struct, frozen=True):
 
 def has_sessions(language: Language) -> bool:
     is_python = bool(language.notebook) and language.boot.is_python
-    return is_python or language.is_node or language.name == "bash"
+    return is_python or language.is_node or language.name in ("bash", "r")
 
 
 def _quoted(text: str) -> str:
@@ -98,7 +98,7 @@ async def _start(
     workspace: Workspace, interpreter: Interpreter, program: Program, env: dict[str, str]
 ) -> Ending | None:
     language = workspace.languages["javascript"] if program.language.is_node else program.language
-    code, env = _source(language.suffixes[0]), env | _ENV.get(language.name, {})
+    code, env = _source(Path(language.main).suffix), env | _ENV.get(language.name, {})
     its_own = replace(program, language=language, code=code, seconds=0, env=env)
     return await interpreter.start(
         its_own, command_runs.started(workspace, its_own, "", None, "cells")

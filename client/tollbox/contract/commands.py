@@ -41,7 +41,7 @@ class CommandRequest(Message):
         about(
             "Up to 64 letters, digits, _, . and -, starting with a letter or digit. Code with the "
             "same session shares its variables. Its language is python unless given, or "
-            "javascript, typescript or bash.",
+            "javascript, typescript, bash or r.",
             pattern="^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$",
         ),
     ] = None
