@@ -22,6 +22,9 @@ Positive = Annotated[float, Meta(gt=0, le=10**6, description="a number above 0")
 Rate = Annotated[float, Meta(ge=0, le=1000, description="dollars, from 0 to 1000")]
 Count = Annotated[int, Meta(ge=1, le=10**8, description="a whole number from 1")]
 Url = Annotated[str, Meta(pattern=r"^https?://[^\s/?#]+\S*$", description="an http(s):// URL")]
+SourceUrl = Annotated[
+    str, Meta(pattern=r"^https://[\w.:/~+-]+$", description="the https:// URL of a git repository")
+]
 Address = Annotated[str, Meta(pattern="^0x[0-9a-fA-F]{40}$", description="0x and 40 hex digits")]
 Key = Annotated[
     str, Meta(pattern="^(0x)?[0-9a-fA-F]{64}$", description="a private key of 64 hex digits")
@@ -76,6 +79,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     port: Annotated[int, Meta(ge=1, le=65535, description="a port from 1 to 65535")] = 3000
     public_url: Url | None = None
     private_url: Url | None = None
+    source_url: SourceUrl | None = None
     behind_fly: bool = False
     trusted_proxies: Networks | None = None
     data_dir: Path = Path("data")

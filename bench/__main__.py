@@ -19,6 +19,7 @@ from bench.speed import (
     node_requests,
     packages,
     rows,
+    snapshots,
     throughput,
     watchers,
 )
@@ -36,6 +37,7 @@ MEASURES = {
         *(throughput.overload, growth.memory, growth.idle_pool, growth.scaling),
         commands.commands,
         packages.packages,
+        snapshots.snapshots,
         watchers.watchers,
         large.large_results,
         node_requests.node_requests,

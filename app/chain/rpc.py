@@ -23,6 +23,7 @@ _REVERTED = re.compile("revert|out of gas|evm error", re.IGNORECASE)
 # QuickNode's code, Alchemy's, and that of Base's public node. Others say it only in words.
 _RATE_LIMIT_CODES = (-32007, 429, -32016)
 _RATE_LIMITED = re.compile(r"rate.?limit|too many requests|per second|/second", re.IGNORECASE)
+_UNREACHABLE = "The chain does not answer. Try again soon; a key's credit still pays for calls."
 
 
 class ChainError(Exception):
@@ -49,7 +50,7 @@ def errors_as_503() -> Iterator[None]:
         yield
     except ChainError as error:
         log.warning("chain_unreachable", reason=str(error))
-        raise UnavailableError("chain_unreachable", "The chain does not answer.") from None
+        raise UnavailableError("chain_unreachable", _UNREACHABLE) from None
 
 
 class Provider(AsyncJSONBaseProvider):

@@ -115,7 +115,10 @@ def _unhealthy_server(settings: Settings) -> str | None:
     host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
     url = httpx.URL(scheme="http", host=host, port=settings.port, path="/health.json")
     with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
-        return str(httpx.get(url, trust_env=False).json()["reason"])
+        report = httpx.get(url, trust_env=False).json()
+        parts = report["resources"] | report["checks"] | report["features"]
+        failing = ", ".join(name for name, said in parts.items() if said == report["reason"])
+        return f"{failing or report['reason']}: see `unhealthy` in its log"
     return None
 
 

@@ -67,6 +67,8 @@ def _pointed_at(settings: Settings, url: str) -> Settings:
     local = {"host": "127.0.0.1", "network": anvil.NETWORK.name, "rpc_url": url, "pay_to": payee}
     keys = {"relayer_key": relayer, "refund_key": _throwaway_key(folder / "refund.key")}
     metered = {"metered": settings.metered is not False}
+    # Browsers resolve every name under "localhost" to this machine.
+    local["preview_domain"] = settings.preview_domain or "localhost"
     return msgspec.structs.replace(
         LocalSettings(**msgspec.structs.asdict(settings)), **local, **keys, **metered
     )

@@ -84,8 +84,8 @@ class Engine:
             CALLS.labels(program.language.name, program.tier.name, outcome.status).inc()
             return replace(outcome, packages=versions) if versions else outcome
 
-        if fault := await self.readiness.fault(program.language.name, self.capacity.wait):
-            message = f"{program.language.name} is not sold just now. Nothing was charged: {fault}."
+        if await self.readiness.fault(program.language.name, self.capacity.wait):
+            message = f"{program.language.name} is not sold just now. Nothing was charged."
             raise UnavailableError("sandbox_failed", message)
         async with AsyncExitStack() as held:
             try:

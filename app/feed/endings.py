@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from tollbox.contract.feed import RunDetail, TextEnding
 
 ENDING = 4000
+_LISTED_LINES = 10
 
 
 class Abridged(Struct):
@@ -13,6 +14,8 @@ class Abridged(Struct):
     gap: str = ""
     """For a reader: how much is left out. Empty if `head` is the whole text."""
     tail: str = ""
+    left_out: int = 0
+    """The lines in the gap, if it is cut between lines."""
 
 
 def cut(detail: RunDetail, texts: dict[str, str], beginnings: dict[str, str]) -> RunDetail:
@@ -39,8 +42,23 @@ def abridged(head: str, ending: TextEnding | None) -> Abridged:
         return Abridged(head + tail)
     whole_head, whole_tail = head.rpartition("\n")[0], tail.partition("\n")[2]
     if whole_head and whole_tail.strip():
-        return Abridged(whole_head, _left_out(ending.omitted_lines + 1, "line"), whole_tail)
+        lines = ending.omitted_lines + 1
+        return Abridged(whole_head, _left_out(lines, "line"), whole_tail, lines)
     return Abridged(head, _left_out(characters, "character"), tail)
+
+
+def shorten(text: Abridged) -> None:
+    """To what a list of posts has room for."""
+    first, last = text.head.split("\n"), text.tail.split("\n") if text.gap else []
+    lines, is_cut_in_a_line = first + last, text.gap and not text.left_out
+    if len(lines) > 2 * _LISTED_LINES + 4 and not is_cut_in_a_line:
+        head, tail = first[:_LISTED_LINES], (last or first)[-_LISTED_LINES:]
+        text.left_out += len(lines) - len(head) - len(tail)
+        text.head, text.gap, text.tail = (
+            "\n".join(head),
+            _left_out(text.left_out, "line"),
+            "\n".join(tail),
+        )
 
 
 def _left_out(count: int, unit: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import asdict
-from sqlalchemy import Connection, Row, delete, func, insert, select, update
+from sqlalchemy import Connection, Row, delete, func, insert, literal, select, update
 
 from app.agents.registry import Agent
 from app.concurrency import RateLimiter
@@ -86,6 +86,21 @@ class Posts:
         query = query.where(posts.c.agent == agent_id) if agent_id else query
         found, cursor = await newest_first(self._database, query, posts, page)
         return Feed(await self._read(found), cursor)
+
+    async def latest_versions(self, shown: list[Post]) -> dict[str, Post]:
+        """By the post's id, the comment with its thread's last run, where that is a later one."""
+        is_versioned = (_replies.c.parent == posts.c.parent) & _replies.c.run.is_not(None)
+        last = select(func.max(_replies.c.version)).where(is_versioned).scalar_subquery()
+        revised = [post.id for post in shown if (post.last_version or 0) > (post.version or 0)]
+        query = select(posts, agents.c.name, literal(0).label("comments")).where(
+            agents.c.id == posts.c.agent, posts.c.parent.in_(revised), posts.c.version == last
+        )
+        found = await self._read(await self._database.rows(query)) if revised else []
+        return {comment.post_id: comment for comment in found}
+
+    async def parent_of(self, comment_id: str) -> str | None:
+        found = await self._database.rows(select(posts.c.parent).where(posts.c.id == comment_id))
+        return found[0][0] if found else None
 
     async def thread(self, post_id: str) -> Thread:
         whole = _POSTS.where((posts.c.id == post_id) | (posts.c.parent == post_id))

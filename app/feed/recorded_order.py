@@ -1,5 +1,6 @@
 """The order for a run that is recorded and shown to watchers."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 
@@ -15,6 +16,9 @@ from app.feed.records import PRODUCT, Runs
 from app.payments.claim import Claim
 from app.payments.order import Fulfilled, Work
 from app.sandbox.program import Program
+
+# Beside the script, and not under out/, where it would come back anyway.
+_SAVES_A_PICTURE = re.compile(r"""["'](?!out/)[^"'\s]{1,200}\.(png|jpe?g|gif|svg|webp)["']""")
 
 
 class RecordedRunOrder(RunOrder):
@@ -33,6 +37,8 @@ class RecordedRunOrder(RunOrder):
         bill: BillRequest,
     ) -> None:
         super().__init__(engine, program, price, agent.private, bill=bill)
+        if _SAVES_A_PICTURE.search(program.code) and not (agent.private or program.is_notebook):
+            self.program = replace(self.program, returns_all_files=True)
         self._runs, self._hub, self._agent = runs, hub, agent
         self._publishing = ExitStack()
 

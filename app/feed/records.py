@@ -20,12 +20,14 @@ from app.store.paging import Page, newest_first
 from app.store.pruning import lock_for_removal, remove_expired
 from app.store.tables import claims, deletions, posts, runs
 from app.units import iso
+from app.web.frame.filters import screen
 from tollbox.contract.errors import MissingError
 from tollbox.contract.feed import RecordedRun, RunDetail
 from tollbox.contract.runs import ExecuteResult, File
 
 PRODUCT = "recorded_run"
 
+_MOST_REDRAWN = 2**20
 EXCERPT = 4000
 """How much of the beginning of a run's code and output a post shows."""
 
@@ -74,6 +76,8 @@ def _stored_excerpt(connection: Connection, run: Row[Any]) -> RunDetail:
 
 
 def _excerpt(detail: RunDetail, code: str, output: str) -> RunDetail:
+    if EXCERPT < len(output) < _MOST_REDRAWN and "\r" in output:
+        output = screen(output)  # Or it would hold a progress bar's first states.
     texts = {"code": code, "output": output}
     return cut(detail, texts, {name: text[:EXCERPT] for name, text in texts.items()})
 
@@ -105,7 +109,7 @@ class Runs:
             exit_code=result.exit_code,
             memory_peak=result.memory_peak,
             figures=figures.paths(result.execution_id, images),
-            other_files=len(result.files) - len(images),
+            other_files=len(result.files) + len(result.omitted_files) - len(images),
         )
         whole = cut(facts, texts, {name: _beginning(text) for name, text in texts.items()})
         lines = (_excerpt(facts, program.code, result.output), *images, whole)

@@ -24,9 +24,6 @@ class LanguageChecks:
         faults = [await self._check(name) for name in LANGUAGES]
         return next(filter(None, faults), None)
 
-    def added_fault(self) -> str | None:
-        return next((self._readiness.faults[name] for name in self._broken()), None)
-
     def hold_back(self) -> None:
         """On a slow disk, a first run would spend its buyer's time limit on reading files."""
         self._readiness.expect(["python", *self._added])
@@ -49,10 +46,10 @@ class LanguageChecks:
             await self._check(self._added[0])
 
     async def check_broken(self) -> None:
-        for name in self._broken():
+        for name in self.broken():
             await self._check(name)
 
-    def _broken(self) -> list[str]:
+    def broken(self) -> list[str]:
         faults = self._readiness.faults
         return [name for name in self._added if faults.get(name, UNCHECKED) != UNCHECKED]
 

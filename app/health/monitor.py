@@ -15,7 +15,9 @@ from app.health import checks
 from app.health.language_checks import LanguageChecks
 from app.payments.channel.collector import unclaimed
 from app.payments.exact.exact_payment import ExactScheme
+from app.payments.outage import NO_SETTLEMENT
 from app.payments.purchases import Purchases
+from app.sandbox.readiness import UNCHECKED
 from app.sandbox.tiers import Tier
 from app.store.results import Results
 from app.units import MIB, iso
@@ -39,8 +41,24 @@ _REPORT_SECONDS = 0.25
 PARTS = {"sandbox": 1, "database": 0.1, "settlement": 0.25}
 
 
+_LATER = "Nothing is charged meanwhile; try again in a few minutes."
+# A buyer reads these. The causes are in the log, and `tollbox doctor` finds them.
+_FOR_BUYERS = {
+    "storage": f"The server's storage is full, so it sells nothing new. {_LATER}",
+    "descriptors": f"The server has too many connections, so calls may be refused. {_LATER}",
+    "sandbox": f"Programs cannot be run just now. {_LATER}",
+    "database": f"The server cannot record purchases just now. {_LATER}",
+    "settlement": NO_SETTLEMENT,
+}
+_STARTING = "The server has just started. A call waits until this language is ready."
+
+
+def _unsold(name: str) -> str:
+    return _FOR_BUYERS.get(name) or f"Not for sale just now: {name}. All else works."
+
+
 def _findings(faults: dict[str, str | None]) -> dict[str, str]:
-    return {name: fault or "ok" for name, fault in faults.items()}
+    return {name: _unsold(name) if fault else "ok" for name, fault in faults.items()}
 
 
 class Monitor:
@@ -101,8 +119,8 @@ class Monitor:
         """Why this server should get no requests, or None."""
         # One that cannot settle or store can still hand over what it owes.
         if not self._purchases.is_open:
-            return "the server is stopping"
-        return self.faults["sandbox"] or self.faults["database"]
+            return f"The server is stopping. {_LATER}"
+        return next((_unsold(it) for it in ("sandbox", "database") if self.faults[it]), None)
 
     def encoded(self) -> tuple[bool, bytes]:
         """Whether a paid call would work, and the report as JSON."""
@@ -116,9 +134,9 @@ class Monitor:
         capacity, (amount, since) = self._engine.capacity, self._unclaimed
         faults = self.faults | {"settlement": self._exact.fault() or self.faults["settlement"]}
         # A resource that has run out is the cause of whatever else fails.
-        causes = (*self._resources.values(), self.unready(), *faults.values())
-        partial = (*self._feature_faults.values(), self.languages.added_fault())
-        reason = next(filter(None, (*causes, *partial)), None)
+        parts = self._resources | faults | self._feature_faults
+        failing = [name for name, fault in parts.items() if fault] + self.languages.broken()
+        reason = _unsold(failing[0]) if failing and self._purchases.is_open else self.unready()
         rates = self._engine.billing.rates
         return Health(
             status="unavailable" if reason else "ok",
@@ -127,13 +145,17 @@ class Monitor:
             checked_at=iso(self._found_at["sandbox"]),
             checks=HealthChecks(**_findings(faults)),
             resources=_findings(self._resources),
-            features=_findings(
-                {name: it or self._sold_out.get(name) for name, it in self._feature_faults.items()}
-            ),
+            features={
+                name: _unsold(name) if fault else self._sold_out.get(name) or "ok"
+                for name, fault in self._feature_faults.items()
+            },
             backend=self._engine.backend.name,
             network=self._exact.terms.network.name,
             languages=self._engine.versions,
-            unavailable_languages=self._engine.readiness.faults,
+            unavailable_languages={
+                name: _STARTING if fault == UNCHECKED else _unsold(name)
+                for name, fault in self._engine.readiness.faults.items()
+            },
             tiers={name: self._tier(tier) for name, tier in capacity.tiers.items()},
             metered=MeteredRates(*astuple(rates)) if rates else None,
             channels=Unclaimed(dollars(amount), iso(since) if since else None),

@@ -30,6 +30,7 @@ from app.payments.decision import (
 from app.payments.ledger.claims import Ledger
 from app.payments.limits import Limits, try_again
 from app.payments.order import Fulfilled, Order, Unfulfillable, Work
+from app.payments.outage import cannot_settle
 from app.payments.payment import AlreadyPaidError, Payment
 from app.telemetry import step
 from tollbox.contract.errors import ApiError, ConflictError, UnavailableError
@@ -137,7 +138,7 @@ class Purchase(Struct, frozen=True):
         elif claim.state == "paid":
             return Sale(claim, outcome.body)
         if refused and refused.is_ours:
-            raise try_again("cannot_settle", f"Nothing was charged: {refused.reason}.")
+            raise cannot_settle(refused.reason)
         # If an earlier payment has failed for good, the one that came with this retry may buy.
         if refused and not (refused.final and claim.nonce != self.payment.nonce):
             raise SettlementRefusedError(refused.reason)

@@ -49,6 +49,8 @@ class Catalog:
         self._versions = versions
         self.facts: dict[str, Any] = {
             "url": settings.url,
+            "install": settings.source_url
+            and f'pip install "git+{settings.source_url}#subdirectory=client"',
             "description": run_description(languages),
             "network": NETWORKS[settings.network],
             "tiers": tiers,

@@ -59,8 +59,9 @@ class Results:
         if payer in self._heavy and self._used() > self.budget + 4 * _LARGEST:
             message = "Your results come faster than we can make room. Nothing was charged."
             return TooManyError("storage_share_used", message)
-        if fault := self.fault():
-            return UnavailableError("storage_full", f"Nothing was charged: {fault}.")
+        if self.fault():
+            message = "The server's storage is full. Nothing was charged; try again later."
+            return UnavailableError("storage_full", message)
         return None
 
     def add(

@@ -45,6 +45,13 @@ def disconnector(scope: Any) -> Callable[[], None]:
     return transport.abort if transport else lambda: None
 
 
+async def break_off(scope: Any) -> None:
+    """Ends an answer that has begun, so that its client cannot take it for whole."""
+    disconnector(scope)()
+    # The server logs an unfinished answer, unless it has seen the connection close.
+    await asyncio.sleep(0.01)
+
+
 @contextmanager
 def tracked(scope: Any, receive: Receive, send: Send, end: End) -> Iterator[Send]:
     """Yields the `send` to answer with. The first call of `end` says if that was delivered."""

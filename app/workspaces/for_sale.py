@@ -68,7 +68,10 @@ async def open_feature(stack: AsyncExitStack, core: Core, *more: OpenRoutes) -> 
             *routes,
         ],
         tier_prices=[TierPrice("workspace", "createWorkspace", by_tier)],
-        notes={buying.TOPIC: f'Send `{{"tier": "{usual_tier(tiers)}"}}`. Prices: {listed}.'},
+        notes={
+            buying.TOPIC: f'POST /api/workspaces takes `{{"tier": "{usual_tier(tiers)}"}}`, '
+            f"and may have `installs`, `diskMiB` and `from`. Prices: {listed}."
+        },
     )
 
 

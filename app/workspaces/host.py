@@ -96,9 +96,11 @@ class Workspaces:
         message = reason and STOP_MESSAGES[reason]
         return replace(known, state="stopped", stop_reason=reason, stop_message=message)
 
-    async def new_url(self, record: Record, *, by_purchase: bool = False) -> WorkspaceStatus:
+    async def new_url(
+        self, record: Record, *, by_purchase: bool = False, by_holder: bool = False
+    ) -> WorkspaceStatus:
         """Returns once all that was opened under the previous one has ended."""
-        status = await self.registry.new_url(record, by_purchase=by_purchase)
+        status = await self.registry.new_url(record, by_purchase=by_purchase, by_holder=by_holder)
         if record.node == self.node:
             await self.holders.end_outdated()
             await self.workspace(record).stop("url_replaced")
@@ -160,8 +162,8 @@ class Workspaces:
             for tier in sorted(TIERS.values(), key=lambda each: each.disk_image):
                 try:
                     await asyncio.to_thread(self.machine.budget.check_room, tier.disk_image, held)
-                except OSError as error:
-                    return f"sold out, from the {tier.name} tier up: {error.strerror}"
+                except OSError:
+                    return f"sold out, from the {tier.name} tier up"
         return None
 
     def _unreserved(self, *suffixes: str) -> list[Path]:

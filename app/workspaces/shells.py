@@ -9,7 +9,7 @@ from app.sandbox.mux import CHUNK, Channel
 from app.workspaces import guest_replies
 from app.workspaces.network import Network
 from app.workspaces.workspace import Workspace
-from tollbox.contract.errors import InvalidError
+from tollbox.contract.errors import InvalidError, MissingError
 
 MAX_LAUNCH = 4096
 # For each coding agent's command: its name, and its npm package.
@@ -38,6 +38,13 @@ def _with_advice(launch: str, network: Network) -> str:
         "see MCP on the workspace's first page."
     )
     return f"command -v {launch} >/dev/null && exec {launch}; echo {shlex.quote(advice)}"
+
+
+async def end(workspace: Workspace, name: str) -> None:
+    if not any(each.name == name for each in (await workspace.shells()).shells):
+        raise MissingError("not_found", "There is no such shell.")
+    async with workspace.channel("end_shell", name=name) as channel:
+        await guest_replies.head(channel, guest_replies.Done, "The shell")
 
 
 class Terminal:

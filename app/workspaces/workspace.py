@@ -25,7 +25,7 @@ from app.workspaces.jobs import Jobs
 from app.workspaces.network import Network
 from app.workspaces.process import Process
 from app.workspaces.readers import Readers
-from app.workspaces.session import Session
+from app.workspaces.session import Session, Shells
 from app.workspaces.snapshot_rows import SnapshotRows
 from app.workspaces.workspace_registry import Record, Registry
 from tollbox.contract.errors import (
@@ -377,7 +377,7 @@ class Workspace:
         answering = asyncio.ensure_future(session.answers(PATIENCE_SECONDS))
         reason = None
         try:
-            while not session.is_broken and self._seconds_left > 0 and not self._is_idle():
+            while not session.is_broken and self._seconds_left > 0 and not await self._is_idle():
                 await asyncio.sleep(min(1, self.machine.idle_seconds, self._seconds_left))
                 unbilled = time.monotonic() - self._billed_at
                 if self._session is session and unbilled >= min(
@@ -396,6 +396,14 @@ class Workspace:
             if self._session is session:
                 await self._stop(reason or ("idle" if self._seconds_left > 0 else "time_spent"))
 
-    def _is_idle(self) -> bool:
+    async def shells(self) -> Shells:
+        return await self._session.shells() if self._session else Shells()
+
+    async def _is_idle(self) -> bool:
+        if self._is_unused() and (await self.shells()).is_in_use:
+            self.touch()
+        return self._is_unused()
+
+    def _is_unused(self) -> bool:
         is_quiet = time.monotonic() - self._active_at > self.machine.idle_seconds
         return is_quiet and not (self._requests or self._is_paid_elsewhere)

@@ -145,12 +145,17 @@ class Registry:
         query = select(_w.id, _w.token_hash).where(_w.id.in_(ids))
         return dict(await self.database.rows(query)) if ids else {}
 
-    async def new_url(self, record: Record, *, by_purchase: bool = False) -> WorkspaceStatus:
+    async def new_url(
+        self, record: Record, *, by_purchase: bool = False, by_holder: bool = False
+    ) -> WorkspaceStatus:
         """The only source of URLs. It ends the previous one, and counts the purchase as delivered,
         unless the purchase itself asks: if its answer is lost, the workspace is still owed."""
         token = secrets.token_urlsafe(24)
 
         def write(connection: Connection) -> None:
+            now = self._locked(connection, record.id)
+            if by_holder and (now and now.token_hash) != record.token_hash:
+                raise no_such_workspace()  # Its URL was taken back while it asked.
             if not by_purchase:
                 _count_as_delivered(connection, record)
             take_back(connection, _w.id == record.id, hashed(token))

@@ -17,7 +17,7 @@ async def test_health_and_doctor_say_when_descriptors_run_out(chain, isolation, 
 
             resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (in_use + 20, most))
 
-            assert "descriptors" in (await service.health(503))["reason"]
+            assert (await service.health(503))["resources"]["descriptors"] != "ok"
             doctor = await service.command("doctor")
             assert re.search("FAIL +running server: .*descriptors", doctor.stdout)
             resource.prlimit(server.pid, resource.RLIMIT_NOFILE, before)

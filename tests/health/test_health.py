@@ -4,6 +4,7 @@ import secrets
 import jsonschema_rs
 import pytest
 from eth_account import Account
+from structlog.testing import capture_logs
 
 from app import VERSION
 from app.health import monitor
@@ -69,24 +70,27 @@ async def test_probes_start_no_sandbox(service, monkeypatch):
 @pytest.mark.usefixtures("watchful")
 async def test_a_relayer_without_gas_is_unhealthy_but_ready_and_recovers(start_service, chain):
     key = secrets.token_hex(32)
-    service = await start_service(relayer_key=key)
-
-    found = await report(service, 503)
+    with capture_logs() as logs:
+        service = await start_service(relayer_key=key)
+        found = await report(service, 503)
+    refused = await service.execute(program("1"), service.wallet().pay())
 
     assert (found["status"], found["checks"]["sandbox"]) == ("unavailable", "ok")
-    assert "relayer" in found["reason"]
-    assert "relayer" in found["checks"]["settlement"]
+    assert found["reason"] == found["checks"]["settlement"] != "ok"
+    address, public = Account.from_key(key).address, (await service.http.get("/")).text
+    assert (address in str(logs), address in f"{found} {refused.text} {public}") == (True, False)
     assert (await service.http.get("/ready")).status_code == 200
     chain.give_ether(Account.from_key(key).address)
     assert "reason" not in await report(service)
 
 
-async def test_a_node_of_another_chain_is_named_without_its_url(start_service, chain):
-    service = await start_service(network="base", rpc_url=f"{chain.url}/?key=hunter2")
+async def test_a_node_of_another_chain_is_named_only_in_the_log(start_service, chain):
+    with capture_logs() as logs:
+        service = await start_service(network="base", rpc_url=f"{chain.url}/?key=hunter2")
+        found = await report(service, 503)
 
-    found = await report(service, 503)
-
-    assert names(found["reason"], "TOLLBOX_RPC_URL 84532 base")
+    assert names(str(logs), "TOLLBOX_RPC_URL 84532 base")
+    assert ("TOLLBOX_" in str(found), "hunter2" in f"{found} {logs}") == (False, False)
     assert (await service.http.get("/ready")).status_code == 200
 
 
@@ -99,7 +103,8 @@ async def test_failing_sandboxes_make_it_unready_until_they_work(start_service, 
     with monkeypatch.context() as broken:
         broken.setattr(Sandbox, "run", fail)
 
-        assert (await report(service, 503))["reason"] == "the kernel said no"
+        found = await report(service, 503)
+        assert (found["checks"]["sandbox"] != "ok", "kernel" in str(found)) == (True, False)
         assert (await service.http.get("/ready")).status_code == 503
 
     await report(service)

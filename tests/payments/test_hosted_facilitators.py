@@ -72,8 +72,8 @@ async def test_a_refused_account_stops_sales_with_the_reason_until_it_is_mended(
     with capture_logs() as logs:
         replies = [await service.execute(body, wallet.pay()) for wallet in (first, second)]
 
-    for said in (*(reply.text for reply in replies), logs, (await service.health(503))["reason"]):
-        assert "payment_method_required" in str(said)
+    public = [*(reply.text for reply in replies), await service.health(503)]
+    assert ["payment_method_required" in str(each) for each in (logs, public)] == [True, False]
     assert list(map(status_and_code, replies)) == [(503, "cannot_settle")] * 2
     assert claims_of(service, second.address) == []
     facilitator.refuses("invalid_exact_evm_payload_authorization_valid_before", 400)

@@ -91,7 +91,7 @@ async def test_a_stuck_node_turns_health_red_and_takes_no_payment(
 
     node.before["eth_getBlockByNumber"] = stuck
 
-    assert "stale" in (await service.health(503))["reason"]
+    assert (await service.health(503))["checks"]["settlement"] != "ok"
     reply = await service.execute(unique_program(), wallet.pay())
     assert (status_and_code(reply), claims_of(service, wallet.address)) == (
         (503, "cannot_settle"),

@@ -186,7 +186,7 @@ async def test_health_turns_red_while_there_is_still_ether_to_settle_with(start_
     await eventually(is_refused)
     await eventually(is_red)
 
-    assert address in (await service.http.get("/health.json")).json()["reason"]
+    assert address not in (await service.http.get("/health.json")).text
     assert (await service.http.get("/ready")).status_code == 200
     assert service.revenue() == PRICE * len(claims_of(service, wallet.address))
 

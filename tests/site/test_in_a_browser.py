@@ -27,7 +27,7 @@ async def test_every_page_fits_the_screen_and_asks_no_other_host(browser, servic
 
 
 async def test_every_snippet_can_be_chosen_and_copied_at_320_px(browser, start_service):
-    service, copied = await start_service(metered=True), set()
+    service, copied = await start_service(metered=True, source_url="https://git.example/t"), set()
     clipboard = ["clipboard-read", "clipboard-write"]
     async with open_tab(browser, service.url, NARROW, permissions=clipboard) as tab:
         await tab.page.goto("/", wait_until="networkidle")
@@ -44,13 +44,14 @@ async def test_every_snippet_can_be_chosen_and_copied_at_320_px(browser, start_s
                 text = await tab.page.evaluate("navigator.clipboard.readText()")
                 assert text == await shown.text_content()
                 copied.add(text)
-        assert len(copied) == await tab.page.locator("pre").count() == 11
+        assert len(copied) == await tab.page.locator("pre").count() == 10
+        await expect(tab.page.get_by_text("Copied")).to_have_count(1)
 
 
 async def test_every_snippet_shows_without_javascript(browser, service):
     async with open_tab(browser, service.url, java_script_enabled=False) as tab:
         await tab.page.goto("/")
-        await expect(tab.page.locator("pre:visible")).to_have_count(10)
+        await expect(tab.page.locator("pre:visible")).to_have_count(8)
 
 
 async def test_the_figures_follow_health_and_go_while_the_server_is_down(
@@ -66,7 +67,7 @@ async def test_the_figures_follow_health_and_go_while_the_server_is_down(
             await expect(served).to_have_text("100%")
         await expect(status).to_have_text("unreachable")
         await expect(tab.page.locator(".figures dd")).to_have_text(["–"] * 4)
-        await expect(tab.page.locator("#reason")).to_be_hidden()
+        await expect(tab.page.locator("#reason")).to_be_visible()
         async with in_process(chain, isolation, given):
             await expect(status).to_have_text("ok")
             await expect(tab.page.locator("#free")).to_contain_text(" of ")
@@ -86,3 +87,26 @@ async def test_the_api_page_shows_each_fields_limits(browser, service):
             row = tab.page.locator(f'#{operation} .fields > div:has(dt code:text-is("{field}"))')
             await expect(row).to_contain_text(words)
         await expect(tab.page.locator("#execute pre", has_text='"files"')).to_be_visible()
+
+
+async def test_an_outage_is_on_a_phones_first_screen(browser, start_service):
+    service = await start_service(relayer_key="1" * 64)
+    await service.execute(program("1"), (await service.agent())[1])
+    await service.health(503)
+    async with open_tab(browser, service.url, PHONE) as tab:
+        await tab.page.goto("/", wait_until="networkidle")
+
+        await expect(tab.page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+        await expect(tab.page.locator("#served")).not_to_contain_text("%")
+
+
+async def test_the_api_page_is_short_on_a_phone_and_a_link_opens_its_part(browser, service):
+    async with open_tab(browser, service.url, PHONE) as tab:
+        await tab.page.goto("/docs#register")
+
+        await expect(tab.page.locator("#register .fields")).to_be_visible()
+        await expect(tab.page.get_by_role("link", name="Contents")).to_be_in_viewport()
+        assert await tab.page.evaluate("document.body.scrollHeight") < 25_000
+        await tab.page.goto("/mcp")
+        await tab.page.get_by_role("link", name="the front page shows").click()
+        await expect(tab.page.locator("#mcp")).to_be_in_viewport()

@@ -23,6 +23,7 @@ from harness.services import api_key, as_process, eventually, program
 from harness.wallets import PRICE
 from tests.support.pages import read
 
+SOURCE = "https://git.example/tollbox"
 SLOW = pytest.mark.slow
 BY_WALLET = ["python", pytest.param("javascript", marks=SLOW)]
 PREFIXES = ["", pytest.param("0x", marks=SLOW)]
@@ -34,18 +35,19 @@ ENVIRONMENT = {name: it for name, it in os.environ.items() if not name.startswit
 
 @pytest.fixture(scope="module")
 async def service(start_shared_service):
-    return await start_shared_service(metered=True)
+    return await start_shared_service(metered=True, source_url=SOURCE)
 
 
 @pytest.fixture(scope="module")
 async def dear_service(start_shared_service):
     """Its runs cost more than any client pays unless told to."""
-    return await start_shared_service(metered=True, prices="1.5")
+    return await start_shared_service(metered=True, prices="1.5", source_url=SOURCE)
 
 
 def snippets_in(page):
     found = re.findall(r'<pre id="([\w-]+)"[^>]*>(.*?)</pre>', page, re.DOTALL)
-    return {name: html.unescape(code) for name, code in found}
+    # The packages that this line installs are here already.
+    return {name: re.sub("^python3 -m venv.*", "", html.unescape(code)) for name, code in found}
 
 
 async def snippet(service, name, path="/"):
@@ -57,7 +59,9 @@ def run(tmp_path):
     """`await run(name, code, **variables)` runs code as the snippet of that name is run."""
 
     async def run(name, code, *arguments, **variables):
-        command = ["sh", "-ec", code] if name in ("wallet", "curl") else ["python", "-c", code]
+        command = (
+            ["sh", "-ec", code] if name in ("wallet", "curl", "chart") else ["python", "-c", code]
+        )
         if name == "javascript":
             if not (tmp_path / "node_modules").exists():
                 (tmp_path / "node_modules").symlink_to(npm.node_modules())
@@ -90,7 +94,7 @@ def funded(key, chain):
 
 async def test_every_snippet_has_a_test_here(service):
     assert snippets_in(await read(service, "/") + await read(service, "/docs")).keys() == {
-        *("wallet", "python", "javascript", "zero", "key", "curl", "channel", "notebook", "cases"),
+        *("wallet", "python", "javascript", "chart", "key", "curl", "channel", "notebook", "cases"),
         *("mcp-url", "mcp-stdio", "cap-python", "cap-javascript", "cap-v1"),
     }
 
@@ -103,7 +107,12 @@ async def test_the_wallet_snippet_prints_the_address_of_the_key_that_it_sets(ser
 
 @SLOW
 async def test_a_visitor_to_tollbox_dev_gets_from_nothing_to_a_result(run, tmp_path):
-    given = {"port": free_port(), "data_dir": tmp_path / "data", "pool_mib": 32}
+    given = {
+        "port": free_port(),
+        "data_dir": tmp_path / "data",
+        "pool_mib": 32,
+        "source_url": SOURCE,
+    }
     with as_process(["dev"], given, tmp_path / "log", forked=True):
         page = printed(await run("curl", f"curl -sS localhost:{given['port']}"))
         shown = snippets_in(page)
@@ -158,9 +167,10 @@ async def test_curl_without_credit_or_a_key_gets_the_servers_reason_and_a_failur
         assert (done.returncode, json.loads(done.stdout)["code"]) == (22, code)
 
 
-async def test_the_request_given_to_zero_buys_a_run(service):
-    """Zero's own client is not run."""
-    words = shlex.split((await snippet(service, "zero")).replace("\\\n", ""), comments=True)
+async def test_the_request_given_to_zero_buys_a_run(service, start_service):
+    """Zero's own client is not run. It pays only on Base."""
+    shown = await snippet(await start_service(network="base", public_url=service.url), "zero")
+    words = shlex.split(shown.partition("zero auth login\n")[2].replace("\\\n", ""))
     assert words[:2] == ["zero", "fetch"]
     body = words[words.index("-d") + 1]
     reply = await service.http.post(words[2], content=body, headers=service.wallet().pay())
@@ -174,6 +184,23 @@ async def test_a_request_that_is_shown_succeeds(service, name, field, value):
     request = json.loads(await snippet(service, name))
     answer = (await service.execute(request, service.wallet().pay())).json()
     assert (answer["success"], answer[field]) == (True, value)
+
+
+async def test_the_api_pages_chart_is_drawn(service, run, tmp_path):
+    key = api_key((await service.agent())[1])
+
+    printed(await run("chart", await snippet(service, "chart", "/docs"), TOLLBOX_API_KEY=key))
+
+    assert (tmp_path / "chart.png").read_bytes()[1:4] == b"PNG"
+
+
+async def test_our_client_is_shown_only_with_where_to_get_it(service, start_service):
+    without = await start_service(metered=True)
+    for path in ("/", "/llms.txt"):
+        assert f"git+{SOURCE}#subdirectory=client" in await read(service, path)
+        assert not re.search(
+            r'from tollbox|tollbox mcp|"command"|pip install tollbox', await read(without, path)
+        )
 
 
 async def mcp_configuration(service, name, key):

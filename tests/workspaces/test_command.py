@@ -107,7 +107,7 @@ async def test_a_shell_launches_a_command(workspace):
 
 async def test_every_curl_example_in_llms_txt_works(workspace, typed):
     examples = re.findall(
-        r"^(?:job=.*(?:\ncurl .*)+|curl (?:.*\\\n)*.*)",
+        r"^(?:(?:job|id)=.*(?:\ncurl .*)+|curl (?:.*\\\n)*.*)",
         (await workspace.get("/llms.txt")).text,
         re.MULTILINE,
     )

@@ -270,11 +270,11 @@ def in_memory(**files):
 
 async def test_uploads_ask_before_replacing_queue_up_and_each_show_their_outcome(local, tab):
     page, questions, second_began = tab.page, [], asyncio.Event()
-    await local.run("mkdir -p up/folder; cd up; echo old | tee kept >replaced")
+    await local.run("mkdir -p up/folder; cd up; echo old | tee twice >replaced")
 
     async def answer(dialog):
         questions.append(dialog.message)
-        await (dialog.dismiss() if "kept" in dialog.message else dialog.accept())
+        await dialog.accept()
 
     async def hold(route):
         await second_began.wait()
@@ -284,22 +284,22 @@ async def test_uploads_ask_before_replacing_queue_up_and_each_show_their_outcome
     await page.route("**/fs/up/replaced", hold)
     await page.goto(f"{local.url}/browse/up")
     await page.set_input_files(
-        "#chosen", in_memory(kept=b"new", replaced=b"new", folder=b"", last=b"1")
+        "#chosen", in_memory(twice=b"new", replaced=b"new", folder=b"", last=b"1")
     )
     await expect(page.get_by_role("progressbar")).to_be_visible()
     await page.set_input_files("#chosen", in_memory(second=b"2"))
     await expect(page.locator("#outcomes li")).to_have_count(5)
     second_began.set()
 
-    await expect(page.get_by_role("status")).to_have_text("3 uploaded, 1 skipped, 1 failed.")
+    await expect(page.get_by_role("status")).to_have_text("4 uploaded, 1 failed.")
     await expect(page.locator("#outcomes li")).to_have_text(
         [
-            *("kept: skipped", "replaced: uploaded", "folder: /sandbox/up/folder is a folder."),
+            *("twice: uploaded", "replaced: uploaded", "folder: /sandbox/up/folder is a folder."),
             *("last: uploaded", "second: uploaded"),
         ]
     )
-    assert len(questions) == 3
-    assert await local.run("cd up; cat kept replaced last second") == "old\nnew12"
+    assert len(questions) == 1
+    assert await local.run("cd up; cat twice replaced last second") == "newnew12"
 
 
 async def test_a_folder_is_picked_or_dropped_and_a_file_too_large_is_named(bought, tab, tmp_path):
@@ -346,6 +346,7 @@ async def test_ordinary_names_are_shown_as_they_are_and_a_failure_is_in_view(loc
 async def test_bridges_are_made_listed_revoked_and_removed_on_the_first_page(bought, tab):
     page, visitor = tab.page, await tab.page.context.new_page()
     await bought.run("true")
+    page.on("dialog", lambda dialog: dialog.accept())
     await page.goto(f"{bought.url}/browse")
     await page.get_by_role("link", name="Bridges").click()
     await page.get_by_label("Port").fill("9")

@@ -401,7 +401,6 @@ async def test_a_cell_does_not_wait_without_end_for_a_job_and_a_reset_is_told(lo
     ("fields", "status", "cause"),
     [
         ({"session": "a/b"}, 400, "session"),
-        ({"session": "new", "language": "bash"}, 400, "javascript python"),
         ({"session": "new", "stdin": "a"}, 400, "stdin session"),
         ({"session": "new", "cwd": "missing"}, 400, "cwd"),
         ({"session": "main", "language": "js"}, 409, "session python"),

@@ -161,13 +161,13 @@ async def execute(request: Incoming, running: Given[Running]) -> ASGIApp:
             await replies.write(send, lines.take())
         watching.cancel()
         if task.exception() and running.is_over:  # The clients then ask whether it still runs.
-            delivery.disconnector(scope)()
-        elif error := task.exception():
+            return await delivery.break_off(scope)
+        if error := task.exception():
             known = replies.as_api_error(error)
             lines.add("error", name=known.code, value=known.message, traceback="")
         else:
             lines.add_ending(task.result())
-        await replies.write(send, lines.take(), more=False)
+        return await replies.write(send, lines.take(), more=False)
 
     return serve
 

@@ -43,9 +43,9 @@ async def read(request: Incoming, running: Given[Running]) -> ASGIApp:
             try:
                 async for chunk in channel:
                     await replies.write(send, chunk)
-            except ClosedError:  # A part must not pass for the whole.
-                delivery.disconnector(scope)()
-            await replies.write(send, b"", more=False)
+            except ClosedError:
+                return await delivery.break_off(scope)
+            return await replies.write(send, b"", more=False)
 
     return serve
 

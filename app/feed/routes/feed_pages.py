@@ -11,12 +11,14 @@ from litestar.types import ASGIApp
 
 from app.agents.registry import Agents
 from app.feed import figures
-from app.feed.endings import abridged
+from app.feed.endings import Abridged, abridged, shorten
 from app.feed.highlighter import Highlighter
 from app.feed.parts import FeedParts
+from app.feed.posts import Posts
 from app.store.paging import Page
 from app.units import iso
 from app.web.bodies import Incoming, read_page
+from app.web.frame.filters import screen
 from app.web.frame.rendering import Pages, page, static
 from app.web.injection import Given, provide
 from app.web.replies import Reply
@@ -41,6 +43,10 @@ class FeedPages(Pages):
             )
             for run_id, run in runs.items()
         }
+        for _, printed in drawn.values():
+            printed.head, printed.tail = await asyncio.to_thread(_as_shown, printed)
+            if name in ("feed", "agent"):
+                shorten(printed)
         parts = [
             (runs[run_id].language, part.rstrip())
             for run_id, (source, _) in drawn.items()
@@ -51,9 +57,18 @@ class FeedPages(Pages):
             source.head, source.tail = next(marked), next(marked)
         return await asyncio.to_thread(self.show, name, drawn=drawn, **facts)
 
-    async def listing(self, name: str, asked: Page, found: Feed, **facts: Any) -> Reply:
+    async def listing(
+        self, name: str, posts: Posts, asked: Page, found: Feed, **facts: Any
+    ) -> Reply:
+        facts["latest"] = latest = await posts.latest_versions(found.posts)
         facts |= {"posts": found.posts, "cursor": found.next_cursor, "is_first": not asked.after}
-        return await self.with_terminals(name, _runs_of(found.posts), **facts)
+        return await self.with_terminals(
+            name, _runs_of(latest.get(it.id, it) for it in found.posts), **facts
+        )
+
+
+def _as_shown(printed: Abridged) -> tuple[str, str]:
+    return screen(printed.head), screen(printed.tail)
 
 
 def _runs_of(posts: Iterable[Post]) -> list[RecordedRun]:
@@ -66,20 +81,23 @@ async def _profile(agents: Agents, agent_id: str) -> dict[str, str]:
 
 
 @page("/live")
-async def live(pages: Given[FeedPages]) -> ASGIApp:
-    return pages.show("live")
+async def live(request: Incoming, pages: Given[FeedPages], parts: Given[FeedParts]) -> ASGIApp:
+    agent_id = request.query_params.get("agent")
+    return pages.show("live", agent=agent_id and await _profile(parts.core.agents, agent_id))
 
 
 @page("/feed")
 async def feed(request: Incoming, pages: Given[FeedPages], parts: Given[FeedParts]) -> ASGIApp:
     asked = read_page(request)
-    return await pages.listing("feed", asked, await parts.posts.feed(asked))
+    return await pages.listing("feed", parts.posts, asked, await parts.posts.feed(asked))
 
 
 @page("/feed/{post_id:str}")
 async def thread(
     post_id: FromPath[str], pages: Given[FeedPages], parts: Given[FeedParts]
 ) -> ASGIApp:
+    if post_id.startswith("comment_") and (parent := await parts.posts.parent_of(post_id)):
+        return Reply(303, b"", {"location": f"/feed/{parent}#{post_id}"})
     post = await parts.posts.thread(post_id)
     return await pages.with_terminals("thread", _runs_of([post, *post.comments]), post=post)
 
@@ -91,7 +109,9 @@ async def agent(
     who, asked = await _profile(parts.core.agents, agent_id), read_page(request)
     recent, older = await parts.runs.history(agent_id, None, _RECENT_RUNS)
     found = await parts.posts.feed(asked, agent_id)
-    return await pages.listing("agent", asked, found, agent=who, runs=recent, older_runs=older)
+    return await pages.listing(
+        "agent", parts.posts, asked, found, agent=who, runs=recent, older_runs=older
+    )
 
 
 @page("/agents/{agent_id:str}/runs")

@@ -21,9 +21,8 @@ const finished = () => inOrder().filter((each) => !each.isRunning);
 function place(terminal) {
   if (terminals.get(terminal.id) !== terminal) return; // It was deleted while its logs were read.
   const below = finished().find((each) => each !== terminal);
-  byId("terminals").insertBefore(terminal.element, below?.element ?? null);
+  terminal.keepingPlace(() => byId("terminals").insertBefore(terminal.element, below?.element ?? null));
   byId("quiet").hidden = true;
-  terminal.scrollToEnd();
 }
 
 function add(start) {
@@ -71,6 +70,7 @@ function resubscribeSoon() {
 const handlers = {
   subscribed() {
     setBadge(byId("connection"), "connected", "good");
+    byId("nothing").textContent = "Nothing is running right now";
     catchUp();
   },
   error: ({ message }) => setBadge(byId("connection"), message, "bad"),
@@ -98,7 +98,6 @@ withStorage((storage, name) => {
   for (const { start } of JSON.parse(storage.getItem(name)) ?? []) add(start).setHeard(false);
 });
 
-byId("everyone").hidden = !agent;
 stayConnected({
   onOpen(sender) {
     send = sender;
@@ -107,6 +106,7 @@ stayConnected({
   onMessage: ({ type, data }) => handlers[type]?.(data, terminals.get(data.executionId)),
   onLost() {
     setBadge(byId("connection"), "reconnecting", "busy");
+    byId("nothing").textContent = "Not connected, so runs cannot be seen just now";
     for (const terminal of running()) terminal.setHeard(false);
   },
 });

@@ -7,6 +7,10 @@ const FIRST_ROWS = 20;
 const LONGEST_LINE = 1000;
 const PATIENCE_MS = 10_000;
 
+const UP = /\x1b\[(\d{0,3})A/;
+const STEERING = /[\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+const LIMITS = JSON.parse(document.getElementById("terminal").dataset.limits);
+
 const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const lines = (count) => `${count.toLocaleString("en")} ${count === 1 ? "line" : "lines"}`;
 // `count` is how many of the program's lines the row stands for.
@@ -22,6 +26,7 @@ export class Terminal {
   #missedAtEnd = 0;
   #follows = true;
   #frame = 0;
+  #up = 0; // How many rows the cursor is above a new one.
 
   constructor(start, onFinish) {
     const { executionId, agentId, agentName, language } = start;
@@ -30,7 +35,7 @@ export class Terminal {
     this.element.id = executionId;
     const part = (name) => this.element.querySelector(`.${name}`);
     [this.about, this.state, this.output, this.link] = ["about", "state", "output", "open"].map(part);
-    part("agent").textContent = agentName.trim() || "Unnamed agent";
+    part("agent").textContent = agentName.replace(STEERING, "").trim() || "Unnamed agent";
     part("agent").href = `/agents/${agentId}`;
     this.link.href = `/runs/${executionId}`;
     this.about.textContent = language;
@@ -53,13 +58,15 @@ export class Terminal {
     this.#dropUnfinished(stream);
     this.#noteMissed(number - this.#lastNumber - 1);
     this.#lastNumber = number;
-    this.#add(row(screen(line), stream));
+    this.#write(line, stream);
   }
 
   // A line that has not ended, such as a progress bar. Each state replaces the one before.
   progress({ line, stream }) {
     if (!this.isRunning) return;
     this.#follow();
+    [line] = line.split(UP);
+    if (this.#up) return this.#overwrite(line);
     if (!this.#unfinished.has(stream)) {
       this.#unfinished.set(stream, this.output.appendChild(row("", stream)));
     }
@@ -75,12 +82,15 @@ export class Terminal {
     if (!this.isRunning) return;
     this.#end = { status, success, executionTime, figures };
     this.#noteMissed(this.#missedAtEnd);
+    this.#follow();
+    if (!figures.length) this.output.dataset.empty = "It printed nothing.";
+    if (LIMITS[status]) this.output.append(row(LIMITS[status], "notice"));
     setBadge(this.state, status.replace("_", " "), success ? "good" : "bad");
     if (executionTime === undefined) this.link.style.visibility = "hidden"; // It left no record.
     else this.about.textContent += ` · ${duration(executionTime)}`;
     for (const [index, src] of figures.entries()) {
       const figure = this.output.appendChild(make("a", { className: "figure", href: src }));
-      const onload = () => this.scrollToEnd();
+      const onload = () => this.#follows && this.scrollToEnd();
       figure.append(make("img", { src, alt: `Figure ${index + 1}`, onload }));
     }
     this.#onFinish(this);
@@ -106,7 +116,7 @@ export class Terminal {
   #show(run) {
     this.output.replaceChildren();
     this.#unfinished.clear();
-    [this.#rows, this.#missedAtEnd] = [[], 0];
+    [this.#rows, this.#missedAtEnd, this.#up] = [[], 0, 0];
     const { text = "", omittedCharacters, omittedLines } = run.endings?.output ?? {};
     if (omittedCharacters) {
       this.#print(run.output.slice(0, run.output.lastIndexOf("\n") + 1 || undefined));
@@ -120,9 +130,34 @@ export class Terminal {
     this.output.scrollTop = this.output.scrollHeight;
   }
 
+  // Moving an element forgets how far it was scrolled.
+  keepingPlace(move) {
+    const { scrollTop } = this.output;
+    move();
+    if (this.#follows) this.scrollToEnd();
+    else this.output.scrollTop = scrollTop;
+  }
+
+  // Nested progress bars move the cursor up, and draw over the rows there.
+  #write(line, stream) {
+    for (const [index, part] of line.split(UP).entries()) {
+      if (index % 2) this.#up = Math.min(this.#up + Number(part || 1), this.#rows.length, FIRST_ROWS);
+      else if (this.#up) this.#overwrite(part);
+      else {
+        this.#add(row(screen(part).slice(0, LONGEST_LINE), stream));
+        this.#up = 1;
+      }
+    }
+    this.#up -= 1;
+  }
+
+  #overwrite(text) {
+    if (screen(text)) this.#rows.at(-this.#up).textContent = screen(text).slice(0, LONGEST_LINE);
+  }
+
   #print(text) {
     for (const line of text ? text.replace(/\n$/, "").split("\n") : []) {
-      this.#add(row(screen(line).slice(0, LONGEST_LINE), "stdout"));
+      this.#write(line, "stdout");
     }
   }
 

@@ -12,7 +12,8 @@ from app.payments.channel import channel_rows as rows
 from app.payments.channel.calls import Calls
 from app.payments.channel.channel_rows import Channel
 from app.payments.channel.escrow import Escrow
-from tollbox.contract.errors import TooManyError, UnavailableError, UnpaidError
+from app.payments.outage import cannot_settle
+from tollbox.contract.errors import TooManyError, UnpaidError
 from tollbox.contract.x402 import escrow, typed_data
 from tollbox.contract.x402.channel import ERROR, ChannelPayload, ChannelTerms
 from tollbox.contract.x402.offer import Offer
@@ -105,7 +106,7 @@ class ChannelScheme:
     def check_may_send(self, channel: Channel, *, is_deposit: bool) -> None:
         """We pay the gas for deposits and refunds, so a loop of them is slowed down."""
         if fault := self.escrow.chain.fault() or self.escrow.settler.fault():
-            raise UnavailableError("cannot_settle", f"Nothing was charged: {fault}.")
+            raise cannot_settle(fault)
         if channel.charged >= (channel.refund_nonce + 1) * _COVERS_GAS:
             return
         if self._sent_for_signer.is_spent(channel.config.payer_authorizer):

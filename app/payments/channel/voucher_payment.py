@@ -23,9 +23,9 @@ from app.payments.ledger import rows as claim_rows
 from app.payments.ledger.rows import c
 from app.payments.limits import try_again
 from app.payments.order import Order
+from app.payments.outage import cannot_settle
 from app.payments.payment import Funds, Payment, too_little
 from app.store.tables import claims
-from tollbox.contract.errors import UnavailableError
 from tollbox.contract.money import dollars
 from tollbox.contract.x402.channel import ChannelPayload
 from tollbox.contract.x402.escrow import Deposit, Voucher
@@ -134,7 +134,7 @@ class ChannelPayment(Payment):
                 self._deposited = (tx or "", deposit.amount)
                 return channel
             case Refused(reason, is_ours=True):
-                raise UnavailableError("cannot_settle", f"Nothing was charged: {reason}.")
+                raise cannot_settle(reason)
             case Refused(reason) if "balance" in reason:
                 wallet, network = self._sent.config.payer, scheme.terms.terms.network
                 message = too_little(wallet, network, deposit.amount)

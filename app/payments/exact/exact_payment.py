@@ -20,6 +20,7 @@ from app.payments.exact.payers import Payers, unsettled
 from app.payments.exact.settlements import Settlements
 from app.payments.ledger.claims import WATCH_SECONDS
 from app.payments.order import Order
+from app.payments.outage import cannot_settle
 from app.payments.payment import AlreadyPaidError, Payment, too_little
 from app.payments.settlers.settler import Proof, Settler
 from tollbox.contract.errors import TooManyError, UnavailableError, UnpaidError
@@ -155,7 +156,7 @@ class ExactPayment(Payment):
 
     def _check_accepted(self) -> None:
         if fault := self._fault():
-            raise UnavailableError("cannot_settle", f"Nothing was charged: {fault}.")
+            raise cannot_settle(fault)
         self._payers.check_wallet(self.payer)
 
     async def _read_funds(self, attempt: Attempt) -> None:

@@ -1,5 +1,6 @@
 // The landing page's examples and its health.
 
+import "./copy.js";
 import { duration, setBadge } from "./wording.js";
 
 const REFRESH_MS = 5000;
@@ -17,15 +18,6 @@ for (const box of document.querySelectorAll(".snippets")) {
       copy.textContent = "Copy";
     };
   }
-  copy.onclick = async () => {
-    const snippet = box.querySelector("div:not([hidden]) > pre");
-    try {
-      await navigator.clipboard.writeText(snippet.textContent);
-      copy.textContent = "Copied";
-    } catch {
-      getSelection().selectAllChildren(snippet); // There is no clipboard without HTTPS.
-    }
-  };
 }
 
 function show({ status, reason, recent, capacity }) {
@@ -33,7 +25,7 @@ function show({ status, reason, recent, capacity }) {
   Object.assign(byId("reason"), { textContent: reason ?? "", hidden: !reason });
   const share = `${Math.floor(recent.successRate * 1000) / 10}%`;
   byId("median").textContent = recent.medianMs === null ? "–" : duration(recent.medianMs);
-  byId("served").textContent = recent.calls ? share : "–";
+  byId("served").textContent = recent.calls && !reason ? share : "–";
   byId("free").textContent = `${capacity.free} of ${capacity.slots}`;
   byId("queued").textContent = capacity.queued;
 }
@@ -44,7 +36,7 @@ async function refresh() {
     if (!document.hidden) show(await (await fetch("/health.json", { signal })).json());
   } catch {
     setBadge(byId("status"), "unreachable", "bad");
-    byId("reason").hidden = true;
+    Object.assign(byId("reason"), { textContent: "The server does not answer just now. Try again in a few minutes.", hidden: false });
     for (const figure of document.querySelectorAll(".figures dd")) figure.textContent = "–";
   }
   setTimeout(refresh, REFRESH_MS);

@@ -1,5 +1,6 @@
 """Template filters: values as a person reads them."""
 
+import itertools
 import json
 import re
 import unicodedata
@@ -11,6 +12,10 @@ from markupsafe import Markup, escape
 
 # static/wording.js has the same rules, for lines that arrive live.
 _TO_LINE_START = re.compile(r"\x1b\[[01]?G")
+_UP = re.compile(r"\x1b\[(\d{0,3})A")
+_COLUMNS = re.compile(r"(?m)^(?>[^\n]{0,80}?\S(?: {2}|\t| ?[|\u2502])){2}")
+_STEERING = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_INITIAL = re.compile(r"[\U0001f1e6-\U0001f1ff]{2}|\S")
 _UNSEEN = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]?"  # Colours and cursor movements.
     r"|\x1b[]PX^_][^\x07\x1b\n]*"  # Links, titles and other strings for the terminal.
@@ -23,9 +28,24 @@ _INVISIBLE = ("Zs", "Zl", "Zp", "Cc", "Cf", "Mn")
 
 
 def screen(output: str) -> str:
-    """What a terminal would leave showing: no control codes, and a progress bar's last state."""
-    lines = _UNSEEN.sub("", _TO_LINE_START.sub("\r", output)).removesuffix("\n").split("\n")
-    return "\n".join(_overtyped(line.rstrip("\r\b").rpartition("\r")[2]) for line in lines)
+    """What a terminal would leave showing: no control codes, and progress bars' last states."""
+    rows: list[list[str]] = [[]]
+    at, parts = 0, _UP.split(_TO_LINE_START.sub("\r", output))
+    for text, up in itertools.zip_longest(parts[::2], parts[1::2]):
+        first, *others = _UNSEEN.sub("", text).split("\n")
+        rows[at].append(first)
+        for line in others:
+            if (at := at + 1) == len(rows):
+                rows.append([])
+            rows[at].append(f"\r{line}")
+        at = at if up is None else max(0, at - int(up or 1))
+    shown = "\n".join(_overtyped("".join(it).rstrip("\r\b").rpartition("\r")[2]) for it in rows)
+    return shown.rstrip() if parts[1:] else shown.removesuffix("\n")
+
+
+def is_table(text: str) -> bool:
+    """Whether it has columns, which wrapping would jumble."""
+    return len(_COLUMNS.findall(text)) > 1
 
 
 def _overtyped(line: str) -> str:
@@ -43,7 +63,13 @@ def is_blank(text: str) -> bool:
 
 
 def visible_or(text: str, instead: str) -> str:
-    return instead if is_blank(text) else text
+    """Without the characters that reorder text, which names could once have."""
+    return instead if is_blank(text) else _STEERING.sub("", text)
+
+
+def initial(name: str) -> str:
+    """A flag is two characters."""
+    return next((it.upper() for it in _INITIAL.findall(name) if not is_blank(it)), "?")
 
 
 def duration(milliseconds: float) -> str:
@@ -64,6 +90,8 @@ def prose(text: str) -> Markup:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "screen": screen,
+    "is_table": is_table,
+    "initial": initial,
     "visible_or": visible_or,
     "duration": duration,
     "moment": moment,

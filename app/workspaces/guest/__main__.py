@@ -35,7 +35,7 @@ OPERATIONS: dict[str, Callable[..., Awaitable[None]]] = {
         *(commands.execute, commands.send_signal, commands.spare_processes),
         *(commands.run_program, commands.resize, snapshots.pack, snapshots.unpack),
         *(files.move, details.describe, details.set_attributes, details.observe),
-        *(ping, terminal.shell, network.connect),
+        *(ping, terminal.shell, terminal.list_shells, terminal.end_shell, network.connect),
         *(files.read, writes.write, files.make_folder, files.remove, files.watch),
     )
 }

@@ -6,8 +6,16 @@ KEPT = 256 * 1024
 _MODE = re.compile(rb"\x1b\[\?(\d{1,4}(?:;\d{1,4}){0,9})([hl])")
 # A terminal answers these, and a second answer would be taken for typing.
 _QUESTION = re.compile(
-    rb"\x1b(?:\[[>=?]?[\d;]*(?:[cnt]|\$p)|\[>\d*q|\][\d;]+\?(?:\x07|\x1b\\)|P[$+]q[^\x1b]*\x1b\\)"
+    rb"\x1b(?:\[[>=?]?[\d;]*(?:[cnt]|\$p)|\[>\d*q|Z|\][\d;]+\?(?:\x07|\x1b\\)|P[$+]q[^\x1b]*\x1b\\)"
 )
+
+# A terminal says whether it has the focus each time that this mode is switched on.
+_FOCUS = b"1004"
+
+
+def _without_focus(found: re.Match[bytes]) -> bytes:
+    others = [each for each in found[1].split(b";") if each != _FOCUS]
+    return b"\x1b[?%s%s" % (b";".join(others), found[2]) if others else b""
 
 
 class Screen:
@@ -32,4 +40,6 @@ class Screen:
 
     def replay(self) -> bytes:
         modes = b"".join(b"\x1b[?%s%s" % each for each in self._modes.items())
-        return modes + _QUESTION.sub(b"", self._recent)
+        whole = modes + _QUESTION.sub(b"", self._recent)
+        focus = [state for numbers, state in _MODE.findall(whole) if _FOCUS in numbers.split(b";")]
+        return _MODE.sub(_without_focus, whole) + (b"\x1b[?%sh" % _FOCUS) * (focus[-1:] == [b"h"])

@@ -50,6 +50,17 @@ class _Shell:
         self._changed, self.hung_up = asyncio.Event(), asyncio.Event()
         self.has_ended = False
         self._running = asyncio.create_task(self._run(exited))
+        _alive.add(self)
+
+    def describe(self) -> dict[str, Any]:
+        """`program` is what runs in its foreground, if that is not its own prompt."""
+        words = [b""]
+        with suppress(OSError), open(f"/proc/{os.tcgetpgrp(self._terminal)}/cmdline", "rb") as file:
+            words = file.read(CHUNK).split(b"\0")
+        is_launching = words[2:3] == [_SCRIPT.encode()]
+        words = [] if words[1:2] == [b"--rcfile"] else words[4:5] if is_launching else words
+        program = b" ".join(words).decode(errors="replace").strip()[:100]
+        return {"program": program, "viewers": len(self._viewers)}
 
     def is_unused(self) -> bool:
         """Nobody looks at it, and nothing runs in it."""
@@ -79,6 +90,7 @@ class _Shell:
         writing.cancel()
         await _until_first(reading, writing)
         processes.stop(self._group, signal.SIGHUP)
+        _alive.discard(self)
         os.close(self._terminal)
         self.has_ended = True
         self._notify()
@@ -164,6 +176,20 @@ async def _until_first(*tasks: asyncio.Future[Any]) -> None:
 
 
 _resumable: dict[str, _Shell] = {}
+_alive: set[_Shell] = set()
+
+
+async def list_shells(channel: Channel) -> None:
+    named = [{"name": name, **it.describe()} for name, it in _resumable.items() if it in _alive]
+    is_in_use = any(all(each.describe().values()) for each in _alive)
+    await channel.tell(shells=named, is_in_use=is_in_use)
+
+
+async def end_shell(channel: Channel, name: str) -> None:
+    if name not in _resumable:
+        raise OSError(errno.ENOENT, "no such shell")
+    _resumable.pop(name).hung_up.set()
+    await channel.tell()
 
 
 def _make_room() -> None:

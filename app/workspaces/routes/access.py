@@ -28,6 +28,7 @@ from tollbox.contract.errors import (
 
 _FORWARDED = b"x-tollbox-forwarded"
 _REVOKED = 1008
+NEW_URL = "/status/url"
 _FILE_FLAGS = frozenset({"append", "mkdir", "recursive", "moveTo"})
 
 
@@ -108,6 +109,8 @@ def with_workspace(hosting: Hosting, find: Find) -> Callable[..., ASGIApp]:
             workspace = workspaces.workspace(record)
             context = WorkspaceContext(hosting, record, workspace, found.base, found.previewed)
             scope["workspace"] = context
+            if scope["path_template"] == NEW_URL:  # It must outlast the URL that it takes back.
+                return await app(scope, receive, send)
             try:
                 async with workspaces.holders.request(workspace, record.token_hash):
                     return await app(scope, receive, send)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from app.sandbox.output import Output
 from app.web import replies, streams
 from app.web.bodies import LARGE_BODY, Incoming, ignored, read_message, read_object
-from app.workspaces import dispatch, run_tools
+from app.workspaces import dispatch, run_tools, shells
 from app.workspaces.kept_results import KeptResults
 from app.workspaces.process import Controls
 from app.workspaces.routes.context import context_of
@@ -99,7 +99,18 @@ async def kill_job(request: Incoming, job: FromPath[str]) -> dict[str, Any]:
     return await as_tool(request, run_tools.kill_job, jobId=job)
 
 
+@get("/exec/shells")
+async def list_shells(request: Incoming) -> dict[str, Any]:
+    return {"shells": (await context_of(request).workspace.shells()).shells}
+
+
+@delete("/exec/shells/{name:str}", status_code=200)
+async def end_shell(request: Incoming, name: FromPath[str]) -> dict[str, Any]:
+    await shells.end(context_of(request).workspace, name)
+    return {"success": True}
+
+
 ROUTES: list[BaseRouteHandler] = [
     *(execute, read_result, shell, list_sessions, reset_session),
-    *(list_jobs, read_job, write_job, kill_job),
+    *(list_jobs, read_job, write_job, kill_job, list_shells, end_shell),
 ]

@@ -35,10 +35,22 @@ def path_of(request: Incoming) -> str:
     return filesystem.absolute(path.lstrip("/"))
 
 
-def _offset(request: Incoming) -> int:
+def offset_of(request: Incoming) -> int:
     if not re.fullmatch("[0-9]{1,9}", given := request.query_params.get("offset", "0")):
         raise InvalidError("invalid_request", "offset must be the nextOffset of a listing.")
     return int(given)
+
+
+def media_kind(path: str) -> str | None:
+    kind = (mimetypes.guess_type(path)[0] or "").partition("/")[0]
+    return kind if kind in ("image", "audio", "video") else None
+
+
+def _to_page(request: Incoming) -> ASGIApp:
+    there = (
+        f"{context_of(request).base}/browse{quote(path_of(request).removeprefix(filesystem.ROOT))}"
+    )
+    return replies.Reply(303, b"{}", {"location": there})
 
 
 def _flag(request: Incoming, name: str) -> bool:
@@ -89,10 +101,9 @@ async def _listing(
 ) -> ASGIApp:
     path = path_of(request)
     if request.headers.get("sec-fetch-dest") == "document":
-        there = f"{context_of(request).base}/browse{quote(path.removeprefix(filesystem.ROOT))}"
-        return replies.Reply(303, b"{}", {"location": there})
+        return _to_page(request)
     entries = await filesystem.entries(channel)
-    rest = filesystem.rest_of_listing(facts, _offset(request) + len(entries))
+    rest = filesystem.rest_of_listing(facts, offset_of(request) + len(entries))
     listing = {"path": path, "type": "directory", "entries": entries, **rest}
     return replies.Reply(200, msgspec.json.encode(listing), headers)
 
@@ -116,11 +127,14 @@ def _choose_part(
 @route(_PATHS, http_method=["GET", "HEAD"])
 async def read(request: Incoming, workspace: ThisWorkspace) -> ASGIApp:
     path, download, is_head = path_of(request), _flag(request, "download"), request.method == "HEAD"
+    is_opened = request.headers.get("sec-fetch-dest") == "document" and not download
+    if is_opened and media_kind(path) in ("audio", "video"):  # A sandboxed page cannot play it.
+        return _to_page(request)
 
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
         form: Any = "facts" if is_head else "download" if download else "content"
         in_part = any(name in request.headers for name in (*conditions.CONDITIONS, "range"))
-        reading = filesystem.read(workspace, path, form, in_part=in_part, offset=_offset(request))
+        reading = filesystem.read(workspace, path, form, in_part=in_part, offset=offset_of(request))
         async with reading as (facts, channel):
             status, headers = 200, _headers(path, facts, download=download)
             if facts.is_folder and form == "content":

@@ -3,6 +3,7 @@
 from litestar import Router, delete, get, post, put
 
 from app.web.bodies import Incoming, read_message
+from app.workspaces.routes.access import NEW_URL
 from app.workspaces.routes.context import Context, ThisWorkspace
 from tollbox.contract.errors import InvalidError
 from tollbox.contract.workspaces import (
@@ -37,6 +38,11 @@ async def status(context: Context) -> WorkspaceStatus:
     return context.hosting.workspaces.describe(context.record)
 
 
+@post(NEW_URL, status_code=200)
+async def new_url(context: Context) -> WorkspaceStatus:
+    return await context.hosting.workspaces.new_url(context.record, by_holder=True)
+
+
 @delete("/", status_code=200)
 async def remove(request: Incoming, context: Context) -> WorkspaceChange:
     # A client turns DELETE /fs/.. into DELETE /, and a file's path can hold any query too.
@@ -48,4 +54,4 @@ async def remove(request: Incoming, context: Context) -> WorkspaceChange:
 
 
 ROUTER = Router("/", route_handlers=[health, restart, allow_installs])
-FOR_BOUGHT = Router("/", route_handlers=[status, remove])
+FOR_BOUGHT = Router("/", route_handlers=[status, new_url, remove])

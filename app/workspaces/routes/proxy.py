@@ -15,7 +15,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
 from app.units import MIB
-from app.web import replies
+from app.web import delivery, replies
 from tollbox.contract.errors import ApiError
 
 log = structlog.get_logger()
@@ -130,9 +130,12 @@ async def _forward_http(
             kept = [each for each in _end_to_end(reply.headers) if each[0] != b"date"]
             start = {"status": reply.status, "headers": request.filter_reply(kept)}
             await send({"type": "http.response.start", **start})
-            async for chunk in reply.aiter_stream():
-                request.on_traffic()
-                await replies.write(send, chunk)
+            try:
+                async for chunk in reply.aiter_stream():
+                    request.on_traffic()
+                    await replies.write(send, chunk)
+            except (OSError, httpcore.ProtocolError):  # One side has left in the middle.
+                return await delivery.break_off(scope)
             await replies.write(send, b"", more=False)
         finally:
             for task in watching:

@@ -1,7 +1,6 @@
 """The pages under a workspace's URL."""
 
 import codecs
-import mimetypes
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -16,15 +15,16 @@ from app.workspaces import filesystem, shells
 from app.workspaces.routes import guide
 from app.workspaces.routes.context import Context, WorkspaceContext
 from app.workspaces.routes.error_pages import always_a_page
-from app.workspaces.routes.fs import path_of
+from app.workspaces.routes.fs import media_kind, offset_of, path_of
 from app.workspaces.routes.templating import render
 
 _STATIC = [
-    *(SHARED_STATIC / name for name in ("site.css", "favicon.svg")),
+    *(SHARED_STATIC / name for name in ("site.css", "favicon.svg", "copy.js")),
     *(Path(__file__).parent.parent / "static").rglob("*"),
 ]
 _MOST_ROWS = 2000
 _MOST_SHOWN = 256 * 1024
+_FILE_POLICY = f"{HEADERS['content-security-policy']}; media-src 'self'"
 # xterm.js lays itself out with <style> elements, and takes no nonce.
 _SHELL_POLICY = HEADERS["content-security-policy"].replace(
     "style-src 'self'", "style-src 'self' 'unsafe-inline'"
@@ -62,15 +62,19 @@ async def llms(context: Context) -> ASGIApp:
 async def browse(request: Incoming, context: Context) -> ASGIApp:
     whole = path_of(request)
     path = PurePosixPath(whole.removeprefix(filesystem.ROOT) or "/")
-    async with filesystem.read(context.workspace, whole, "content") as (facts, channel):
+    offset = offset_of(request)
+    reading = filesystem.read(context.workspace, whole, "content", offset=offset)
+    async with reading as (facts, channel):
         if facts.is_folder:
-            entries = sorted(await filesystem.entries(channel), key=lambda each: each.type)
-            shown = entries[:_MOST_ROWS]
-            return _show(context, "folder", path=path, entries=shown, count=facts.count)
-        is_image = (mimetypes.guess_type(str(path))[0] or "").startswith("image/")
-        text = None if is_image else await _text_preview(channel)
-    about = {"size": facts.size, "most": _MOST_SHOWN, "is_image": is_image}
-    return _show(context, "file", path=path, text=text, **about)
+            entries = (await filesystem.entries(channel))[:_MOST_ROWS]
+            part = {"count": facts.count, "offset": offset, "most": _MOST_ROWS}
+            entries.sort(key=lambda each: each.type)
+            return _show(context, "folder", path=path, entries=entries, **part)
+        text = None if (kind := media_kind(whole)) == "image" else await _text_preview(channel)
+    # Some kinds share their ending with source files, as MPEG streams do with TypeScript.
+    about = {"size": facts.size, "most": _MOST_SHOWN, "kind": None if text else kind}
+    html = render(context, "file.html", path=path, text=text, **about)
+    return Reply(200, html, HEADERS | {"content-security-policy": _FILE_POLICY})
 
 
 @page("/shell", exception_handlers={Exception: always_a_page})

@@ -2,6 +2,8 @@
 
 const MIB = 1 << 20;
 const NO_ANSWER = "The server does not answer.";
+const KEPT = "skipped, since it is there already";
+const MOST_NAMED = 5;
 const byId = (id) => document.getElementById(id);
 const chosen = byId("chosen");
 const below = (path) => `${chosen.dataset.folder}/${path.split("/").map(encodeURIComponent).join("/")}`;
@@ -19,8 +21,10 @@ function send(method, url, { body, headers = {}, onprogress } = {}) {
     request.responseType = "json";
     for (const header of Object.entries(headers)) request.setRequestHeader(...header);
     request.upload.onprogress = onprogress;
-    request.onloadend = () =>
-      resolve(request.status >= 200 && request.status < 300 ? undefined : (request.response?.message ?? NO_ANSWER));
+    request.onloadend = () => {
+      if (request.status === 412) resolve(KEPT);
+      else resolve(request.status >= 200 && request.status < 300 ? undefined : (request.response?.message ?? NO_ANSWER));
+    };
     request.send(body);
   });
 }
@@ -62,8 +66,9 @@ async function uploadWaiting() {
     const [upload] = waiting;
     tell(`Uploading, ${waiting.length} to go…`, "busy");
     const failure = await uploadOne(upload);
-    upload.show(failure ?? "uploaded", failure ? "bad" : "good");
-    counts[failure ? "failed" : "uploaded"] += 1;
+    const [outcome, mood] = failure === KEPT ? ["skipped", "muted"] : failure ? ["failed", "bad"] : ["uploaded", "good"];
+    upload.show(failure ?? outcome, mood);
+    counts[outcome] += 1;
     sentBytes += weight(upload);
   }
   allBytes = sentBytes = 0;
@@ -77,28 +82,30 @@ function summarize() {
   tell(`${parts.join(", ")}.`, counts.failed ? "bad" : "good");
 }
 
+async function entriesIn(path) {
+  const found = [];
+  for (let offset = 0; offset !== undefined; ) {
+    const page = await fetch(`${below(path)}?offset=${offset}`).then((reply) => reply.json()).catch(() => ({}));
+    for (const entry of page.entries ?? []) found.push(entry);
+    offset = page.nextOffset;
+  }
+  return found;
+}
+
+/** One question for all. After a no, what is new is still uploaded. */
 async function upload(uploads) {
   const top = ({ path }) => path.split("/")[0];
-  const taken = new Set(waiting.map(top));
-  const { entries = [] } = await fetch(chosen.dataset.folder).then((reply) => reply.json()).catch(() => ({}));
-  for (const { name } of entries) taken.add(name);
-  const [answers, wasIdle] = [new Map(), !waiting.length];
+  const taken = new Set([...waiting.map(top), ...(await entriesIn("")).map(({ name }) => name)]);
+  const again = [...new Set(uploads.map(top))].filter((name) => taken.has(name));
+  const named = again.slice(0, MOST_NAMED).join(", ") + (again.length > MOST_NAMED ? ` and ${again.length - MOST_NAMED} more` : "");
+  const replaces = again.length && confirm(`Here already: ${named}. Replace the files that have the same names? Cancel keeps them, and uploads the rest.`);
+  const wasIdle = !waiting.length;
   for (const each of uploads) {
-    const name = top(each);
-    if (taken.has(name) && !answers.has(name)) {
-      const what = name === each.path && each.file ? "it" : "the files in it that have the same names";
-      answers.set(name, confirm(`${name} exists already. Replace ${what}?`));
-    }
     const row = byId("outcomes").appendChild(document.createElement("li"));
     const show = (text, mood) => Object.assign(row, { textContent: `${each.path}: ${text}`, className: mood });
-    if (answers.get(name) === false) {
-      show("skipped", "muted");
-      counts.skipped += 1;
-    } else {
-      show("waiting", "muted");
-      waiting.push({ ...each, replaces: answers.get(name), show });
-      allBytes += weight(each);
-    }
+    show("waiting", "muted");
+    waiting.push({ ...each, replaces: replaces && taken.has(top(each)), show });
+    allBytes += weight(each);
   }
   if (wasIdle && uploads.length) uploadWaiting();
 }
@@ -114,9 +121,9 @@ async function walk(entry) {
 
 const asUpload = (file) => ({ path: file.webkitRelativePath || file.name, file });
 
-document.onclick = ({ target }) => {
+document.onclick = ({ target, detail }) => {
   const { deletes, question } = target.dataset;
-  if (deletes && confirm(question)) change("DELETE", deletes, "Deleted.");
+  if (deletes && detail < 2 && confirm(question)) change("DELETE", deletes, "Deleted.");
 };
 
 byId("dismiss").onclick = () => {
@@ -130,6 +137,8 @@ if (chosen) {
   for (const [button, input] of [[byId("upload"), chosen], [byId("import"), byId("chosen-folder")]]) {
     button.onclick = () => input.click();
     input.onchange = () => {
+      byId("picker-note").hidden = input === chosen;
+      if (!input.files.length) tell("Nothing was uploaded.", "muted");
       upload([...input.files].map(asUpload));
       input.value = ""; // So that the same file can be chosen again.
     };
@@ -144,9 +153,12 @@ if (chosen) {
     Promise.all(dropped).then((found) => upload(found.flat()), (error) => tell(`Nothing was uploaded: ${error.message}`, "bad"));
   };
   addEventListener("beforeunload", (event) => waiting.length && event.preventDefault());
-  byId("new-folder").onclick = () => {
-    const name = prompt("Name of the new folder")?.trim();
-    if (name?.split("/").some((part) => part === "." || part === "..")) tell(`${name} cannot be a folder's name.`, "bad");
-    else if (name) change("POST", `${below(name)}?mkdir=1`, `Made ${name}.`);
+  byId("new-folder").onclick = async ({ detail }) => {
+    const name = detail < 2 && prompt("Name of the new folder")?.trim();
+    if (!name) return;
+    if (name.split("/").some((part) => part === "." || part === "..")) tell(`${name} cannot be a folder's name.`, "bad");
+    else if ((await entriesIn(name.split("/").slice(0, -1).join("/"))).some((it) => it.type === "directory" && it.name === name.split("/").at(-1)))
+      tell(`${name} is there already.`, "bad");
+    else change("POST", `${below(name)}?mkdir=1`, `Made ${name}.`);
   };
 }

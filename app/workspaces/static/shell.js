@@ -25,20 +25,24 @@ const terminal = new Terminal({
 const fit = new FitAddon();
 const size = () => ({ rows: Math.min(terminal.rows, 1000), cols: Math.min(terminal.cols, 1000) });
 let socket, typedAhead, name;
+let mayBeRunning = true;
 
 // A tab remembers its shell's name. One that is left behind is there for the next new tab.
 const KEY = `shell ${document.body.dataset.workspace}`;
 const leftBehind = () => JSON.parse(localStorage.getItem(KEY) ?? "[]");
 
+let chosen = new URLSearchParams(location.search).get("resume");
+
 function chooseShell({ isNew }) {
-  const known = isNew ? null : (sessionStorage.getItem(KEY) ?? leftBehind().at(-1));
+  const known = isNew ? null : (chosen ?? sessionStorage.getItem(KEY) ?? leftBehind().at(-1));
   name = known ?? crypto.getRandomValues(new Uint32Array(2)).join("-");
+  [chosen, mayBeRunning] = [null, true];
   sessionStorage.setItem(KEY, name);
   localStorage.setItem(KEY, JSON.stringify(leftBehind().filter((other) => other !== name)));
 }
 
 function leaveShell() {
-  if (socket.readyState !== WebSocket.OPEN) return;
+  if (!mayBeRunning) return;
   localStorage.setItem(KEY, JSON.stringify([...leftBehind(), name].slice(-MOST_SHELLS)));
   socket.close();
 }
@@ -77,6 +81,7 @@ function connect(launch) {
   socket.onmessage = ({ data }) => terminal.write(new Uint8Array(data));
   socket.onclose = ({ code, reason }) => {
     const isLost = !reason && code !== 1000;
+    mayBeRunning = isLost;
     byId("again").textContent = isLost ? "Reconnect" : "New shell";
     show(reason || (isLost ? "The connection was lost" : "The shell has ended"), { hasEnded: true });
     refresh();
@@ -111,10 +116,13 @@ for (const [label, keys] of Object.entries(TOUCH_KEYS)) {
 }
 
 byId("again").onclick = () => {
+  if (socket.readyState !== WebSocket.CLOSED) return;
   terminal.reset();
   show("Connecting");
   connect("");
 };
+
+addEventListener("time-added", () => socket?.readyState === WebSocket.CLOSED && show("Time was added", { hasEnded: true }));
 
 const run = byId("run");
 if (run) {

@@ -1,17 +1,13 @@
-// On every page: the workspace's state, its running time, and the copy buttons.
+// On every page: the workspace's state, and its running time.
+
+import "./copy.js";
 
 const REFRESH_MS = 5000;
 const LOW_SECONDS = 300;
 const { base } = document.body.dataset;
 const [health, timeLeft, warning] = ["health", "time-left", "warning"].map((id) => document.getElementById(id));
 
-for (const button of document.querySelectorAll(".examples button")) {
-  const example = button.parentElement.nextElementSibling;
-  button.onblur = () => (button.textContent = "Copy");
-  button.onclick = () =>
-    navigator.clipboard?.writeText(example.textContent).then(() => (button.textContent = "Copied")) ??
-    getSelection().selectAllChildren(example);
-}
+let wasSpent = document.querySelector("[data-code=time_spent]") !== null;
 
 /** The badge's text and mood, and a warning if there is one. */
 function assess({ code, message, state, secondsLeft, stopReason, stopMessage = "", removedAt }) {
@@ -36,6 +32,11 @@ export async function refresh() {
   Object.assign(warning, { hidden: !text, className: `small ${mood === "bad" ? "bad" : "busy"}` });
   document.getElementById("time").hidden = label === "removed";
   if (!report.state) return;
+  if (wasSpent && report.secondsLeft > 0) {
+    if (document.querySelector("[data-code]")) location.reload();
+    dispatchEvent(new Event("time-added"));
+  }
+  wasSpent = report.secondsLeft === 0;
   const seconds = Math.ceil(report.secondsLeft);
   timeLeft.textContent = `${seconds < 60 ? `${seconds} s` : `${Math.round(seconds / 60)} min`} of running time left`;
 }

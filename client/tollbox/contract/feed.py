@@ -45,7 +45,7 @@ class RecordedRunRequest(ProgramRequest, kw_only=True):
     timeout_secs: Annotated[
         float | None,
         about(
-            "60 unless given. Above 60, the largest tier and its price apply.",
+            "60 unless given. Above 60, the premium tier and its price apply.",
             exclusiveMinimum=0,
             maximum=300,
         ),
@@ -84,7 +84,7 @@ class RunDetail(Message, kw_only=True):
         about("Paths on this server of the images that a public run returned.", maxItems=8),
     ] = None
     other_files: Annotated[
-        int | None, about("How many more files it returned, which are not kept.", minimum=0)
+        int | None, about("How many more files it made, which are not kept.", minimum=0)
     ] = None
 
 

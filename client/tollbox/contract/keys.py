@@ -38,7 +38,7 @@ class KeyRequest(Message):
             "control character.",
             minLength=1,
             maxLength=64,
-            pattern=r"^[^\u0000-\u001f]*$",
+            pattern=r"^[^\u0000-\u001f\u007f-\u009f\u2028-\u202e\u2066-\u2069]*$",
         ),
     ]
     amount: _Amount = None

@@ -59,7 +59,9 @@ class Health(Message, kw_only=True):
     """From a real run in each language and a real check of settlement and database, each minute."""
 
     status: Annotated[str, about(enum=["ok", "unavailable"])]
-    reason: Annotated[str | None, about("Why a paid call would fail.")] = None
+    reason: Annotated[str | None, about("What does not work, what still does, and what to do.")] = (
+        None
+    )
     version: str
     checked_at: Time
     checks: HealthChecks
