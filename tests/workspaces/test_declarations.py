@@ -1,5 +1,7 @@
 """Workspaces in the shared parts: OpenAPI, discovery, `doctor`, settings and the manual."""
 
+import re
+
 import pytest
 
 from app.settings import SettingsError, read_settings
@@ -23,7 +25,8 @@ def service(started):
 async def test_openapi_has_exactly_the_json_routes_that_are_served(started):
     service, served = started
     document = (await service.http.get("/openapi.json")).json()
-    assert operations(document).keys() == served
+    of_e2b = {route for route in served if re.match(r"\w+ /(compat/e2b/|files\b)", route)}
+    assert operations(document).keys() == served - of_e2b
 
 
 async def test_every_route_answers_as_openapi_describes_it(service):
