@@ -17,6 +17,7 @@ _SEARCHED = 2**16
 """Of each uploaded file."""
 _MAY_NEED = re.compile(r"import|require|pip|npm|uv |# ///")
 _COMMENT_LINE = re.compile(r"^[ \t]*+(?:#|//|/?\*).*", re.MULTILINE)
+_ADVICE = re.compile(r"^[ \t]*+(?:#|//).{0,40}?\b((?:pip3?|uv|npm) .*)", re.MULTILINE)
 _CONDITIONAL_LINE = re.compile(r"^(?:[ \t]|(?:try|if|grep|rg|sed)\b).*", re.MULTILINE)
 _SCRIPTS = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx")
 
@@ -55,16 +56,24 @@ def needs_of(program: Program) -> Needs:
             and not any(_provides(each, module, it) for each in declared)
         )
 
-    code = _COMMENT_LINE.sub("", code)
+    advised, code = list(_in_comments(code)), _COMMENT_LINE.sub("", code)
     is_python = program.language.boot.is_python
     certain = imports.without_short_texts(imports.without_long_strings(code)) if is_python else code
     certain = _CONDITIONAL_LINE.sub("", certain)
     code = imports.without_short_texts(code) if is_python else code
     required = declared | implied(_imported(program, certain))
     optional = implied(_imported_anywhere(program, code))
+    optional |= implied(imports.beyond_the_table(code, advised)) if advised else set()
     with suppress(InvalidError):  # A list that lies deeper may be mere data.
         optional |= set(itertools.islice(_listed(program, set(), at_root=False), MOST))
     return Needs(required, optional - required, "try" in code)
+
+
+def _in_comments(code: str) -> Iterator[Requirement]:
+    """What comments such as `# pip install x` tell the reader to install."""
+    for words in install_lines.commands(_ADVICE.findall(code)):
+        with suppress(InvalidError):
+            yield from itertools.islice(install_lines.required_by(words, {}, set()), MOST)
 
 
 def _provides(declared: Requirement, module: str, usual: Requirement) -> bool:

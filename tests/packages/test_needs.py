@@ -76,6 +76,16 @@ def needs(code="", language="python", files=None, packages=()):
         ("bash", "grep -c 'import z3' a.py", "z3-solver?"),
         ("bash", "echo $((1<<n))\ntimeout 60 pip install a; uv run --with=b x.py", "a b"),
         ("bash", "echo a >r.txt\necho 'b==1' >> r.txt\npip install -qr r.txt", "a b==1"),
+        ("python", "# pip install a-b c math\nimport a_b, math", "a-b?"),
+        (
+            "python",
+            "# Needs: pip install 'web3[x]' flask==1\nimport web3, flask",
+            "flask web3 web3[x]?",
+        ),
+        ("python", "# pip install git+https://a.example/b\nimport b", ""),
+        ("javascript", "// npm i a@2 b\nrequire('a')", "npm:a@2?"),
+        ("python", "from fastapi.testclient import TestClient", "fastapi httpx"),
+        ("python", "class TestClient: pass", ""),
         ("go", 'import "flask"\n// pip install a', ""),
     ],
 )
