@@ -325,7 +325,7 @@ snapshots = Table(
     _required("size", BigInteger),
     _required("used", BigInteger),
     _required("created_at", Double),
-    # Set if it has outlived its workspace.
+    # Until when it outlives its workspace.
     Column("kept_until", Double),
 )
 

@@ -70,6 +70,12 @@ class DiskBudget:
         finally:
             self.reserved.pop(name, None)
 
+    async def allocate_draft(self, draft: Path, size: int) -> None:
+        """For a disk that will replace a paid one. Raises OSError."""
+        async with self._reserving:
+            disk_space.check_room(self._folder, size + disk_space.KEPT_FREE_AT_START)
+            await asyncio.to_thread(disk_space.allocate, draft, size)
+
     def _check_shares(self, wanted: Held, held: list[Held]) -> None:
         """What costs nothing to keep may not shut out those who buy a workspace."""
         most = disk_space.share(self._folder) // 2

@@ -141,7 +141,6 @@ class Workspaces:
         disk = self.machine.disks / workspace_id
         disk.with_suffix(disk_space.UNSOLD).touch()
         await snapshot_files.fill(self.machine, saved, tier, disk)
-        await self.machine.snapshots.keep(saved, self.registry.keep_seconds)
 
     @asynccontextmanager
     async def extending(self, workspace_id: str) -> AsyncIterator[None]:

@@ -8,10 +8,13 @@ from contextlib import asynccontextmanager
 import msgspec
 from msgspec import Struct
 
+from app.units import MIB
 from app.workspaces import guest_replies
 from app.workspaces.process import Process, Start
 from app.workspaces.workspace import Workspace
 from tollbox.contract.errors import InvalidError
+
+_LONGEST = 128_000
 
 
 class Launch(Struct, frozen=True):
@@ -25,14 +28,21 @@ class Launch(Struct, frozen=True):
     name: str = msgspec.field(default_factory=lambda: secrets.token_hex(4))
 
 
+def check(words: list[str], env: dict[str, str]) -> None:
+    """Raises InvalidError for what the kernel would not start a program with."""
+    texts = [each.encode() for each in (*words, *map("=".join, env.items()))]
+    if any(b"\0" in each for each in texts) or any(not it or "=" in it for it in env):
+        message = "A command or a variable has no NUL, and a variable's name has no =."
+        raise InvalidError("invalid_request", message)
+    if any(len(it) > _LONGEST for it in texts) or sum(len(it) + 9 for it in texts) > MIB:
+        message = f"An argument or a variable may have {_LONGEST:,} bytes, and all of them 1 MiB."
+        raise InvalidError("invalid_request", message)
+
+
 @asynccontextmanager
 async def started(workspace: Workspace, launch: Launch) -> AsyncIterator[Process]:
     """It is killed if it still runs when the context ends."""
-    texts = (*launch.command, launch.cwd, *launch.env, *launch.env.values())
-    if any("\0" in each for each in texts) or any(not it or "=" in it for it in launch.env):
-        raise InvalidError(
-            "invalid_request", "A command has no NUL, and no = in a variable's name."
-        )
+    check([*launch.command, launch.cwd], launch.env)
     body = msgspec.json.encode({"command": launch.command, "env": launch.env, "cwd": launch.cwd})
     async with workspace.channel(
         "run_program",

@@ -4,10 +4,10 @@ import time
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, delete, insert, select, update
+from sqlalchemy import ColumnElement, delete, func, insert, select, update
 
 from app.store.db import Database
-from app.store.tables import snapshots
+from app.store.tables import snapshots, workspaces
 from app.units import iso
 from tollbox.contract.errors import MissingError
 from tollbox.contract.workspaces import Snapshot
@@ -35,15 +35,22 @@ class Saved(Struct, frozen=True):
         return Snapshot(self.secret, self.name, iso(self.created_at), self.size)
 
 
+def no_such_snapshot() -> MissingError:
+    message = "There is no such snapshot. Its id changes with its workspace's URL."
+    return MissingError("not_found", message)
+
+
+def _is_kept() -> ColumnElement[bool]:
+    has_workspace = _s.workspace.in_(select(workspaces.c.id))
+    return has_workspace | (func.coalesce(_s.kept_until, 0) >= time.time())
+
+
 class SnapshotRows:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def by_secret(self, secret: str) -> Saved:
-        if not (found := await self._all(_s.secret == secret)):
-            message = "There is no such snapshot. Its id changes with its workspace's URL."
-            raise MissingError("not_found", message)
-        return found[0]
+    async def by_secret(self, secret: str) -> Saved | None:
+        return next(iter(await self._all(_s.secret == secret)), None)
 
     async def of(self, workspace_id: str) -> list[Saved]:
         return await self._all(_s.workspace == workspace_id)
@@ -61,18 +68,17 @@ class SnapshotRows:
         await self._database.change(delete(snapshots).where(_s.id == saved.id))
 
     async def keep(self, saved: Saved, seconds: float) -> None:
-        """For that long from now, if it has outlived its workspace."""
-        this = update(snapshots).where(_s.id == saved.id, _s.kept_until > time.time())
+        """For that long from now, even if its workspace runs out before."""
+        this = update(snapshots).where(_s.id == saved.id, _is_kept())
         await self._database.change(this, kept_until=time.time() + seconds)
 
     async def prune(self) -> set[str]:
         """Returns the ids of those that are left."""
-        if await self._database.rows(select(_s.id).where(due := _s.kept_until < time.time())):
+        if await self._database.rows(select(_s.id).where(due := ~_is_kept())):
             await self._database.change(delete(snapshots).where(due))
         return {name for (name,) in await self._database.rows(select(_s.id))}
 
     async def _all(self, which: ColumnElement[bool]) -> list[Saved]:
         """The newest first."""
-        is_kept = _s.kept_until.is_(None) | (_s.kept_until >= time.time())
-        query = select(snapshots).where(which, is_kept).order_by(_s.created_at.desc())
+        query = select(snapshots).where(which, _is_kept()).order_by(_s.created_at.desc())
         return [Saved(*row) for row in await self._database.rows(query)]

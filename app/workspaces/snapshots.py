@@ -108,7 +108,7 @@ async def restore_snapshot(workspace: Workspace, snapshot_id: str) -> object:
     async with workspace.copying:
         saved = await _own(workspace, snapshot_id)
         try:
-            disk_space.check_room(machine.disks, tier.disk_image + disk_space.KEPT_FREE_AT_START)
+            await machine.budget.allocate_draft(draft, tier.disk_image)
             async with workspace.billed():
                 await snapshot_files.fill(machine, saved, tier, draft)
             await workspace.replace_disk(draft)

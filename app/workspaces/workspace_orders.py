@@ -15,8 +15,9 @@ from app.sandbox.tiers import Tier
 from app.workspaces import workspace_registry
 from app.workspaces.host import Workspaces
 from app.workspaces.snapshot_files import COPY_SECONDS
-from app.workspaces.snapshot_rows import Saved
+from app.workspaces.snapshot_rows import Saved, no_such_snapshot
 from tollbox.contract.errors import ConflictError, GoneError, MissingError, TooLargeError
+from tollbox.contract.workspaces import WorkspaceRequest
 
 _REMOVED = Unfulfillable("The workspace was removed before its time could be added.")
 
@@ -31,14 +32,21 @@ class NewWorkspace(Order):
         tier: Tier,
         price: int,
         seconds: float,
-        installs: bool = False,
-        snapshot: Saved | None = None,
+        asked: WorkspaceRequest,
+        snapshot: Saved | None,
     ) -> None:
-        options = (installs and "installs", tier.bought_mib, snapshot and snapshot.id)
-        super().__init__(price, tier.name, *filter(None, options))
-        self._installs, self._snapshot = installs, snapshot
+        """A fork is known by its request alone, since its snapshot may be gone before a retry."""
+        size = (asked.tier, asked.disk_mib) if asked.snapshot else (tier.name, tier.bought_mib)
+        options = (size[1], asked.installs and "installs", asked.snapshot)
+        super().__init__(price, size[0], *filter(None, options))
+        self._installs, self._snapshot = asked.installs, snapshot
+        self._lacks_snapshot = bool(asked.snapshot) and snapshot is None
         self._workspaces, self._tier, self._running_time = workspaces, tier, seconds
         self.seconds = COPY_SECONDS if snapshot else 0
+
+    def check_for_sale(self) -> None:
+        if self._lacks_snapshot:
+            raise no_such_snapshot()
 
     @asynccontextmanager
     async def reserve(self, payer: str) -> AsyncIterator[Work]:
@@ -48,6 +56,8 @@ class NewWorkspace(Order):
 
     async def _work(self, name: str, claim: Claim) -> Fulfilled | Unfulfillable:
         node, tier, seconds = self._workspaces.node, self._tier, self._running_time
+        if self._lacks_snapshot:
+            return Unfulfillable(no_such_snapshot().message)
         try:
             if self._snapshot:
                 await self._workspaces.fill_fork(self._snapshot, tier, name)

@@ -202,7 +202,8 @@ class Registry:
             if record and record.removed_at > due_by:
                 return False
             its_own = snapshots.c.workspace == workspace_id
-            connection.execute(update(snapshots).where(its_own).values(kept_until=until))
+            if math.isinf(due_by):  # By its owner, and not for want of time.
+                connection.execute(update(snapshots).where(its_own).values(kept_until=until))
             connection.execute(delete(bridges).where(bridges.c.workspace == workspace_id))
             connection.execute(delete(workspaces).where(_w.id == workspace_id))
             return True

@@ -20,11 +20,13 @@ printf '#!/bin/sh' >tool; chmod 751 tool; ln tool hard; ln -s /etc/passwd link; 
 mkfifo pipe; truncate -s 1G sparse; echo end >>sparse; echo text >"$(printf 'caf\351 \n')"
 touch -d '2001-02-03 04:05:06.789' tool
 python -c "import os; os.setxattr('tool', 'user.note', b'kept')"
-chmod 0 locked/inner/file locked; chmod 555 read-only
+python -c "import os; [os.setxattr(f'read-only/{it}', 'user.a', b'1') for it in ('', 'file')]"
+chmod 0 locked/inner/file locked; chmod 555 read-only read-only/file
 """
 LISTING = r"""
 stat -c '%n %a' locked; chmod 700 locked
 find . -mindepth 1 ! -type d -printf '%p %y %m %n %s %l %T@\n' -o -printf '%p %m\n' | sort | cat -v
+python -c "import os; print(os.listxattr('read-only'), os.listxattr('read-only/file'))"
 python -c "import os; print(os.getxattr('tool', 'user.note'))"; tail -c4 sparse; chmod 0 locked
 """
 # Megabytes lie between the two counters, so a copy of no single moment shows them apart.
@@ -270,3 +272,21 @@ async def test_a_session_keeps_its_state_through_an_interrupt(local, language, f
 
     assert (stopped["status"], stopped["stdout"], stopped["stateLost"]) == ("timeout", "", False)
     assert (await local.cell(second, language))["stdout"] == "42\n"
+
+
+@pytest.mark.parametrize("by", ["key", "wallet"])
+async def test_a_forks_retry_is_answered_after_its_snapshot_is_gone(service, by):
+    workspace = await buy(service)
+    snapshot, (_, key), wallet = await take(workspace), await service.agent(), service.wallet()
+
+    async def order(name):
+        payer = key if by == "key" else wallet.pay(PRICE)
+        return await fork(service, payer | {"Idempotency-Key": name}, snapshot)
+
+    first = (await order("once")).json()
+    await workspace.ask("DELETE", f"/snapshots/{snapshot}")
+    again, other = await order("once"), await order("other")
+
+    assert again.json()["workspaceId"] == first["workspaceId"]
+    assert status_and_code(other) == (404, "not_found")
+    await service.http.delete(again.json()["url"], headers={"X-Confirm": "remove"})

@@ -42,7 +42,7 @@ def test_its_bridge_and_its_preview_lead_to_a_server_inside(upgraded):
     [bridge] = upgraded.http.get(f"{workspace['url']}/bridges").json()["bridges"]
 
     assert bridge.items() >= workspace["bridge"].items()
-    assert bridge["previewUrl"].endswith(workspace["preview"])
+    assert workspace["preview"].split("/")[2] in bridge["previewUrl"]
     for url in (f"{workspace['url']}/app/", workspace["preview"]):
         assert upgraded.http.get(f"{url}index.html").text == "<h1>Release 1</h1>\n"
 

@@ -54,6 +54,7 @@ class Command:
         env, cwd = running.env | config.envs, absolute(config.cwd or "")
         self.launch = programs.Launch(_command(config), env, cwd, seconds, asked.stdin, window)
         self._viewers: set[asyncio.Queue[Json | ApiError]] = set()
+        self._last: Json | ApiError | None = None
         self.has_ended = asyncio.Event()
 
     async def events(self, *, is_first: bool) -> AsyncGenerator[Json]:
@@ -61,6 +62,8 @@ class Command:
             raise TooManyError("busy", f"A command has {_MOST_VIEWERS} streams at most.")
         unsent: asyncio.Queue[Json | ApiError] = asyncio.Queue()
         self._viewers.add(unsent)
+        if self._last:
+            unsent.put_nowait(self._last)
         try:
             if is_first:
                 self._running.start(self._run())
@@ -104,6 +107,7 @@ class Command:
         except Exception as error:
             last = replies.as_api_error(error)
         finally:
+            self._last = last
             self._tell(last)
             self.has_ended.set()
 

@@ -26,7 +26,7 @@ from app.web.bodies import Incoming
 from app.web.injection import Given
 from app.web.paywall import idempotency_key
 from app.web.replies import Reply
-from app.workspaces import snapshots
+from app.workspaces import programs, snapshots
 from app.workspaces.routes.access import pass_on
 from app.workspaces.snapshot_rows import Saved
 from app.workspaces.workspace_registry import sized
@@ -98,14 +98,15 @@ def _checked(asked: NewSandbox) -> NewSandbox:
     }.items():
         if is_asked:
             raise cannot(what)
+    programs.check([], asked.env_vars)
     return replace(asked, has_internet=asked.has_internet and not is_cut_off)
 
 
-async def _snapshot(sandboxes: Sandboxes, agent: Agent, name: str) -> Saved | None:
-    """By its id, or else the newest of the caller's with that name."""
+async def _snapshots(sandboxes: Sandboxes, agent: Agent, name: str) -> list[Saved]:
+    """The caller's with that id or name, the newest first."""
     name = name.removesuffix(":default")
     own = await sandboxes.workspaces.machine.snapshots.owned_by(agent.id)
-    return next((each for each in own if name and name in (each.secret, each.name)), None)
+    return [each for each in own if name and name in (each.secret, each.name)]
 
 
 def _tier(sandboxes: Sandboxes, asked: NewSandbox, saved: Saved | None) -> Tier:
@@ -137,8 +138,9 @@ def _elsewhere(sandboxes: Sandboxes, node: str, body: bytes | None = None) -> AS
 @post(["/sandboxes", "/v2/sandboxes"])
 async def create(request: Incoming, sandboxes: Given[Sandboxes]) -> ASGIApp:
     agent, asked = await _caller(request, sandboxes), _checked(await wire.read(request, NewSandbox))
-    saved = (
-        None if asked.template in _TEMPLATES else await _snapshot(sandboxes, agent, asked.template)
+    is_built_in = asked.template in (*_TEMPLATES, *TIERS)
+    saved = next(
+        iter([] if is_built_in else await _snapshots(sandboxes, agent, asked.template)), None
     )
     if saved and (there := _elsewhere(sandboxes, saved.node, msgspec.json.encode(asked))):
         return there
@@ -250,9 +252,9 @@ def _as_snapshot(saved: Saved) -> Json:
 
 
 async def _make_snapshot(sandboxes: Sandboxes, sandbox: Sandbox, asked: Change) -> ASGIApp:
-    return _reply(
-        201, _as_snapshot(await _save(sandboxes, sandbox, asked.name.removesuffix(":default")))
-    )
+    if (name := asked.name.removesuffix(":default")) in (*_TEMPLATES, *TIERS):
+        raise InvalidError("invalid_request", f"{name} is the name of a template: choose another.")
+    return _reply(201, _as_snapshot(await _save(sandboxes, sandbox, name)))
 
 
 async def _fork(sandboxes: Sandboxes, sandbox: Sandbox, asked: Change) -> ASGIApp:
@@ -314,9 +316,10 @@ async def list_snapshots(request: Incoming, sandboxes: Given[Sandboxes]) -> ASGI
 async def delete_snapshot(
     request: Incoming, name: FromPath[str], sandboxes: Given[Sandboxes]
 ) -> ASGIApp:
-    if not (saved := await _snapshot(sandboxes, await _caller(request, sandboxes), name)):
+    if not (found := await _snapshots(sandboxes, await _caller(request, sandboxes), name)):
         raise MissingError("not_found", "There is no such snapshot.")
-    await snapshots.erase(sandboxes.workspaces.machine, saved)
+    for saved in found:
+        await snapshots.erase(sandboxes.workspaces.machine, saved)
     return _DONE
 
 

@@ -44,7 +44,7 @@ class Change(_Sent):
     memory_mb: int = field(default=0, name="memoryMB")
     cpu_count: int = 0
     count: Annotated[int, Meta(ge=1, le=100)] = 1
-    name: Annotated[str, Meta(pattern=r"\A[\w./:-]{0,100}\Z")] = ""
+    name: Annotated[str, Meta(pattern=r"\A[\w.:-]{0,100}\Z")] = ""
 
 
 class Config(_Sent):

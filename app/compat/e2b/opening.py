@@ -93,7 +93,11 @@ async def health() -> None:
     pass
 
 
-@route("/{rest:path}", http_method=[it for it in HttpMethod if it not in ("HEAD", "OPTIONS")])
+@route(
+    # Below a path that has routes, Litestar does not fall back to the first of these.
+    ["/{rest:path}", "/sandboxes/{name:str}/{part:str}", "/v2/sandboxes/{name:str}/{part:str}"],
+    http_method=[it for it in HttpMethod if it not in ("HEAD", "OPTIONS")],
+)
 async def unsupported() -> None:
     raise wire.UnsupportedError("unsupported", "This server does not have this part of E2B.")
 

@@ -18,6 +18,8 @@ from tollbox.contract.errors import ApiError
 
 SLICE_SECONDS = 300
 _CHECK_SECONDS = 0.25
+_MOST_HELD = 1 / 8
+"""Of the credit, so that the key's other sandboxes and calls find some."""
 
 
 def rate_of(core: Core, workspace: Workspace) -> float:
@@ -59,10 +61,11 @@ class Running:
             async with self.workspace.paid_elsewhere():
                 while not (self.is_paid.is_set() and self.is_over):
                     agent = await core.agents.get(self.sandbox.owner)
-                    affordable = agent.balance / rate if rate and not agent.is_free else math.inf
-                    seconds = max(1, int(min(SLICE_SECONDS, affordable)))
-                    order = _RunningTime(self, seconds, rate)
-                    await core.paywall.buy(order, core.agents.credit_of(agent))
+                    credit = core.agents.credit_of(agent)
+                    affordable = await credit.spendable() / rate if rate else math.inf
+                    wanted = self.ends_at - time.time() + time.monotonic() - self._billed_until + 1
+                    seconds = max(1, int(min(SLICE_SECONDS, wanted, affordable * _MOST_HELD)))
+                    await core.paywall.buy(_RunningTime(self, seconds, rate), credit)
         finally:
             self.ended.set()
             for task in self._tasks:

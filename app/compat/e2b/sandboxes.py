@@ -85,6 +85,7 @@ class Sandboxes:
             async with workspaces.room_for(tier, name, agent.id, is_prepaid=False):
                 if saved:
                     await workspaces.fill_fork(saved, tier, name)
+                    await workspaces.machine.snapshots.keep(saved, workspaces.registry.keep_seconds)
                 await self.core.database.write(add)
             sandbox = await self._current(name)
             try:
@@ -188,10 +189,12 @@ class Sandboxes:
         return failure
 
     async def _note_end(self, sandbox: Sandbox, *, has_timed_out: bool) -> None:
-        if has_timed_out and not sandbox.asked.auto_pause:
-            await self._remove(sandbox.workspace)
-        else:
-            await self.rows.change(sandbox.workspace, is_paused=True, ends_at=time.time())
+        """One for whose workspace somebody has bought time is not killed by its timeout."""
+        with suppress(MissingError):
+            record = await self.workspaces.registry.get(sandbox.workspace)
+            if has_timed_out and not sandbox.asked.auto_pause and record.seconds_left <= 0:
+                return await self._remove(sandbox.workspace)
+        return await self.rows.change(sandbox.workspace, is_paused=True, ends_at=time.time())
 
     async def _end(self, name: str) -> None:
         if name in self._running:

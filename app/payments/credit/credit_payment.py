@@ -1,5 +1,6 @@
 """A payment from an account. The debit and the claim are one transaction."""
 
+import math
 import secrets
 import time
 from collections.abc import AsyncIterator
@@ -72,6 +73,13 @@ class CreditPayment(Payment):
         self.balance, self._debited = after[0], amount
         metered = self._metered if draft.metered is None else draft.metered
         return replace(draft, state="paid", paid_at=time.time(), amount=amount, metered=metered)
+
+    async def spendable(self) -> float:
+        """What the balance and today's limit allow."""
+        if self._daily_limit is None or self._is_free:
+            return math.inf if self._is_free else self.balance
+        spent = await self._database.read(lambda db: spent_today(db, self.payer))
+        return min(self.balance, self._daily_limit - spent)
 
     def _check_limit(self, spent: int, price: int) -> None:
         if self._daily_limit is not None and spent + price > self._daily_limit:

@@ -20,7 +20,13 @@ from tollbox.contract.errors import InvalidError
 from tollbox.contract.message import Schema, schema_of
 
 _ALIASES = {"utf8": "utf-8"}
-_ARTICLES = {"object": "an object", "array": "a list", "boolean": "true or false", "null": "null"}
+_ARTICLES = {
+    "integer": "an integer",
+    "object": "an object",
+    "array": "a list",
+    "boolean": "true or false",
+    "null": "null",
+}
 _BOUNDS = {
     "minLength": "not empty",
     "minItems": "not empty",

@@ -8,6 +8,7 @@ import errno
 import json
 import os
 import shutil
+import stat
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator
@@ -23,11 +24,13 @@ _PACK = [
     *(*_TAR, "--create", "--sparse", "--format=pax", "--pax-option=delete=atime,delete=ctime"),
     *("--exclude=./.tollbox-" + "[0-9a-f]" * 16 + ".*", "."),
 ]
-# Prints and unlocks what tar could not read, and fails on a path that it could not make again.
+# Prints and unlocks what tar could not read, prints what is read-only, and fails on a path that
+# tar could not make again.
 _UNLOCK = [
     *("/usr/bin/find", ".", "-path", "?" * 4080 + "*", "-printf", r"long \0", "-quit", "-o"),
     *("(", "-type", "d", "!", "-perm", "-u=rx", "-o", "-type", "f", "!", "-perm", "-u=r", ")"),
-    *("-printf", r"%m %p\0", "-exec", "/bin/chmod", "u+rX", "{}", ";"),
+    *("-printf", r"%m %p\0", "-exec", "/bin/chmod", "u+rX", "{}", ";", "-o"),
+    *("-type", "d,f", "!", "-perm", "-u=w", "-printf", r"%m %p\0"),
 ]
 _FILE_CHANGED = 1
 
@@ -38,6 +41,14 @@ def _set_modes(modes: Modes) -> None:
     for path, mode in reversed(modes):
         with suppress(OSError):
             os.chmod(paths.ROOT / path, mode)
+
+
+def _is_unlocked(path: str, mode: int) -> bool:
+    """Also makes a file with attributes writable, since tar could not give it those again."""
+    now = stat.S_IMODE(os.stat(file := paths.ROOT / path).st_mode)
+    if not now & stat.S_IWUSR and os.listxattr(file):
+        os.chmod(file, now := now | stat.S_IWUSR)
+    return now != mode
 
 
 @asynccontextmanager
@@ -62,6 +73,7 @@ async def _unlocked() -> AsyncIterator[Modes]:
     try:
         if len(modes) < len(found):
             raise OSError(errno.ENAMETOOLONG, "a path is too long")
+        modes = [(path, mode) for path, mode in modes if _is_unlocked(path, mode)]
         yield modes
     finally:
         _set_modes(modes)

@@ -21,6 +21,7 @@ from app.web.paywall import Paywall, is_unpaid
 from app.workspaces.pricing import price_of
 from app.workspaces.routes.access import pass_on
 from app.workspaces.routes.context import Hosting
+from app.workspaces.snapshot_rows import no_such_snapshot
 from app.workspaces.snapshots import check_fits
 from app.workspaces.workspace_orders import MoreTime, MoreTimeForRemoved, NewWorkspace
 from app.workspaces.workspace_registry import sized
@@ -91,16 +92,20 @@ async def buy(request: Incoming, terms: Given[Terms]) -> ASGIApp:
     tier, saved = sized(str(asked.tier), asked.disk_mib), None
     if asked.snapshot:
         saved = await workspaces.machine.snapshots.by_secret(asked.snapshot)
+        asked = replace(asked, tier=asked.tier if has_tier else None)
+        if saved is None and is_unpaid(request):
+            raise no_such_snapshot()
+    if saved:
         tier = sized(tier.name if has_tier else saved.tier, asked.disk_mib or saved.disk_mib)
         check_offered(tier.name, terms.offers)
         check_fits(saved, tier)
         if saved.node != workspaces.node and not is_unpaid(request):
-            body = msgspec.json.encode(replace(asked, tier=tier.name))
+            body = msgspec.json.encode(asked)
             return functools.partial(pass_on, terms.hosting.replica, saved.node, body=body)
     if asked.installs:
         workspaces.check_has_installs()
     offer = replace(terms.offers[tier.name], price=price_of(terms.hosting.settings, tier))
-    order = NewWorkspace(workspaces, tier, offer.price, terms.seconds, asked.installs, saved)
+    order = NewWorkspace(workspaces, tier, offer.price, terms.seconds, asked, saved)
     return await terms.paywall.charge(request, offer, order)
 
 

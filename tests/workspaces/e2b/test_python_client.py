@@ -11,6 +11,7 @@ from e2b_code_interpreter import AsyncSandbox
 
 from app.compat.e2b import running
 from app.devnet.anvil import free_port
+from app.workspaces.workspace_registry import Registry
 from harness.services import api_key, eventually, in_process, on_chain
 from tests.conftest import build_isolation
 from tests.support.ledger import balance, differences
@@ -176,15 +177,70 @@ async def test_a_timeout_kills_or_pauses(key):
     assert (await paused.files.read("kept"), await state_of(paused)) == ("yes", "running")
 
 
-async def test_a_snapshot_outlives_its_sandbox(sandbox):
+async def test_a_timeout_does_not_take_time_that_was_bought(service, key, sandbox):
+    await service.http.post(f"/api/workspaces/ws_{sandbox.sandbox_id[:32]}/extend", headers=key)
+
+    await sandbox.set_timeout(0)
+
+    async def is_paused():
+        return await state_of(sandbox) == "paused"
+
+    await eventually(is_paused)
+
+
+async def test_a_snapshot_outlives_its_sandbox_and_its_name_means_the_newest(sandbox):
+    older = await sandbox.create_snapshot(name="start")
     await sandbox.files.write("kept", "yes")
-    snapshot = await sandbox.create_snapshot(name="start")
+    await sandbox.create_snapshot(name="start")
+    with pytest.raises(e2b.SandboxException):
+        await sandbox.create_snapshot(name="base")
     await sandbox.kill()
 
     assert await (await AsyncSandbox.create("start")).files.read("kept") == "yes"
-    assert await AsyncSandbox.delete_snapshot(snapshot.snapshot_id)
-    with pytest.raises(e2b.SandboxException):
-        await AsyncSandbox.create(snapshot.snapshot_id)
+    assert await AsyncSandbox.delete_snapshot("start")
+    for gone in ("start", older.snapshot_id):
+        with pytest.raises(e2b.SandboxException):
+            await AsyncSandbox.create(gone)
+
+
+async def test_a_snapshot_in_use_outlives_a_paused_sandbox(start_service, monkeypatch):
+    service = await start_service()
+    point_at(monkeypatch, service, (await service.agent())[1])
+    sandbox = await AsyncSandbox.create()
+    used, _ = [await sandbox.create_snapshot() for _ in range(2)]
+    await sandbox.pause()
+    await (await AsyncSandbox.create(used.snapshot_id)).kill()
+
+    with service.database() as database:
+        registry, in_a_year = Registry(database, service.settings), time.time() + 365 * 86400
+        assert await registry.remove(f"ws_{sandbox.sandbox_id[:32]}", in_a_year, False)
+
+    left = await AsyncSandbox.list_snapshots().next_items()
+    assert [each.snapshot_id for each in left] == [used.snapshot_id]
+
+
+async def test_a_sandbox_holds_little_of_a_small_credit_or_daily_limit(service, monkeypatch):
+    for funds, limit in ((5_000, None), (1_000_000, 0.005)):
+        _, key = await service.agent(funds=funds)
+        await service.http.patch("/api/agents/me", json={"dailyLimit": limit}, headers=key)
+        point_at(monkeypatch, service, key)
+
+        both = [await AsyncSandbox.create() for _ in range(2)]
+
+        assert [await each.is_running() and await each.kill() for each in both] == [True, True]
+
+
+async def test_what_is_not_offered_does_not_pass_for_a_missing_sandbox(sandbox):
+    with pytest.raises(e2b.SandboxException, match="501"):
+        await sandbox.get_metrics()
+
+
+async def test_variables_that_no_program_could_get_are_refused(sandbox):
+    for envs in ({"A=B": "c"}, {"A": "\0"}, {"A": "a" * 200_000}):
+        with pytest.raises(e2b.SandboxException, match=r"^(400|413)"):
+            await AsyncSandbox.create(envs=envs)
+        with pytest.raises(e2b.InvalidArgumentException):
+            await sandbox.commands.run("true", envs=envs)
 
 
 async def test_credit_pays_for_the_seconds_that_it_runs(service, key, monkeypatch):
