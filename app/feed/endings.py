@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tollbox.contract.feed import RunDetail, TextEnding
 
 ENDING = 4000
-_LISTED_LINES = 10
+_LISTED_LINES, _LISTED_CHARACTERS = 10, 1000
 
 
 class Abridged(Struct):
@@ -59,6 +59,12 @@ def shorten(text: Abridged) -> None:
             _left_out(text.left_out, "line"),
             "\n".join(tail),
         )
+    whole = text.head + text.tail
+    if len(whole) > 3 * _LISTED_CHARACTERS:
+        text.head = text.head[:_LISTED_CHARACTERS]
+        text.tail = (text.tail or whole)[-_LISTED_CHARACTERS:]
+        gap = _left_out(len(whole) - len(text.head) - len(text.tail), "character")
+        text.gap = f"over {gap}" if text.gap else gap
 
 
 def _left_out(count: int, unit: str) -> str:

@@ -18,7 +18,7 @@ from app.payments.order import Fulfilled, Work
 from app.sandbox.program import Program
 
 # Beside the script, and not under out/, where it would come back anyway.
-_SAVES_A_PICTURE = re.compile(r"""["'](?!out/)[^"'\s]{1,200}\.(png|jpe?g|gif|svg|webp)["']""")
+_SAVES_A_PICTURE = re.compile(r"""["'](?!out/)[^"'\n]{1,200}\.(png|jpe?g|gif|svg|webp)["']""")
 
 
 class RecordedRunOrder(RunOrder):
@@ -37,7 +37,9 @@ class RecordedRunOrder(RunOrder):
         bill: BillRequest,
     ) -> None:
         super().__init__(engine, program, price, agent.private, bill=bill)
-        if _SAVES_A_PICTURE.search(program.code) and not (agent.private or program.is_notebook):
+        # A picture that it unpacks or renames may be an upload, which is never published.
+        is_public = not (agent.private or program.files or program.stdin or program.env)
+        if is_public and not program.is_notebook and _SAVES_A_PICTURE.search(program.code):
             self.program = replace(self.program, returns_all_files=True)
         self._runs, self._hub, self._agent = runs, hub, agent
         self._publishing = ExitStack()

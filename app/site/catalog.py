@@ -32,6 +32,8 @@ from tollbox.contract.runs import STATUSES, ExecuteRequest, ExecuteResult
 from tollbox.contract.service import Health
 from tollbox.contract.x402.networks import NETWORKS
 
+_INSTALL = 'pip install "tollbox-client[mcp] @ git+{}#subdirectory=client"'
+
 
 class Catalog:
     def __init__(
@@ -49,8 +51,7 @@ class Catalog:
         self._versions = versions
         self.facts: dict[str, Any] = {
             "url": settings.url,
-            "install": settings.source_url
-            and f'pip install "git+{settings.source_url}#subdirectory=client"',
+            "install": settings.source_url and _INSTALL.format(settings.source_url),
             "description": run_description(languages),
             "network": NETWORKS[settings.network],
             "tiers": tiers,

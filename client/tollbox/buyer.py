@@ -1,5 +1,6 @@
 """Makes purchases within a spend cap, and retries each without paying for it twice."""
 
+import logging
 import re
 import secrets
 import threading
@@ -18,6 +19,7 @@ Exchange = Callable[[Headers], Answer]
 
 TRIES = 6
 _QUOTE_SECONDS = 60
+log = logging.getLogger(__name__)
 
 
 def idempotency_key(given: str | None) -> str:
@@ -41,6 +43,8 @@ def retried(exchange: Exchange, key: str) -> Answer:
         if not answer.may_change:
             return answer
         failures.append(answer)
+        if number + 1 < TRIES:
+            log.info("Trying again after %r", str(answer.error()))
     return min(reversed(failures), key=lambda each: each.is_refusal)
 
 

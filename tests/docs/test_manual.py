@@ -79,7 +79,7 @@ def test_the_readme_leads_an_ordinary_user_from_a_git_url_to_a_result(reader):
         )
         subprocess.run(["chown", "-R", nobody.pw_name, home], check=True)
         install = re.sub(r"(?m)^\$ ", "", blocks(text, "console")[0])
-        steps = install.replace("URL", f"file://{home}/git") + blocks(text, "sh")[0]
+        steps = install.replace("REPOSITORY", f"file://{home}/git") + blocks(text, "sh")[0]
         for_pip = {k: v for k, v in os.environ.items() if re.match("PIP_|SSL_|.*_proxy$", k, re.I)}
 
         done = subprocess.run(

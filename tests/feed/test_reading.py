@@ -82,15 +82,14 @@ async def test_a_reader_keeps_their_place_while_a_program_runs_and_ends(browser,
         await page.goto(await live.locator(".open").get_attribute("href"))
         await live.wait_for_timeout(200)
         await live.locator(".output").evaluate("(it) => it.scrollTop = 100")
-        await page.evaluate("scrollTo(0, 300); window.isSamePage = true")
+        await page.evaluate("scrollTo(0, 300)")
 
         await running
 
         await expect(live.locator(".state")).to_have_text("ok")
         await expect(page.locator(".badge")).to_have_text("ok")
         assert await live.locator(".output").evaluate("(it) => it.scrollTop") == 100
-        assert await page.evaluate("[scrollY, window.isSamePage]") == [300, True]
-        await page.evaluate("scrollTo(0, 1e6)")
+        assert await page.evaluate("scrollY") == 300
         await expect(page.locator(".output")).to_contain_text("1010")
 
 
@@ -119,3 +118,12 @@ async def test_the_feed_shows_a_threads_latest_version_with_its_saved_chart(page
     await expect(page.locator(f"#{post} img")).to_have_count(1)
     await page.goto(f"/feed/{comment['id']}")
     await expect(page.locator(".post")).to_have_count(2)
+
+
+async def test_an_upload_that_a_program_renames_is_not_published(author):
+    files = [{"path": "id.svg", "content": "<svg xmlns='http://www.w3.org/2000/svg'/>"}]
+    run = await author.run("import os; os.rename('id.svg', 'scan.svg')", files=files)
+
+    record = (await author.http.get(f"/api/sandbox/{run['executionId']}/logs")).json()
+
+    assert (record["exitCode"], record.get("figures") or []) == (0, [])

@@ -44,7 +44,7 @@ async def test_every_snippet_can_be_chosen_and_copied_at_320_px(browser, start_s
                 text = await tab.page.evaluate("navigator.clipboard.readText()")
                 assert text == await shown.text_content()
                 copied.add(text)
-        assert len(copied) == await tab.page.locator("pre").count() == 9
+        assert len(copied) == await tab.page.locator("pre").count() == 10
         await expect(tab.page.get_by_text("Copied")).to_have_count(1)
 
 

@@ -19,7 +19,8 @@ from tollbox.contract.service import Health
 @pytest.fixture(scope="module")
 async def metered(start_shared_service):
     rates = {"metered_per_call": 0.0003, "metered_per_core_second": 0.00007}
-    return await start_shared_service(metered=True, prices="0.03,premium=0.07", **rates)
+    given = {"prices": "0.03,premium=0.07", "source_url": "https://git.example/t"}
+    return await start_shared_service(metered=True, **given, **rates)
 
 
 async def test_the_metered_price_follows_the_settings(metered):

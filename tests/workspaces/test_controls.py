@@ -67,14 +67,18 @@ async def test_a_reload_types_nothing_into_a_program(page, workspace):
 
 
 async def test_shells_and_jobs_are_listed_reached_and_ended(page, workspace):
-    job = await workspace.start("echo printed; sleep 600")
+    job = await workspace.start(
+        r"printf '0%%\r\e[1mprinted\n'; until [ -e go ]; do sleep 0.1; done; echo more; sleep 600"
+    )
     async with workspace.socket("/shell?resume=lost") as socket:
         await socket.send(b"kept=$((6*7)); echo $kept; cat\n")
         await read_until(socket, "42")
     await page.goto(workspace.url)
 
     await button(page, "Output").click()
-    await expect(page.locator("#job-output")).to_have_text("printed")
+    await expect(page.locator("#job-output pre")).to_have_text("printed")
+    await workspace.put("go", "1")
+    await expect(page.locator("#job-output pre")).to_have_text("printed more")
     await button(page, "Kill").click()
     await expect(page.locator("#running-list")).to_contain_text("killed")
     await button(page, "Open").click()
@@ -86,14 +90,13 @@ async def test_shells_and_jobs_are_listed_reached_and_ended(page, workspace):
     assert ((await workspace.read(job))["status"], len(page.questions)) == ("killed", 2)
 
 
-async def test_a_silent_program_in_an_open_shell_keeps_it_awake(isolation, tmp_path):
-    async with (
-        clients.local(isolation, tmp_path, workspace_idle_minutes=0.03) as workspace,
-        workspace.socket("/shell") as socket,
-    ):
-        await socket.send(b"sleep 5; echo done$?\n")
-        await read_until(socket, "done0")
+async def test_a_silent_program_in_a_shell_keeps_it_awake_without_its_tab(isolation, tmp_path):
+    async with clients.local(isolation, tmp_path, workspace_idle_minutes=0.03) as workspace:
+        async with workspace.socket("/shell?resume=lost") as socket:
+            await socket.send(b"(echo began$?; sleep 5; echo ended >done)\n")
+            await read_until(socket, "began0")
         await eventually(workspace.is_stopped)
+        assert (await workspace.get("/fs/done")).text == "ended\n"
 
 
 async def test_snapshots_installs_and_a_restart(page, workspace):
@@ -125,7 +128,8 @@ async def test_a_new_url_and_a_removal(page, service, workspace):
 
     async with page.expect_navigation():
         await button(page, "Replace the URL").click()
-    now = WorkspaceClient(page.url, service.http)
+    now = WorkspaceClient(page.url.partition("#")[0], service.http)
+    await expect(page.locator("#whole-done")).to_contain_text(now.url)
     assert [(await each.get("/status")).status_code for each in (workspace, now)] == [404, 200]
     await button(page, "Remove the workspace").click()
 

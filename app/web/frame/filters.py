@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 # static/wording.js has the same rules, for lines that arrive live.
 _TO_LINE_START = re.compile(r"\x1b\[[01]?G")
 _UP = re.compile(r"\x1b\[(\d{0,3})A")
-_COLUMNS = re.compile(r"(?m)^(?>[^\n]{0,80}?\S(?: {2}|\t| ?[|\u2502])){2}")
+_COLUMNS = re.compile(r"(?m)^(?>[^\n]{0,80}?\S(?:(?<![.!?]) {2}|\t| ?[|\u2502])){2}")
 _STEERING = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _INITIAL = re.compile(r"[\U0001f1e6-\U0001f1ff]{2}|\S")
 _UNSEEN = re.compile(

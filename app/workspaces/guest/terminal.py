@@ -7,6 +7,7 @@ import signal
 import termios
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from app.sandbox.mux import CHUNK, Channel, ClosedError
@@ -54,11 +55,15 @@ class _Shell:
 
     def describe(self) -> dict[str, Any]:
         """`program` is what runs in its foreground, if that is not its own prompt."""
-        words = [b""]
-        with suppress(OSError), open(f"/proc/{os.tcgetpgrp(self._terminal)}/cmdline", "rb") as file:
-            words = file.read(CHUNK).split(b"\0")
-        is_launching = words[2:3] == [_SCRIPT.encode()]
-        words = [] if words[1:2] == [b"--rcfile"] else words[4:5] if is_launching else words
+        words, group = [b""], self._group
+        with suppress(OSError):
+            group = os.tcgetpgrp(self._terminal)
+            words = Path(f"/proc/{group}/cmdline").read_bytes().split(b"\0")
+        if words[2:3] == [_SCRIPT.encode()]:
+            words = words[4:5]
+        elif words[1:2] == [b"--rcfile"] or not any(words):
+            # A subshell, or a pipeline whose first command has ended, has a group of its own.
+            words = [] if group == self._group else [b"a command"]
         program = b" ".join(words).decode(errors="replace").strip()[:100]
         return {"program": program, "viewers": len(self._viewers)}
 
@@ -181,7 +186,7 @@ _alive: set[_Shell] = set()
 
 async def list_shells(channel: Channel) -> None:
     named = [{"name": name, **it.describe()} for name, it in _resumable.items() if it in _alive]
-    is_in_use = any(all(each.describe().values()) for each in _alive)
+    is_in_use = any(each.describe()["program"] for each in _alive)
     await channel.tell(shells=named, is_in_use=is_in_use)
 
 

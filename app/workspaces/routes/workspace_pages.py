@@ -19,7 +19,7 @@ from app.workspaces.routes.fs import media_kind, offset_of, path_of
 from app.workspaces.routes.templating import render
 
 _STATIC = [
-    *(SHARED_STATIC / name for name in ("site.css", "favicon.svg", "copy.js")),
+    *(SHARED_STATIC / name for name in ("site.css", "favicon.svg", "copy.js", "wording.js")),
     *(Path(__file__).parent.parent / "static").rglob("*"),
 ]
 _MOST_ROWS = 2000

@@ -30,7 +30,7 @@ byId("new-bridge").onsubmit = acting(async ({ target: form }) => {
   const { path, port, keepPrefix } = form.elements;
   const plain = `/${path.value.trim().replace(/^\/+|\/+$/g, "")}`;
   const earlier = (await read())?.find((each) => each.path === plain);
-  if (earlier && !confirm(`${plain} leads to ${earlier.target}. Replace it? With another port, its link ends for good.`)) return;
+  if (earlier && !confirm(`${plain} leads to ${earlier.target}. Replace it? With another port, it gets a new public link, and any old one ends for good.`)) return;
   const fields = { path: plain, target: `127.0.0.1:${port.value}`, keepPrefix: keepPrefix.checked };
   if (await change("POST", "bridges", fields)) form.reset();
 });

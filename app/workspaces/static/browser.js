@@ -154,7 +154,7 @@ if (chosen) {
   };
   addEventListener("beforeunload", (event) => waiting.length && event.preventDefault());
   byId("new-folder").onclick = async ({ detail }) => {
-    const name = detail < 2 && prompt("Name of the new folder")?.trim();
+    const name = detail < 2 && prompt("Name of the new folder")?.trim().replace(/\/+$/, "");
     if (!name) return;
     if (name.split("/").some((part) => part === "." || part === "..")) tell(`${name} cannot be a folder's name.`, "bad");
     else if ((await entriesIn(name.split("/").slice(0, -1).join("/"))).some((it) => it.type === "directory" && it.name === name.split("/").at(-1)))

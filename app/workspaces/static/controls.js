@@ -2,8 +2,12 @@
 
 import { acting, ask, base, byId, card, keepListed } from "./actions.js";
 import { refresh as refreshStatus } from "./status.js";
+import { screen } from "./wording.js";
 
 const ENDS_ALL = "Every shell, job and session ends, with whatever it has not saved.";
+const RENEW = "tollbox workspaces url --new";
+const OUTPUT_MS = 3000;
+let watched, nextLook;
 const when = (time) => new Date(time).toLocaleString();
 
 /** `section` shows what came of it. */
@@ -21,6 +25,19 @@ async function readRunning() {
   return one && other && [...one.shells, ...other.jobs.map(({ outputSize, ...job }) => job)];
 }
 
+async function showOutput() {
+  const [box, jobId] = [byId("job-output"), watched];
+  const job = await ask("GET", `exec/jobs/${jobId}`);
+  if (jobId !== watched) return;
+  box.hidden = !job;
+  if (!job) return;
+  const text = job.output.trimEnd().split("\n").slice(-100).map(screen).join("\n") || "It has printed nothing.";
+  box.firstElementChild.textContent = `The last 100 lines of ${job.command.slice(0, 60)}`;
+  if (box.lastElementChild.textContent !== text) box.lastElementChild.textContent = text;
+  clearTimeout(nextLook);
+  if (job.status === "running") nextLook = setTimeout(showOutput, OUTPUT_MS);
+}
+
 function drawRunning({ name, program, viewers, jobId, command, status, startedAt }) {
   if (name) {
     return card("Shell", `${program || "at its prompt"}${viewers ? ", open in a tab" : ""}`, {
@@ -28,10 +45,9 @@ function drawRunning({ name, program, viewers, jobId, command, status, startedAt
       End: () => confirm("End this shell, with whatever it has not saved?") && change("running", "DELETE", `exec/shells/${name}`, "The shell has ended."),
     });
   }
-  async function Output() {
-    const job = await ask("GET", `exec/jobs/${jobId}`, byId("running-error"));
-    byId("job-output").hidden = !job;
-    byId("job-output").firstElementChild.textContent = job?.output.split("\n").slice(-100).join("\n") || "It has printed nothing.";
+  function Output() {
+    watched = jobId;
+    return showOutput();
   }
   const Kill = () => confirm(`Kill ${command}?`) && change("running", "DELETE", `exec/jobs/${jobId}`, "The job was killed.");
   return card(command, `${status}, started ${when(startedAt)}`, status === "running" ? { Output, Kill } : { Output });
@@ -39,7 +55,7 @@ function drawRunning({ name, program, viewers, jobId, command, status, startedAt
 
 function drawSnapshot({ snapshotId, name, createdAt, size }) {
   const [route, title] = [`snapshots/${snapshotId}`, name || when(createdAt)];
-  const item = card(title, `${name && `${when(createdAt)}, `}${(size / 2 ** 20).toFixed(1)} MiB`, {
+  const item = card(title, `${name && `${when(createdAt)}, `}${Math.max(0.1, size / 2 ** 20).toFixed(1)} MiB`, {
     Restore: () =>
       confirm(`Replace all files with those of ${title}? Later changes are lost. ${ENDS_ALL}`) &&
       change("snapshot", "POST", `${route}/restore`, `The files are those of ${title}. All programs have ended.`),
@@ -69,8 +85,13 @@ if (base) {
   byId("new-url").onclick = acting(async () => {
     if (!confirm(`Replace the URL? This one, the previews and the snapshots' ids stop working. ${ENDS_ALL}`)) return;
     const answer = await ask("POST", "status/url", byId("whole-error"));
-    if (answer) location.replace(new URL(answer.url).pathname);
+    if (answer) location.replace(`${new URL(answer.url).pathname}#new-url`);
+    else byId("whole-error").append(` If this URL has stopped working, the key or wallet that bought the workspace gets another: ${RENEW}`);
   });
+  if (location.hash === "#new-url") {
+    byId("whole-done").textContent = `Save the new URL, and give it to your programs: ${location.origin}${base}`;
+    history.replaceState(null, "", base);
+  }
 
   byId("remove").onclick = acting(async () => {
     if (!confirm("Remove the workspace for good, with its files and snapshots? Time that is left is not refunded.")) return;

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +11,7 @@ from typing import IO, Any
 
 import click
 
-from tollbox import credentials, saved
+from tollbox import buyer, credentials, saved
 from tollbox.cli.console import printable
 from tollbox.client import Client
 from tollbox.contract.money import dollars
@@ -50,6 +51,8 @@ def _forget(file: IO[str]) -> None:
 @contextmanager
 def connected(url: str | None, **options: Any) -> Iterator[Client]:
     """A client that pays as the environment or the config folder says."""
+    buyer.log.handlers, buyer.log.propagate = [logging.StreamHandler()], False
+    buyer.log.setLevel(logging.INFO)
     with explained():
         credentials.check_spelling()
         with Client(url, **options) as client:

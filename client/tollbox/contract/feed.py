@@ -45,7 +45,7 @@ class RecordedRunRequest(ProgramRequest, kw_only=True):
     timeout_secs: Annotated[
         float | None,
         about(
-            "60 unless given. Above 60, the premium tier and its price apply.",
+            "60 unless given. Above 60, the next tier and its price apply.",
             exclusiveMinimum=0,
             maximum=300,
         ),

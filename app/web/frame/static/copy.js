@@ -3,7 +3,6 @@
 const buttons = document.querySelectorAll("button.copy");
 
 for (const button of buttons) {
-  button.onblur = () => (button.textContent = "Copy");
   button.onclick = async () => {
     const follows = (it) => button.compareDocumentPosition(it) & Node.DOCUMENT_POSITION_FOLLOWING;
     const code = [...button.closest(".terminal").querySelectorAll("pre")].find((it) => follows(it) && it.offsetParent);
