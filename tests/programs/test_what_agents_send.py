@@ -82,7 +82,7 @@ async def test_what_is_ready_with_no_fetch_works(run):
     code = """set -e
 python -c 'import web3, eth_abi, eth_account, Crypto.Hash.keccak, cryptography, solders.keypair'
 node -e 'require("ethers").id("a"); require("viem").parseEther("1")'
-uv --version; echo '# a' | pandoc -o a.docx
+uv --version; echo '# a' | pandoc -o a.docx; convert -size 9x9 xc:red a.png
 ffmpeg -loglevel error -f lavfi -i testsrc=d=0.2 a.mp4"""
 
     result = await run(code, "bash")
