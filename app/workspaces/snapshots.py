@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import secrets
 import time
 from typing import Annotated
@@ -27,7 +28,7 @@ _NO_PROCESSES = (
     "The files are as they were. A snapshot holds no processes: every command, job, session and "
     "shell has ended, and /tmp is empty."
 )
-Name = Annotated[str, Meta(max_length=100, pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
+Name = Annotated[str, Meta(max_length=100)]
 
 
 class _Usage(Struct):
@@ -90,6 +91,8 @@ async def _own(workspace: Workspace, snapshot_id: str) -> Saved:
 async def create_snapshot(workspace: Workspace, name: Name = "") -> object:
     """Saves all files as they are now, so that restore-snapshot can bring them back. Programs
     wait meanwhile."""
+    if re.search(r"[\x00-\x1f\x7f-\x9f]", name):
+        raise InvalidError("invalid_request", "name must be one line, with no control characters.")
     return (await make(workspace, name)).describe()
 
 

@@ -107,7 +107,7 @@ async def test_a_path_that_could_not_be_restored_is_refused_at_once(service):
 
 async def test_a_fork_has_the_files_and_the_size_and_is_charged_once(service):
     (_, key), (_, other) = await service.agent(), await service.agent(funds=PRICE * 2)
-    asked = {"tier": "basic", "diskMiB": 576}
+    asked = {"tier": "basic", "diskMiB": 576.0}
     bought = (await service.http.post("/api/workspaces", json=asked, headers=key)).json()
     first = WorkspaceClient(bought["url"], service.http)
     await first.run("fallocate -l 576M all; rm all; head -c 70M /dev/zero >large; echo one >note")

@@ -93,7 +93,7 @@ def convert(kind: type[M], fields: dict[str, Any], languages: Languages = LANGUA
         verb = "is required, and must be" if missing else "must be"
         raise InvalidError("invalid_request", f"{field} {verb} {_allowed(rule)}.") from None
     try:
-        return msgspec.convert(fields, kind)
+        return msgspec.convert(fields, kind, strict=False)  # To JSON Schema, 2.0 is an integer.
     except msgspec.ValidationError as error:  # JSON Schema allows numbers that no float holds.
         field = str(error).rpartition("$.")[2].rstrip("`")
         raise InvalidError("invalid_request", f"{field} is out of range.") from None
