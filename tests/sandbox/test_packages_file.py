@@ -19,15 +19,15 @@ def read(tmp_path):
 
 
 def test_a_file_adds_to_each_list(read):
-    found = read('python = ["flask"]\nnpm = ["@scope/a@2"]\ndebian = ["imagemagick", "jq"]')
+    found = read('python = ["flask"]\nnpm = ["@scope/a@2"]\ndebian = ["sox", "jq"]')
 
     assert found.python == [*OURS.python, "flask"]
     assert found.npm == [*OURS.npm, "@scope/a@2"]
-    assert found.debian == [*OURS.debian, "imagemagick"]
+    assert found.debian == [*OURS.debian, "sox"]
 
 
 def test_a_file_may_leave_lists_out(read):
-    assert read('\ufeffdebian = ["imagemagick"]\r\n').python == OURS.python
+    assert read('\ufeffdebian = ["sox"]\r\n').python == OURS.python
 
 
 def test_an_operators_version_takes_the_place_of_ours_and_a_bare_name_does_not(read):
