@@ -158,7 +158,8 @@ class Workspaces:
         """For health: the tiers for which there is no disk."""
         with suppress(SQLAlchemyError):  # Health has a check of its own for that.
             held = await self.machine.budget.held()
-            for tier in sorted(TIERS.values(), key=lambda each: each.disk_image):
+            offered = (TIERS[name] for name in self.machine.capacity.workspace_tiers)
+            for tier in sorted(offered, key=lambda each: each.disk_image):
                 try:
                     await asyncio.to_thread(self.machine.budget.check_room, tier.disk_image, held)
                 except OSError:

@@ -16,6 +16,7 @@ for _ in tqdm(range(20), desc="outer", mininterval=0, ncols=60):
     for _ in tqdm(range(20), desc="inner", mininterval=0, ncols=60, leave=False):
         pass
 """
+TWO_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 TRAPS = """() => [...document.querySelectorAll("main *")].filter(
   (it) => it.scrollHeight > it.clientHeight + 1
     && /auto|scroll/.test(getComputedStyle(it).overflowY)
@@ -77,10 +78,10 @@ async def test_a_reader_keeps_their_place_while_a_program_runs_and_ends(browser,
         live, page = tab.page, await tab.page.context.new_page()
         await live.goto(f"/live?agent={author.id}")
         await expect(live.locator("#connection")).to_have_text("connected")
-        running = asyncio.create_task(author.run("seq 150; sleep 9; seq 1000 1010", "bash"))
+        running = asyncio.create_task(author.run("seq 150; sleep 15; seq 1000 1010", "bash"))
         await expect(live.locator(".output > span")).to_have_count(150)
         await page.goto(await live.locator(".open").get_attribute("href"))
-        await live.wait_for_timeout(200)
+        await live.evaluate(TWO_FRAMES)  # By then it has followed the first lines.
         await live.locator(".output").evaluate("(it) => it.scrollTop = 100")
         await page.evaluate("scrollTo(0, 300)")
 

@@ -33,7 +33,7 @@ RIGHT = {
     ),
     "ruby": ("ruby", "def f(n) = n.zero? ? 7 : f(n - 1)\nputs f(100_000)"),
     "tables": ("sql", "SELECT n FROM t;"),
-    "perl": ("perl", "use Test::Deep (); use Data::Compare; print 7"),
+    "perl": ("perl", "use Test::Deep (); use Data::Compare; print 6 + Compare([1], [1])"),
     "lua": ("lua", 'require("luaunit").assertEquals(1, 1) print(7)'),
 }
 

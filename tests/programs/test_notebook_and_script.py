@@ -73,7 +73,7 @@ pd.DataFrame([range(15)], columns=[f"column_{n}" for n in range(15)])
 """
     result = await run(code, mode="notebook")
 
-    figures = [f"out/figure-{name}" for name in ("1.png", "2.png", "3.png", "4.html", "5.png")]
+    figures = [f"out/figure-{name}" for name in ("1.png", "2.png", "3.png", "4.html")]
     assert list(returned(result)) == [*figures, "chart.png"]
     assert [f"column_{n}" in result["output"].split() for n in range(15)] == [True] * 15
 

@@ -28,7 +28,7 @@ async def extend(service, workspace, headers):
 
 
 def disks(service):
-    return {disk.name for disk in (service.settings.data_dir / "workspaces").iterdir()}
+    return {disk.name for disk in (service.settings.data_dir / "workspaces").glob("ws_*")}
 
 
 async def test_x402_buys_a_workspace_and_more_time(service):
