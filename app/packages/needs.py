@@ -19,6 +19,7 @@ _MAY_NEED = re.compile(r"import|require|pip|npm|uv |# ///")
 _COMMENT_LINE = re.compile(r"^[ \t]*+(?:#|//|/?\*).*", re.MULTILINE)
 _ADVICE = re.compile(r"^[ \t]*+(?:#|//).{0,40}?\b((?:pip3?|uv|npm) .*)", re.MULTILINE)
 _CONDITIONAL_LINE = re.compile(r"^(?:[ \t]|(?:try|if|grep|rg|sed)\b).*", re.MULTILINE)
+_TRY = re.compile(r"\btry\b")
 _SCRIPTS = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx")
 
 
@@ -66,7 +67,7 @@ def needs_of(program: Program) -> Needs:
     optional |= implied(imports.beyond_the_table(code, advised)) if advised else set()
     with suppress(InvalidError):  # A list that lies deeper may be mere data.
         optional |= set(itertools.islice(_listed(program, set(), at_root=False), MOST))
-    return Needs(required, optional - required, "try" in code)
+    return Needs(required, optional - required, bool(_TRY.search(code)))
 
 
 def _in_comments(code: str) -> Iterator[Requirement]:

@@ -93,6 +93,14 @@ def test_code_says_what_it_needs(language, code, expected):
     assert needs(code, language) == expected
 
 
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [("try:\n    import numba\nexcept: pass", True), ("def retry():\n    import numba", False)],
+)
+def test_only_a_try_lets_a_program_do_without_an_import(code, expected):
+    assert needs_of(Program(BUILT_IN["python"], SMALLEST, code, 1)).has_try == expected
+
+
 LISTED = (
     "a==1  # note\n-r more.txt\n--index-url https://pypi.org/simple\nb \\\n --hash=sha256:0\n-e .\n"
 )
